@@ -1,0 +1,7 @@
+defaults:
+  - common
+  - _self_
+
+clear: false
+data:
+  cache_dir: .cache/data

@@ -1,0 +1,24 @@
+# @package _global_
+# Handwritten digits on a small network. Downloads nothing, and takes seconds.
+defaults:
+  - override /model: small_convnet
+  - override /scheduler: cosine
+
+task:
+  _target_: kindling_project.tasks.image_classification.ImageClassification
+  compile: false
+  activation_checkpointing: false
+
+preprocessor:
+  _target_: kindling_project.tasks.image_classification.ImagePreprocessor
+  size: 8
+
+data:
+  dataset:
+    _target_: kindling_project.data.digits.digits
+
+optimizer:
+  lr: 3.0e-3
+
+trainer:
+  max_epochs: 15

@@ -1,0 +1,31 @@
+# @package _global_
+# A table of numbers, categories and dates to classes or a number.
+defaults:
+  - override /model: tabular_network
+  - override /scheduler: cosine
+
+task:
+  _target_: kindling_project.tasks.tabular.Tabular
+  compile: false
+  activation_checkpointing: false
+
+preprocessor:
+  _target_: kindling_project.tasks.tabular.TablePreprocessor
+  categorical: [] # columns of numbers that are really names, such as postcodes
+  bins: 32 # for each number
+  min_count: 3 # rarer categories share one embedding
+
+data:
+  path: ${project:samples/subscribers.csv}
+  batch_size: 128
+
+auto_epochs:
+  steps: 6000
+  least: 5
+  most: 100
+
+checkpoint:
+  monitor: loss # steadier than accuracy
+
+optimizer:
+  lr: 2.0e-3

@@ -1,0 +1,24 @@
+# @package _global_
+# A text, or a pair of texts, to classes, several labels or a number.
+defaults:
+  - override /model: text_encoder
+
+task:
+  _target_: kindling_project.tasks.text_classification.TextClassification
+  new_lr_factor: 10 # for the new head
+  compile: false
+  activation_checkpointing: false
+
+preprocessor:
+  _target_: kindling_project.tasks.text_classification.TextPreprocessor
+  name: ${model.name}
+  max_length: 256 # tokens
+
+data:
+  path: ${project:samples/tickets.csv}
+
+optimizer:
+  lr: 1.0e-4 # suits the default model. For one the size of BERT-base, try 3e-5.
+
+trainer:
+  gradient_clip_val: 1.0

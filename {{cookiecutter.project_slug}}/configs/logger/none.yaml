@@ -1,0 +1,3 @@
+# @package _global_
+# history.csv only.
+logger: null

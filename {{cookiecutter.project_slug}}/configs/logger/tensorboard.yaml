@@ -1,0 +1,1 @@
+_target_: kindling_project.runs.loggers.tensorboard

@@ -1,0 +1,2 @@
+_target_: torch.nn.BCEWithLogitsLoss
+pos_weight: null # a number for each label

@@ -1,0 +1,2 @@
+_target_: torch.nn.HuberLoss
+delta: 1.0 # in standard deviations of the target

@@ -1,0 +1,3 @@
+_target_: kindling_project.models.image.SmallConvNet
+width: 32
+dropout: 0.2

@@ -1,0 +1,1 @@
+"""Data pipeline, models, tasks and run management. See docs/architecture.md."""

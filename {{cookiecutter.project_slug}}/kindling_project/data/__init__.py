@@ -1,0 +1,1 @@
+"""From a path to batches: read, encode, split, fit, plan, fetch. Knows no task by name."""

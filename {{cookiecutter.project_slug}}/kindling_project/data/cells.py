@@ -1,0 +1,157 @@
+"""Numbers and dates as people spell them.
+
+A file's spelling is learnt from its first rows, and its cells are rewritten as plain numbers and
+ISO dates. So the rest of the pipeline knows one spelling, and files spelt differently can be mixed.
+"""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.tseries.api import guess_datetime_format
+
+from ..errors import UserError
+
+Respell = Callable[[list[str]], list[str]]
+Cells = pa.Array | pa.ChunkedArray
+
+MISSING = ["", "?", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "nan", "nat", "null", "none"]
+MISSING += ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "inf", "-inf", "infinity"]
+PLAIN = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
+ISO_DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}.*)?$"
+STYLES = {
+    "point": re.compile(r"[+-]?([1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d*)(\.\d+)?([eE][+-]?\d+)?"),
+    "comma": re.compile(r"[+-]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d+)?([eE][+-]?\d+)?"),
+}
+AMOUNT = re.compile(
+    r"(-?)([$€£¥]?) ?(-?)([\d.,]*\d(?:[eE][+-]?\d+)?)(-?) ?([%$€£¥]|°?[A-Za-z]{1,4})?"
+)
+SAMPLE = 2000
+
+
+def mostly(matches: int, total: int) -> bool:
+    """Whether so few cells differ from the rest that they must be slips."""
+    return 2 * matches > total and total - matches <= max(1, 0.05 * total)
+
+
+def is_missing(cells: Cells) -> np.ndarray:
+    return pc.is_in(pc.utf8_lower(cells.fill_null("")), pa.array(MISSING)).to_numpy(False)
+
+
+def to_numbers(cells: Cells) -> np.ndarray:
+    """float64, with NaN for each cell that is not a plain, finite number."""
+    try:
+        numbers = cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        numbers = pc.if_else(pc.match_substring_regex(cells, PLAIN), cells, None).cast(pa.float64())
+    values = numbers.to_numpy(zero_copy_only=False)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def to_dates(cells: Cells) -> pd.DatetimeIndex:
+    """In UTC, with NaT for each cell that is not an ISO date."""
+    cells = pc.if_else(pc.match_substring_regex(cells, ISO_DATE), cells, None)
+    return pd.to_datetime(cells.to_numpy(False), format="ISO8601", errors="coerce", utc=True)
+
+
+def respell(cells: Cells, rewrite: Respell) -> Cells:
+    distinct = pc.unique(cells).drop_null()
+    return pa.array(rewrite(distinct.to_pylist()), pa.string()).take(pc.index_in(cells, distinct))
+
+
+def learn_spelling(
+    columns: dict[str, Cells], place: str, decimal: str | None, day_first: bool | None
+) -> dict[str, Respell]:
+    """How to rewrite each column that needs it. A file that can be read two ways is refused."""
+    rewrites: dict[str, Respell] = {}
+    amounts: dict[str, list[str]] = {}
+    for name, cells in columns.items():
+        distinct = pc.unique(cells)
+        values = distinct.filter(~is_missing(distinct))[:SAMPLE].to_pylist()
+        parsed = [amount for amount in map(_amount, values) if amount]
+        if mostly(len(parsed), len(values)) and len({unit for _, unit in parsed} - {""}) < 2:
+            amounts[name] = [number for number, _ in parsed]
+            if not all(re.match(PLAIN, value) for value in values):
+                rewrites[name] = partial(_plain_numbers, "point")
+        elif pattern := _date_format(values, f"Column {name!r} of {place}", day_first):
+            rewrites[name] = partial(_iso_dates, pattern)
+    in_file = {style for numbers in amounts.values() for style in _styles_shown(numbers)}
+    for name, numbers in amounts.items():
+        shown = {decimal} if decimal else _styles_shown(numbers) or in_file
+        if len(shown) != 1 and (example := _ambiguous(numbers)):
+            raise UserError(
+                f"Column {name!r} of {place} holds {example!r}, where the mark could be decimal or "
+                "could group thousands. Say which mark is decimal: data.decimal=point or comma."
+            )
+        if shown == {"comma"}:
+            rewrites[name] = partial(_plain_numbers, "comma")
+    return rewrites
+
+
+def _amount(value: str) -> tuple[str, str] | None:
+    """A cell's signed digits and marks, and its currency or unit."""
+    text = unicodedata.normalize("NFKC", value).replace("\u2212", "-").removeprefix("+")
+    text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}\b)", "", re.sub(r"^\((.*)\)$", r"-\1", text))
+    if not (match := AMOUNT.fullmatch(text)):
+        return None
+    number = "-" * bool(match[1] or match[3] or match[5]) + match[4]
+    fits = any(style.fullmatch(number) for style in STYLES.values())
+    return (number, match[2] or match[6] or "") if fits else None
+
+
+def _styles_shown(numbers: Iterable[str]) -> set[str]:
+    """The decimal marks that some number can only be read with."""
+    fitting = ([name for name in STYLES if STYLES[name].fullmatch(number)] for number in numbers)
+    return {names[0] for names in fitting if len(names) == 1}
+
+
+def _ambiguous(numbers: list[str]) -> str | None:
+    """1,234 always is. 1.234 is where the column's other numbers look like 987."""
+    beside_hundreds = any(re.fullmatch(r"-?\d{3}", number) for number in numbers)
+    marks = ",." if beside_hundreds else ","
+    return next((number for number in numbers if any(mark in number for mark in marks)), None)
+
+
+def _plain_numbers(style: str, values: list[str]) -> list[str]:
+    marks = str.maketrans(",", ".", ".") if style == "comma" else str.maketrans("", "", ",")
+    return [
+        amount[0].translate(marks) if amount and STYLES[style].fullmatch(amount[0]) else value
+        for value, amount in zip(values, map(_amount, values), strict=True)
+    ]
+
+
+def _date_format(values: list[str], place: str, day_first: bool | None) -> str | None:
+    examples = [value for value in values[:200] if re.search(r"\d\D+\d", value)][::10]
+    if not examples or re.match(ISO_DATE, examples[0]):
+        return None
+    with warnings.catch_warnings(action="ignore"):
+        guesses = {guess_datetime_format(v, first) for v in examples for first in (False, True)}
+    patterns = {guess for guess in guesses if guess and not re.match(r"%Y.?%d", guess)}
+    if short_year := re.fullmatch(r"\d\d?([./-])\d\d?\1\d\d", examples[0]):
+        patterns |= {short_year[1].join(["%d", "%m", "%y"]), short_year[1].join(["%m", "%d", "%y"])}
+    read = {pattern: _parse(pattern, values) for pattern in sorted(patterns)}
+    most = max((dates.notna().sum() for dates in read.values()), default=0)
+    best = [pattern for pattern, dates in read.items() if dates.notna().sum() == most]
+    if not mostly(most, len(values)):
+        return None
+    if day_first is None and "." not in examples[0] and not read[best[0]].equals(read[best[-1]]):
+        raise UserError(
+            f"{place} holds dates such as {examples[0]!r}, and none shows whether the day or the "
+            "month comes first. Set data.day_first=true or false."
+        )
+    return best[-1] if day_first is False else best[0]  # %d sorts before %m
+
+
+def _parse(pattern: str, values: list[str]) -> pd.DatetimeIndex:
+    return pd.to_datetime(values, format=pattern, errors="coerce", utc=True)
+
+
+def _iso_dates(pattern: str, values: list[str]) -> list[str]:
+    pairs = zip(values, _parse(pattern, values), strict=True)
+    return [value if pd.isna(date) else date.isoformat() for value, date in pairs]

@@ -1,0 +1,194 @@
+"""The one LightningDataModule. Tasks differ in their Preprocessor, never in a subclass of this."""
+
+import inspect
+import itertools
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from lightning import LightningDataModule
+
+from .. import ranks
+from ..errors import UserError
+from .cache import Cache, code_state, digest
+from .encoding import make_request
+from .loading import Batches, Loader, choose_workers, make_loader
+from .prepare import Prepared, class_labels, prepare
+from .preprocessor import Preprocessor, Stats
+from .sampling import BatchPlan, Share
+from .settings import DataSettings
+from .sources.base import Part, Request
+from .sources.locate import Locator
+from .sources.standard import read_rows
+from .stream import StreamBatches, StreamPlan, StreamShare, check_streaming
+from .torch_dataset import TorchRows, is_torch_dataset, seed_globals
+
+
+class DataModule(LightningDataModule):
+    """`dataset` makes the data in code, in place of reading `settings.path`.
+
+    `stats` are a trained model's. With them nothing is fitted, and if `test_only`, nothing is split.
+    `rounds` is the number of accumulation rounds that each batch is cut into.
+    """
+
+    #: The Share that the current batch was made from.
+    share: Share
+
+    def __init__(
+        self,
+        settings: DataSettings,
+        preprocessor: Preprocessor | None = None,
+        dataset: Callable[..., Any] | None = None,
+        *,
+        seed: int = 0,
+        rounds: int = 1,
+        stats: Stats | None = None,
+        test_only: bool = False,
+    ) -> None:
+        super().__init__()
+        self.settings, self.preprocessor, self.dataset = settings, preprocessor, dataset
+        self.seed, self.rounds, self.stats, self.test_only = seed, rounds, stats, test_only
+        self.start = (0, 0)  # the epoch and the step within it that training begins at
+        self.stream_steps = 0
+        self.notes: list[str] = []
+        self._loaders: list[Loader] = []
+        if settings.streaming:
+            check_streaming(settings)
+
+    def source(self, labelled: bool = True) -> tuple[list[Part], Request, Preprocessor]:
+        made = self._make_dataset(training=False)
+        if made is not None and is_torch_dataset(made):
+            augmented = self._make_dataset(training=True) if self._asks_for_mode else made
+            rows = TorchRows(made, augmented, self.settings.path)
+            return *rows.source(), rows
+        if self.preprocessor is None:
+            raise UserError(
+                "The experiment needs a preprocessor, or a torch Dataset as data.dataset."
+            )
+        request = make_request(self.preprocessor, self.settings, self.stats, labelled)
+        locator = Locator(self.settings, request, Cache(self.settings.cache_dir))
+        parts, self.notes = locator.parts(made), locator.notes
+        return parts, request, self.preprocessor
+
+    @property
+    def _asks_for_mode(self) -> bool:
+        return bool(self.dataset and "training" in inspect.signature(self.dataset).parameters)
+
+    def _make_dataset(self, training: bool) -> Any:
+        if self.dataset is None:
+            return None
+        seed_globals(self.settings.split.seed)  # a dataset drawn at random is the same everywhere
+        make = partial(self.dataset, training=training) if self._asks_for_mode else self.dataset
+        made = make()
+        if isinstance(made, Iterator):  # a generator must be called again for each pass
+            return make
+        return dict(made) if isinstance(made, Mapping) else made
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        """Every rank asks for this. The cache's lock lets one of them do the work."""
+        parts, request, preprocessor = self.source()
+        if self.test_only:
+            parts = [replace(part, split="test") for part in parts]
+        self._train_parts, self._request = [p for p in parts if p.split == "train"], request
+        origin = None
+        if isinstance(self.dataset, partial):
+            origin = [
+                code_state(self.dataset.func),
+                self.dataset.func.__name__,
+                repr(self.dataset.keywords) * self.settings.streaming,
+            ]
+        return prepare(parts, request, preprocessor, self.settings, origin, self.stats)
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the rows, their labels or their splits, and not with where they are kept."""
+        head = self.prepared.report["fingerprint"]
+        if not self.settings.streaming:
+            return head
+        sizes = [os.path.getsize(p.name) for p in self._train_parts if os.path.isfile(p.name)]
+        return digest(head, sizes)
+
+    def plan(self, split: str) -> Any:
+        data, settings, training = self.prepared, self.settings, split == "train"
+        if training and settings.streaming:
+            steps, first = self.stream_steps, self.start[1]
+            read = partial(read_rows, self._train_parts, self._request, settings)
+            return StreamPlan(read, data, settings, self.seed, steps, self.rounds, first)
+        rows, strata = data.rows(split), None
+        if settings.overfit:
+            rows = np.random.default_rng(0).permutation(data.rows("train"))[: settings.batch_size]
+            rows = np.tile(rows, 25 if training else 1)
+        elif training and settings.sampler == "balanced":
+            labels = class_labels(data.examples)
+            if not len(labels.rows):
+                raise UserError("data.sampler=balanced needs classes. Use data.sampler=shuffle.")
+            strata = labels.within(data.splits == 0).rarest(len(rows))
+        return BatchPlan(
+            rows,
+            settings.batch_size,
+            training=training,
+            seed=self.seed,
+            rank=ranks.rank(),
+            world_size=ranks.world_size(),
+            rounds=self.rounds,
+            units=data.examples.column("units").to_numpy() if "units" in data.examples else None,
+            strata=strata,
+            visit_all=settings.visit_all,
+            start=self.start,
+        )
+
+    def loader(self, split: str, on_cpu: bool = True, workers: int | None = None) -> Loader:
+        data, settings, training = self.prepared, self.settings, split == "train"
+        plan = self.plan(split)
+        batches: Any = Batches(data.examples, data.encoder, training and not settings.overfit)
+        if isinstance(plan, StreamPlan):
+            batches = StreamBatches(data)
+        if workers is None and settings.num_workers != "auto":
+            workers = int(settings.num_workers)
+        elif workers is None and isinstance(plan, StreamPlan):  # all ranks must prefetch alike
+            workers = ranks.once(
+                lambda: min(8, ranks.cores() // 4 if on_cpu else ranks.cores() - 1)
+            )
+        elif workers is None:
+            workers = choose_workers(
+                lambda: [batches[share] for share in itertools.islice(plan, 1)], on_cpu
+            )
+        pin_memory = not on_cpu if settings.pin_memory == "auto" else bool(settings.pin_memory)
+        self._loaders.append(make_loader(batches, plan, workers, pin_memory))
+        return self._loaders[-1]
+
+    def _loader(self, split: str) -> Loader:
+        assert self.trainer is not None
+        device = self.trainer.strategy.root_device.type
+        loader = self.loader(split, on_cpu=device == "cpu")
+        loader.pin_memory &= device != "mps"  # which shares its memory with the host
+        return loader
+
+    def train_dataloader(self) -> Loader:
+        return self._loader("train")
+
+    def val_dataloader(self) -> Loader:
+        return self._loader("validation")
+
+    def test_dataloader(self) -> Loader:
+        return self._loader("test")
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        """Takes the Share off, so that a module sees just what `collate` made."""
+        batch, share = batch
+        if isinstance(share, StreamShare):  # only now is it known how much each rank has
+            share.weight = share.units * ranks.world_size() / max(*ranks.total(share.units), 1)
+        self.share = share
+        return batch
+
+    def row_ids(self, share: Share) -> list[str]:
+        """The ids of the rows in the global batch that a share belongs to."""
+        return share.ids if isinstance(share, StreamShare) else self.prepared.ids(share.batch)
+
+    def close(self) -> None:
+        while self._loaders:
+            self._loaders.pop().close()

@@ -1,0 +1,107 @@
+"""Applies a Preprocessor and the Target together: the one path from rows to a batch.
+
+Training, evaluation, streams and prediction all go through this, so they cannot drift apart.
+"""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .preprocessor import Preprocessor, Stats
+from .rows import Rows
+from .settings import DataSettings
+from .sources.base import FEATURE, Request
+from .sources.standard import BOOKKEEPING
+from .targets import Target, survey_target
+
+
+class Encoder:
+    def __init__(self, preprocessor: Preprocessor, stats: Stats) -> None:
+        self.preprocessor = preprocessor
+        preprocessor.stats = stats
+        self.target = Target(**stats["target"]) if "target" in stats else None
+
+    def encode(self, rows: pa.Table, index: Any = None) -> pa.Table | None:
+        """The rows that have no reason yet, encoded, with their `index`; None if there are none."""
+        usable = rows["reason"].is_null().to_numpy(False)
+        if not usable.any():
+            return None
+        rows = rows if usable.all() else rows.filter(usable)
+        columns = self.preprocessor.encode(rows)
+        reasons = [pa.array(columns.pop("reason", [None] * len(rows)), pa.string())]
+        if self.target and "label" in rows.column_names:
+            columns["label"], faults = self.target.encode(rows["label"])
+            reasons.append(pa.array(faults, pa.string()))
+        if "key" not in columns:
+            columns["key"] = input_keys(rows)
+        columns["index"] = np.flatnonzero(usable) if index is None else np.array(index)[usable]
+        return pa.table(columns | {"reason": pc.coalesce(*reasons)})
+
+    def fit(self, train: Rows) -> Stats:
+        stats = self.preprocessor.stats | self.preprocessor.fit(train)
+        if self.target and self.target.kind == "regression":
+            values = train.array("label")
+            stats["target"] |= {"mean": float(values.mean()), "std": float(values.std()) or 1.0}
+        return stats
+
+    def collate(self, rows: Rows) -> Any:
+        batch = self.preprocessor.collate(rows)
+        if self.target and "label" in rows.examples:
+            batch["label"] = self.target.collate(rows)
+        return batch
+
+
+def survey(preprocessor: Preprocessor, rows: pa.Table, settings: DataSettings) -> Stats:
+    """The form of the usable rows. `notes` are for the data report."""
+    inputs = [name for name in rows.column_names if name not in (*BOOKKEEPING, "label", "group")]
+    stats: Stats = {"inputs": [*preprocessor.file_roles, *inputs], "notes": []}
+    if preprocessor.has_target:
+        target, stats["notes"] = survey_target(rows["label"], settings)
+        stats["target"] = asdict(target)
+    return stats | preprocessor.survey(rows)
+
+
+def input_keys(rows: pa.Table) -> np.ndarray:
+    """A hash of what the model is given in each row."""
+    skipped = (*BOOKKEEPING, "label", "group", "time")
+    keys = np.zeros(len(rows), np.uint64)
+    for name in rows.column_names:
+        if name not in skipped and rows[name].type == pa.string():
+            cells = rows[name].fill_null("").to_numpy(False)
+            keys = keys * np.uint64(1_000_003) + pd.util.hash_array(cells, categorize=False)
+    return keys
+
+
+def make_request(
+    preprocessor: Preprocessor,
+    settings: DataSettings,
+    stats: Stats | None = None,
+    labelled: bool = True,
+) -> Request:
+    """The columns to read: for training, or, given its `stats`, those that a model was trained on."""
+    named = {role: str(name) for role, name in settings.columns.items() if name is not None}
+    ignore = settings.columns.get("ignore") or []
+    optional = [*preprocessor.optional_roles, "id"]
+    if stats is None:
+        required = [*preprocessor.roles, *(role for role in (*optional, "group") if role in named)]
+        required += ["time"] if settings.split.by == "time" else []
+    else:
+        wanted = {*stats["inputs"], *["label"] * labelled}
+        required = [role for role in (*preprocessor.roles, *optional) if role in wanted]
+        required += [role for role in stats["inputs"] if role.startswith(FEATURE)]
+        required = [role for role in required if labelled or role not in preprocessor.answer_roles]
+        optional = ["id"]
+    sources = settings.path if isinstance(settings.path, list) else []
+    mapped = settings.map or any(isinstance(item, dict) and "map" in item for item in sources)
+    return Request(
+        required={role: named.get(role, role.removeprefix(FEATURE)) for role in required},
+        optional={role: named.get(role, role) for role in optional if role not in required},
+        file_roles=dict(preprocessor.file_roles),
+        features=preprocessor.uses_features and stats is None,
+        ignore=[str(name) for name in (ignore if isinstance(ignore, list) else [ignore])],
+        in_file=not mapped,
+    )

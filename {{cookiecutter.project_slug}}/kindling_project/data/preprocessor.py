@@ -1,0 +1,74 @@
+"""A task's data half. It holds no weights and is cheap to pickle.
+
+    survey(all rows) -> encode(rows), cached -> split -> fit(train) -> collate(batch)
+
+Encoding comes before the split, so folds, seeds and split shares all share one cache. For the same
+reason it may use only what `survey` found: the form of the data, never a statistic of it.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from .rows import Rows
+
+Stats = dict[str, Any]
+
+
+class Preprocessor:
+    #: The columns it needs. Each has its role's name unless `data.columns` gives another.
+    roles: ClassVar[tuple[str, ...]] = ()
+    #: Columns that it uses if the data has them.
+    optional_roles: ClassVar[tuple[str, ...]] = ()
+    #: Those of its roles that hold the answer, and so are absent when predicting.
+    answer_roles: ClassVar[tuple[str, ...]] = ("label",)
+    #: Roles whose cells are files, with the suffixes that a folder is searched for.
+    file_roles: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    #: Whether it takes all other columns too. They arrive named "feature:<name>".
+    uses_features: ClassVar[bool] = False
+    #: Whether the pipeline should read the `label` role as classes or numbers (see targets.py),
+    #: stratify by it and add it to each batch as `label`.
+    has_target: ClassVar[bool] = False
+    #: Rows per call of `encode`.
+    encode_rows: ClassVar[int] = 4096
+
+    #: The model's folder, for preprocessors that read a tokenizer or other settings from it.
+    folder: Path | None = None
+    #: What `survey` and `fit` returned. JSON only: it is stored in checkpoints and given to the
+    #: Task's constructor.
+    stats: Stats
+
+    def cache_key(self) -> object:
+        """The settings that `survey` and `encode` depend on. By default, every plain attribute."""
+        plain = (str, int, float, list, tuple, dict, type(None))
+        return {k: v for k, v in vars(self).items() if isinstance(v, plain) and k != "stats"}
+
+    def survey(self, rows: pa.Table) -> Stats:
+        """The form of the data, such as which columns hold numbers. Cells are strings."""
+        return {}
+
+    def encode(self, rows: pa.Table) -> dict[str, Any]:
+        """Columns of numbers, or of lists of numbers, with one entry for each row.
+
+        Some names have a meaning to the pipeline:
+          reason  why a row cannot be used, else None. Give it placeholders in the other columns.
+          units   how many terms the loss averages over in this row, such as tokens. Default: 1.
+          key     uint64, equal for duplicates. Default: a hash of the input cells.
+          stratum a whole number to stratify by and balance over, where there is no target.
+          look    uint64, a perceptual hash. Rows that differ in a few bits are near-duplicates.
+        """
+        raise NotImplementedError
+
+    def fit(self, train: Rows) -> Stats:
+        """Statistics of the training split, such as means."""
+        return {}
+
+    def collate(self, rows: Rows) -> dict[str, Any]:
+        """One batch of tensors. Augment only if `rows.training`, drawing from `rows.random`."""
+        raise NotImplementedError
+
+    def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
+        """Facts and warnings for the data report."""
+        return {}, []

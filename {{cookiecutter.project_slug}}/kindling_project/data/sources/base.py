@@ -1,0 +1,78 @@
+"""What a source is asked for, and what it gives."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from ...errors import UserError, listing, nearest
+
+#: A reader may add columns of these names: a row's default id, and why it cannot be used.
+ROW, REASON = "\0row", "\0reason"
+FEATURE = "feature:"
+MAX_CELL_CHARACTERS = 10_000_000
+
+_SPLIT_WORDS = {
+    "train": "train training trainset",
+    "validation": "validation val valid dev devset valset",
+    "test": "test testing testset",
+}
+SPLIT_NAMES = {word: split for split, words in _SPLIT_WORDS.items() for word in words.split()}
+
+
+def column_key(name: object) -> str:
+    """Equal for 'Ticket Text', 'ticket_text' and ' TICKET-TEXT '."""
+    text = unicodedata.normalize("NFKC", str(name)).casefold()
+    return re.sub(r"[\s_-]+", "_", text.strip(" \t\r\n\ufeff"))
+
+
+@dataclass
+class Request:
+    """The columns that a task wants. Both mappings go from a role to a column's name."""
+
+    required: dict[str, str]
+    optional: dict[str, str]
+    file_roles: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    features: bool = False
+    ignore: list[str] = field(default_factory=list)
+    #: False where a function of the user's makes the columns, so that a file need not hold them.
+    in_file: bool = True
+
+    @property
+    def batch_rows(self) -> int:
+        return 256 if self.file_roles else 16384
+
+    def is_header(self, names: Iterable[object]) -> bool:
+        return set(map(column_key, self.required.values())) <= set(map(column_key, names))
+
+    def missing_column(self, place: str, names: Iterable[object]) -> UserError:
+        names = [str(name) for name in names if name not in (ROW, REASON)]
+        keys = list(map(column_key, names))
+        role, name = next(item for item in self.required.items() if column_key(item[1]) not in keys)
+        if role.startswith(FEATURE):
+            remedy = "The model needs it: add it, or train with it in data.columns.ignore."
+        else:
+            match = nearest(column_key(name), keys)
+            remedy = f"Set data.columns.{role}={names[keys.index(match)] if match else 'NAME'}."
+        return UserError(
+            f"{place} has no column {name!r}. Its columns are {listing(names, 20)}. {remedy} "
+            "If it has no header, name its columns with data.column_names=[a,b]."
+        )
+
+
+@dataclass
+class Part:
+    """A file, a folder's listing or a dataset: something that gives batches of rows."""
+
+    name: str
+    read: Callable[[], Iterator[pa.Table]]
+    #: Changes whenever the rows would.
+    state: object
+    split: str = "train"
+    #: Where file names in its cells start from.
+    folder: Path = Path()
+    #: A function of the user's for this part's rows alone.
+    map: str | None = None

@@ -1,0 +1,124 @@
+"""Folders with one file per row: class folders, with or without split folders or split lists.
+
+Only the layout names splits, never a word in a file's or a class's name.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ...errors import UserError
+from ..cache import digest, file_state
+from ..settings import ReadingSettings
+from .base import MAX_CELL_CHARACTERS, REASON, ROW, SPLIT_NAMES, Part, Request
+from .grids import open_text
+from .records import from_records
+
+Entry = tuple[str, str | None, str | None]  # relative path, label, reason
+
+
+def list_files(folder: Path) -> list[str]:
+    """Relative paths, sorted, without hidden files. Links are followed, but not in circles."""
+
+    def refuse(error: OSError) -> None:
+        raise UserError(f"Cannot list {error.filename}: {error.strerror}.")
+
+    files = []
+    for parent, children, names in os.walk(folder, onerror=refuse, followlinks=True):
+        here = Path(parent).resolve()
+        children[:] = [
+            name
+            for name in children
+            if not name.startswith((".", "__MACOSX", "@eaDir"))
+            and not here.is_relative_to((here / name).resolve())
+        ]
+        prefix = "".join(f"{name}/" for name in Path(parent).relative_to(folder).parts)
+        files += [prefix + name for name in names if not name.startswith((".", "~$"))]
+    return sorted(files)
+
+
+def class_folders(
+    folder: Path,
+    files: list[str],
+    lists: list[str],
+    role: str,
+    request: Request,
+    settings: ReadingSettings,
+) -> list[Part]:
+    """`files` become the rows, filling `role`. `lists` are files such as train.txt."""
+    by_split = _from_lists(folder, files, lists, settings) if lists else _from_layout(files)
+    parts = []
+    for split, entries in by_split.items():
+        # Images are tracked when they are encoded; texts are read here.
+        texts = [] if role in request.file_roles else [folder / entry[0] for entry in entries]
+        state = [str(folder), digest(entries), file_state(texts)]
+        read = partial(_read, folder, entries, role, request, settings)
+        parts.append(Part(str(folder), read, state, split, folder))
+    return parts
+
+
+def _from_layout(files: list[str]) -> dict[str, list[Entry]]:
+    paths = [file.split("/") for file in files]
+    tops = {path[0].lower() for path in paths if len(path) > 1}
+    named = tops & SPLIT_NAMES.keys()
+    has_classes = any(len(path) > 2 and path[0].lower() in named for path in paths)
+    has_splits = has_classes and (named == tops or len(named) > 1)
+    entries = defaultdict(list)
+    for file, path in zip(files, paths, strict=True):
+        split = SPLIT_NAMES.get(path[0].lower()) if has_splits else "train"
+        label = path[has_splits] if len(path) > has_splits + 1 else None
+        reason = None if split else "outside the split folders"
+        entries[split or "train"].append((file, label, reason))
+    return entries
+
+
+def _from_lists(
+    folder: Path, files: list[str], lists: list[str], settings: ReadingSettings
+) -> dict[str, list[Entry]]:
+    """A line is a path, or its end, with or without a suffix. A label may follow it."""
+    endings: dict[str, list[str]] = defaultdict(list)
+    for file in files:
+        steps = file.split("/")
+        for ending in ("/".join(steps[start:]) for start in range(len(steps))):
+            endings[ending].append(file)
+            endings[ending.rpartition(".")[0]].append(file)
+    entries = defaultdict(list)
+    for name in lists:
+        with open_text(folder / name, settings.encoding) as text:
+            lines = [line.strip("\ufeff \t\r\n").replace("\\", "/") for line in text]
+        for line in filter(None, lines):
+            path, label = line.removeprefix("./").removeprefix(f"{folder}/"), None
+            if path not in endings and len(words := path.replace(",", " ").rsplit(None, 1)) == 2:
+                path, label = path[: len(words[0])], words[1]
+            matches = [path] if path in endings.get(path, ()) else endings.get(path, [])
+            file = matches[0] if len(matches) == 1 else path
+            reason = None if len(matches) == 1 else f"matches no single file: listed in {name}"
+            split = SPLIT_NAMES[Path(name).stem.lower()]
+            entries[split].append((file, label or Path(file).parent.name, reason))
+    listed = {entry[0] for group in entries.values() for entry in group}
+    unlisted = "left out: in no split list" if "train" in entries else None
+    entries["train"] += [(f, Path(f).parent.name, unlisted) for f in files if f not in listed]
+    return entries
+
+
+def _read(
+    folder: Path, entries: list[Entry], role: str, request: Request, settings: ReadingSettings
+) -> Iterator[pa.Table]:
+    names = request.required | request.optional
+
+    def content(file: str) -> str:
+        if role in request.file_roles:
+            return file
+        with open_text(folder / file, settings.encoding) as text:
+            return text.read(MAX_CELL_CHARACTERS + 1).removeprefix("\ufeff")
+
+    def record(file: str, label: str | None, reason: str | None) -> dict[str, Any]:
+        cell = None if reason else content(file)
+        return {ROW: file, REASON: reason, names[role]: cell, names.get("label", "label"): label}
+
+    return from_records((record(*entry) for entry in entries), request.batch_rows)

@@ -1,0 +1,200 @@
+"""Tables that people type and export: delimited text and spreadsheets.
+
+The config names the columns, so the header is the first row that holds those names, and the
+separator is the one that makes such a row appear. Every cell stays text.
+"""
+
+import csv
+import datetime
+import io
+import itertools
+import re
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+import charset_normalizer
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook
+
+from ...errors import UserError, listing
+from ..settings import ReadingSettings
+from .base import MAX_CELL_CHARACTERS, REASON, Request, column_key
+
+SEPARATORS = ",;\t|"
+HEADER_WITHIN = 50
+RULE = re.compile(r"\s*([-=_*]{3,}\s*)?")
+
+Record = list[str]
+
+
+@contextmanager
+def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    """The file as text, decompressed if its name ends in .gz, .bz2 or .zst."""
+    if encoding is None:
+        with pa.input_stream(str(path)) as stream:
+            head = stream.read(1 << 22)
+        head = head if len(head) < 1 << 22 else head[: head.rfind(b"\n")]
+        match = charset_normalizer.from_bytes(head, cp_exclusion=["ascii"]).best()
+        encoding = match.encoding if match else "utf-8"
+    try:
+        with io.TextIOWrapper(pa.input_stream(str(path)), encoding, newline="") as text:
+            yield text
+    except UnicodeError as error:
+        raise UserError(
+            f"{path} is not {encoding} text ({error}). Save it as UTF-8, or name its encoding, "
+            "as in data.encoding=cp1252."
+        ) from error
+
+
+def read_lines(text: TextIO, path: Path) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: text.readline(MAX_CELL_CHARACTERS + 1), "")):
+        if len(line) > MAX_CELL_CHARACTERS:
+            raise UserError(
+                f"Line {number + 1:,} of {path} is over the limit of {MAX_CELL_CHARACTERS:,} "
+                "characters. Split it into shorter rows."
+            )
+        yield line if number else line.removeprefix("\ufeff")
+
+
+def read_delimited(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
+    csv.field_size_limit(MAX_CELL_CHARACTERS)
+    with open_text(path, settings.encoding) as text:
+        lines = read_lines(text, path)
+        head = list(itertools.islice(lines, HEADER_WITHIN))
+        readings = {mark: list(_records(head, mark)) for mark in SEPARATORS}
+        headers = {mark: _header(rows, request, settings) for mark, rows in readings.items()}
+        found = {mark: header for mark, header in headers.items() if header}
+        if found:
+            mark = max(found, key=lambda mark: len(found[mark][0]))
+            names, skip = found[mark]
+            # With one column there is no separator, and a comma is part of the text.
+            records = _records(itertools.chain(head, lines), mark if len(names) > 1 else "\x1e")
+            yield from _tables(names, itertools.islice(records, skip, None), request)
+        elif ".txt" in path.name.lower() and list(request.required) == ["text"]:
+            records = ([line.rstrip("\r\n")] for line in itertools.chain(head, lines))
+            yield from _tables([request.required["text"]], records, request)
+        else:
+            widest = max(readings.values(), key=lambda rows: _usual_width(rows)[::-1])
+            raise _no_header(str(path), widest, request, settings)
+
+
+def read_spreadsheet(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
+    """The sheet named by `data.sheet`, or the only one that has the wanted columns."""
+    try:
+        book = CalamineWorkbook.from_path(path)
+        wanted = [name for name in book.sheet_names if settings.sheet in (None, name)]
+        sheets = {name: book.get_sheet_by_name(name).to_python() for name in wanted}
+    except CalamineError as error:
+        raise UserError(f"{path} is not a readable spreadsheet ({error}). Save it anew.") from error
+    grids = {name: [list(map(_cell_text, row)) for row in rows] for name, rows in sheets.items()}
+    headers = {
+        name: _header(grid[:HEADER_WITHIN], request, settings) for name, grid in grids.items()
+    }
+    found = {name: header for name, header in headers.items() if header}
+    if not grids or len(found) > 1:
+        choices = listing(found or book.sheet_names)
+        raise UserError(f"Choose a sheet of {path} with data.sheet=NAME: {choices}.")
+    if not found:
+        raise _no_header(str(path), max(grids.values(), key=len), request, settings)
+    [(name, (names, skip))] = found.items()
+    yield from _tables(names, grids[name][skip:], request)
+
+
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return cell.isoformat() if isinstance(cell, datetime.date) else str(cell)
+
+
+def _records(lines: Iterable[str], mark: str) -> Iterator[Record]:
+    """CSV records. Where quotes do not pair up, a line's quotes are text and swallow no rows."""
+    lines, returned, taken = iter(lines), deque[str](), list[str]()
+
+    def feed() -> Iterator[str]:
+        while line := (returned.popleft() if returned else next(lines, "")):
+            taken.append(line)
+            yield line
+
+    while True:
+        try:
+            for record in csv.reader(feed(), delimiter=mark, strict=True, skipinitialspace=True):
+                tabs = len(record) - 1 if mark == "\t" and len(taken) > 1 else 0
+                if tabs and all(line.count("\t") == tabs for line in taken):
+                    raise csv.Error("whole rows lie between two quotes")
+                taken.clear()
+                yield record
+            return
+        except csv.Error as error:
+            if "field limit" in str(error):
+                raise UserError(
+                    f"The cell that starts {taken[0][:40]!r} is over the limit of "
+                    f"{MAX_CELL_CHARACTERS:,} characters. Shorten it, or close its quote."
+                ) from error
+            yield _split_loosely(taken[0], mark)
+            returned.extendleft(reversed(taken[1:]))
+            taken.clear()
+
+
+def _split_loosely(line: str, mark: str) -> Record:
+    """One line's cells. Only a cell that is quoted from end to end loses its quotes."""
+    cell = rf'(?:^|[{mark}])(?: *"((?:[^"]|"")*)" *(?=[{mark}]|$)|([^{mark}]*))'
+    pairs = re.findall(cell, line.rstrip("\r\n"))
+    return [bare or quoted.replace('""', '"') for quoted, bare in pairs]
+
+
+def _usual_width(records: list[Record]) -> tuple[int, int]:
+    """The commonest number of cells, above one if possible, and how many records have it."""
+    widths = Counter(len(record) for record in records if len(record) > 1)
+    return widths.most_common(1)[0] if widths else (1, 0)
+
+
+def _header(
+    records: list[Record], request: Request, settings: ReadingSettings
+) -> tuple[list[str], int] | None:
+    """The columns' names, and how many records come before the data."""
+    width = _usual_width(records)[0]
+    names = settings.column_names
+    if names and not (records and request.is_header(records[0])):
+        fits = len(names) in (1, width) and (request.is_header(names) or not request.in_file)
+        return (names, 0) if fits else None
+    for number, record in enumerate(records):
+        if request.is_header(record) if request.in_file else len(record) == width and any(record):
+            return record, number + 1
+    return None
+
+
+def _no_header(
+    place: str, records: list[Record], request: Request, settings: ReadingSettings
+) -> UserError:
+    records = [record for record in records if any(map(str.strip, record))]
+    if not records:
+        return UserError(f"{place} is empty.")
+    width, names = _usual_width(records)[0], settings.column_names
+    if names and len(names) != width:
+        return UserError(f"data.column_names has {len(names)} names; {place} has {width} columns.")
+    first = next((row for row in records if len(row) == width and all(row[:2])), records[0])
+    return request.missing_column(place, names or first)
+
+
+def _tables(names: list[str], records: Iterable[Record], request: Request) -> Iterator[pa.Table]:
+    """Blank rows and rules are no rows. Rows of the wrong width are kept, with a reason."""
+    width = len(names)
+    named = max(place for place, name in enumerate(names) if name.strip()) + 1
+    rows = (row for row in records if not all(map(RULE.fullmatch, row)))
+    while batch := list(itertools.islice(rows, request.batch_rows)):
+        reasons: list[str | None] = [None] * len(batch)
+        for number, row in enumerate(batch):
+            if len(row) != width:
+                if len(row) < named or any(map(str.strip, row[width:])):
+                    reasons[number] = f"wrong number of cells: {len(row)} for {named} columns"
+                batch[number] = (row + [""] * width)[:width]
+            elif row == names:
+                reasons[number] = "repeats the header"
+        last = batch[-1]
+        if request.features and column_key(last[0]).rstrip(":") in ("total", "grand_total", "sum"):
+            reasons[-1] = "a row of totals"
+        columns = [pa.array(column, pa.string()) for column in zip(*batch, strict=True)]
+        yield pa.table([*columns, pa.array(reasons, pa.string())], [*names, REASON])

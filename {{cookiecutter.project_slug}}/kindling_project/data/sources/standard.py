@@ -1,0 +1,176 @@
+"""Reads any source as batches of one form, in which every input row appears, usable or not.
+
+Columns: `row` (its id), `file`, `split` (as given), `reason` (why it cannot be used, or null), one
+for each role, and "feature:<name>" for a table's other columns. Cells are trimmed strings or null,
+with numbers and dates spelt in one way. File roles hold {bytes, path}.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...errors import UserError, suggestion
+from .. import cells
+from ..settings import ReadingSettings
+from ..targets import LIST_MARK
+from . import custom
+from .base import FEATURE, MAX_CELL_CHARACTERS, REASON, ROW, Part, Request, column_key
+from .records import FILE
+
+BOOKKEEPING = ("row", "file", "split", "reason")
+
+
+def read_rows(parts: list[Part], request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
+    """The first batch of all settles the columns, and each file's first batch its spelling."""
+    conditions = custom.parse_filter(settings.filter)
+    roles: dict[str, str] = {}
+    count = 0
+    for part in parts:
+        spelling = None
+        for table in _tables(part, settings):
+            batch = _Batch(table, part)
+            roles = roles or batch.roles(request)
+            if spelling is None:
+                batch.check(request, roles)
+                typed = [key for role, key in roles.items() if role.startswith((FEATURE, "time"))]
+                typed += [key for key, sign, _ in conditions if sign in custom.COMPARISONS]
+                spelling = batch.learn_spelling(typed, settings)
+            batch.spelling = spelling
+            yield batch.standard(request, roles, conditions, count)
+            count += len(table)
+        if spelling is None:
+            raise UserError(f"{part.name} has no rows.")
+
+
+def _tables(part: Part, settings: ReadingSettings) -> Iterator[pa.Table]:
+    try:
+        for table in filter(len, part.read()):
+            for function in filter(None, (part.map, settings.map)):
+                table = custom.apply_map(table, function)
+            yield table
+    except (OSError, pa.ArrowInvalid) as error:
+        raise UserError(f"Cannot read {part.name}: {error}") from error
+
+
+def add_reason(reasons: cells.Cells, where: Any, reason: str) -> cells.Cells:
+    """A row keeps the first reason that it gets."""
+    return pc.coalesce(reasons, pc.if_else(where, reason, pa.scalar(None, pa.string())))
+
+
+class _Batch:
+    def __init__(self, table: pa.Table, part: Part) -> None:
+        self.table, self.part = table, part
+        self.spelling: dict[str, cells.Respell] = {}
+        self.columns: dict[str, list[pa.ChunkedArray]] = {}
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            self.columns.setdefault(column_key(name), []).append(column)
+
+    def roles(self, request: Request) -> dict[str, str]:
+        """The key of the column for each role and feature."""
+        optional = {r: n for r, n in request.optional.items() if column_key(n) in self.columns}
+        roles = {role: column_key(name) for role, name in (request.required | optional).items()}
+        if request.features:
+            for name in request.ignore:
+                if column_key(name) not in self.columns:
+                    hint = suggestion(column_key(name), self.columns.keys() - {ROW, REASON})
+                    raise UserError(f"data.columns.ignore: there is no column {name!r}. {hint}")
+            taken = {*roles.values(), *map(column_key, request.ignore), ROW, REASON, ""}
+            others = [key for key in sorted(self.columns) if key not in taken]
+            # pandas saves its row numbers under these names.
+            roles |= {FEATURE + k: k for k in others if not k.startswith(("unnamed:", "_index_"))}
+        return roles
+
+    def check(self, request: Request, roles: dict[str, str]) -> None:
+        needed = request.required | {r: key for r, key in roles.items() if r.startswith(FEATURE)}
+        if self.part.split == "test":  # as in a competition, it may have no labels
+            needed.pop("label", None)
+        if not (asked := Request(needed, {})).is_header(self.columns):
+            raise asked.missing_column(self.part.name, self.table.column_names)
+
+    def column(self, key: str) -> pa.ChunkedArray:
+        found = self.columns.get(key, [pa.chunked_array([pa.nulls(len(self.table))])])
+        if len(found) > 1:  # a JSON key may be spelt differently from record to record
+            found = [_text(column) for column in found]
+            if sum(column.is_valid().to_numpy(False) for column in found).max() > 1:
+                raise UserError(f"{self.part.name} has two columns named {key!r}. Rename one.")
+            return pc.coalesce(*found)
+        return found[0]
+
+    def text(self, key: str) -> cells.Cells:
+        column = _text(self.column(key))
+        return cells.respell(column, self.spelling[key]) if key in self.spelling else column
+
+    def learn_spelling(
+        self, keys: list[str], settings: ReadingSettings
+    ) -> dict[str, cells.Respell]:
+        texts = {key: self.text(key) for key in keys if _is_text(self.column(key))}
+        return cells.learn_spelling(texts, self.part.name, settings.decimal, settings.day_first)
+
+    def files(self, key: str) -> pa.Array:
+        column = self.column(key)
+        if pa.types.is_struct(column.type):
+            files = column.to_pylist()
+        elif _is_text(column):
+            files = [path and {"path": path} for path in self.text(key).to_pylist()]
+        else:
+            files = [content and {"bytes": content} for content in column.to_pylist()]
+        for file in files:
+            if file and not file.get("bytes") and (path := file.get("path")):
+                file["path"] = os.path.join(self.part.folder, path.replace("\\", "/"))
+        return pa.array(files, FILE)
+
+    def standard(
+        self,
+        request: Request,
+        roles: dict[str, str],
+        conditions: list[tuple[str, str, str]],
+        first_row: int,
+    ) -> pa.Table:
+        reason, count = self.text(REASON), len(self.table)
+        for key, sign, value in conditions:
+            if key not in self.columns and not first_row:
+                hint = suggestion(key, self.columns.keys() - {ROW, REASON})
+                raise UserError(f"data.filter: there is no column {key!r}. {hint}")
+            fails = ~custom.passes(self.text(key), sign, value)
+            reason = add_reason(reason, fails, f"{custom.LEFT_OUT}: by data.filter")
+        values, ids = {}, [self.text(ROW)]
+        for role, key in roles.items():
+            if role in request.file_roles:
+                values[role] = self.files(key)
+                ids += [self.text(key)] if _is_text(self.column(key)) else []
+            else:
+                values[role] = self.text(key)
+                long = pc.greater(pc.binary_length(values[role]), 4 * MAX_CELL_CHARACTERS)
+                reason = add_reason(reason, long, f"too long: {role}")
+            if role in request.required and not role.startswith((FEATURE, "label", "id")):
+                reason = add_reason(reason, values[role].is_null(), f"missing {role}")
+        numbers = pa.array(np.arange(first_row, first_row + count)).cast(pa.string())
+        row = pc.coalesce(values.pop("id", ids[0]), *ids, numbers)
+        file, split = pa.repeat(Path(self.part.name).name, count), pa.repeat(self.part.split, count)
+        return pa.table(dict(zip(BOOKKEEPING, (row, file, split, reason), strict=True)) | values)
+
+
+def _is_text(column: cells.Cells) -> bool:
+    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _text(column: cells.Cells) -> cells.Cells:
+    """Any column as trimmed strings. Lists are joined by LIST_MARK; deeper values become JSON."""
+    kind = column.type
+    item = getattr(kind, "value_type", None) if pa.types.is_nested(kind) else None
+    if item is not None and not pa.types.is_nested(item):
+        items = column.cast(pa.list_(pa.string()))
+        joined = pc.binary_join(items, LIST_MARK)
+        # The closing mark tells a list of one from a plain cell, and an empty list from none.
+        return pc.binary_join_element_wise(joined, "", LIST_MARK)
+    if pa.types.is_nested(kind):
+        values = column.to_pylist()
+        return pa.array([json.dumps(v, default=str) if v else None for v in values], pa.string())
+    column = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    return pc.if_else(pc.equal(column, ""), None, column)

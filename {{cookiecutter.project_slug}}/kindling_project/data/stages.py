@@ -1,0 +1,147 @@
+"""The two costly stages of preparation, each kept in the cache as a Hugging Face dataset."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import asdict, fields
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import Dataset, concatenate_datasets
+
+from .. import ranks
+from ..files import read_json, write_json
+from ..pretrained import description_files
+from .cache import Cache, code_state, digest, file_state
+from .checks import check_dropped
+from .encoding import Encoder, survey
+from .preprocessor import Preprocessor, Stats
+from .settings import DataSettings, ReadingSettings
+from .sources import custom
+from .sources.base import Part, Request
+from .sources.standard import add_reason, read_rows
+
+
+def read(
+    parts: list[Part], request: Request, settings: DataSettings, cache: Cache, origin: object
+) -> Path:
+    """Stores the sources' rows. `origin` is whatever else they depend on."""
+
+    def build(folder: Path) -> None:
+        tables: Iterable[pa.Table] = read_rows(parts, request, settings)
+        if settings.streaming:
+            tables = _heads(parts, request, settings)
+        _write(folder / "all.arrow", tables)
+        rows = _open(folder).data.table
+        reasons = _leave_out(rows, settings)
+        if not reasons.equals(rows["reason"]):
+            _write(folder / "rows.tmp", [rows.set_column(3, "reason", reasons)])
+            del rows
+            (folder / "rows.tmp").replace(folder / "all.arrow")
+
+    maps = [name for name in (settings.map, *(part.map for part in parts)) if name]
+    key = [
+        [(part.state, part.split, part.map) for part in parts],
+        [asdict(request), origin, code_state(read, *map(custom.find_function, maps))],
+        [getattr(settings, field.name) for field in fields(ReadingSettings)],
+        settings.subset and (settings.subset, settings.split.seed),
+        settings.streaming and settings.stream_head,
+    ]
+    return cache.entry("rows", key, build)
+
+
+def _heads(parts: list[Part], request: Request, settings: DataSettings) -> Iterable[pa.Table]:
+    """The first `stream_head` rows of each split that is given."""
+    for _, group in itertools.groupby(parts, lambda part: part.split):
+        left = settings.stream_head
+        for table in read_rows(list(group), request, settings):
+            yield table.slice(0, left)
+            if (left := left - len(table)) <= 0:
+                break
+
+
+def _leave_out(rows: pa.Table, settings: DataSettings) -> pa.ChunkedArray:
+    """Marks a test file with no labels, and the rows outside `data.subset`."""
+    reasons, test = rows["reason"], pc.equal(rows["split"], "test")
+    if "label" in rows.column_names and not pc.all(test).as_py():
+        labelled = pc.any(pc.and_(test, rows["label"].is_valid())).as_py()
+        if not labelled:
+            reasons = add_reason(reasons, test, f"{custom.LEFT_OUT}: the test data has no labels")
+    if settings.subset:
+        usable = np.flatnonzero(reasons.is_null().to_numpy(False))
+        outside = np.zeros(len(rows), bool)
+        outside[
+            np.random.default_rng(settings.split.seed).permutation(usable)[settings.subset :]
+        ] = 1
+        reasons = add_reason(reasons, outside, f"{custom.LEFT_OUT}: outside data.subset")
+    return reasons
+
+
+def encode(
+    source: Path,
+    preprocessor: Preprocessor,
+    settings: DataSettings,
+    cache: Cache,
+    stats: Stats | None,
+) -> tuple[Dataset, Dataset, Stats, str]:
+    """The source's rows, their encoding, what the survey found, and the entry's name."""
+    rows = _open(source)
+    table = rows.data.table
+
+    def build(folder: Path) -> None:
+        check_dropped(table, table["reason"], settings)
+        usable = table["reason"].is_null()
+        whole = table.drop_columns(list(preprocessor.file_roles))
+        whole = whole if pc.all(usable).as_py() else whole.filter(usable)
+        found = stats or survey(preprocessor, whole, settings)
+        write_json(folder / "survey.json", found)
+        encoder, size = Encoder(preprocessor, found), preprocessor.encode_rows
+        # One row first: it gives the columns, and an error here has a plain traceback.
+        probe = encoder.encode(table.slice(pc.index(usable, True).as_py(), 1))
+        assert probe is not None
+        nothing = probe.schema.empty_table()
+        processes = settings.num_proc
+        if processes == "auto":
+            processes = min(ranks.cores(shared=False), len(rows) // (4 * size))
+        rows.with_format("arrow").map(
+            lambda batch, index: encoder.encode(batch, index) or nothing,
+            batched=True,
+            with_indices=True,
+            batch_size=size,
+            writer_batch_size=size,
+            remove_columns=rows.column_names,
+            num_proc=int(processes) if int(processes) > 1 else None,
+            cache_file_name=str(folder / "part.arrow"),
+            new_fingerprint=digest(folder.name),
+            desc="Encoding",
+        )
+
+    files = [
+        path
+        for role in preprocessor.file_roles
+        for path in pc.struct_field(table[role], "path").drop_null().to_pylist()
+    ]
+    files += description_files(preprocessor.folder) if preprocessor.folder else []
+    labels = ("target", "label_separator", "label_names", "merge_labels")
+    key = [
+        [source.name, file_state(files), stats, [getattr(settings, name) for name in labels]],
+        [type(preprocessor).__name__, preprocessor.cache_key(), code_state(encode, preprocessor)],
+        isinstance(settings.label_names, str)
+        and file_state([Path(settings.label_names).expanduser()]),
+    ]
+    folder = cache.entry("encoded", key, build)
+    return rows, _open(folder), read_json(folder / "survey.json"), folder.name
+
+
+def _write(path: Path, tables: Iterable[pa.Table]) -> None:
+    tables = iter(tables)
+    first = next(tables)
+    with path.open("wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table)
+
+
+def _open(folder: Path) -> Dataset:
+    pieces = [Dataset.from_file(str(file)) for file in sorted(folder.glob("*.arrow"))]
+    return pieces[0] if len(pieces) == 1 else concatenate_datasets(pieces)

@@ -1,0 +1,159 @@
+"""Training on a source that is too large to store, or endless.
+
+Only the head of the stream is prepared: it gives the statistics, and the validation and test rows
+that are not given. Rank 0 alone reads the rest and deals each global batch out, and the loaders'
+workers encode it. So no row comes twice, shards of any sizes end together, and a resumed run skips
+exactly the batches that are done. A stream that ends starts again.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+from torch.utils.data import Dataset
+
+from .. import ranks
+from ..errors import UserError
+from .encoding import input_keys
+from .prepare import Prepared
+from .rows import Examples, Rows
+from .sampling import Share
+from .settings import DataSettings
+from .sources.custom import LEFT_OUT
+from .sources.standard import add_reason
+from .splits import TEST, VALIDATION
+
+
+def check_streaming(settings: DataSettings) -> None:
+    refused = {
+        "data.sampler=balanced": settings.sampler == "balanced",
+        "data.split.folds": settings.split.folds,
+        "data.split.by=time": settings.split.by == "time",
+        "data.subset": settings.subset,
+        "data.overfit": settings.overfit,
+    }
+    for key, chosen in refused.items():
+        if chosen:
+            raise UserError(f"{key} needs all rows at once. Drop it, or data.streaming=true.")
+
+
+class StreamShare(Share):
+    """A Share that carries its rows, and brings back the ids and reasons of those not used."""
+
+    __slots__ = ("dropped", "ids", "table")
+    dropped: list[tuple[str, str]]
+    ids: list[str]
+    table: Any
+
+
+class StreamPlan:
+    """One long epoch of `steps` global batches, shuffled within blocks of `stream_head` rows."""
+
+    def __init__(
+        self,
+        read: Callable[[], Iterator[pa.Table]],
+        head: Prepared,
+        settings: DataSettings,
+        seed: int,
+        steps: int,
+        rounds: int,
+        first: int,
+    ) -> None:
+        self.read, self.settings, self.seed = read, settings, seed
+        self.steps, self.rounds, self.first = steps, rounds, first
+        index = head.examples.column("index").to_numpy()
+        self.held_out = _identities(
+            head.source.take(index[np.isin(head.splits, (VALIDATION, TEST))])
+        )
+
+    def __len__(self) -> int:
+        return self.steps * self.rounds
+
+    def __iter__(self) -> Iterator[StreamShare]:
+        done = self.first if self.settings.replayable else 0
+        batches = itertools.islice(self._batches(), done, None)
+        for step in range(self.first, self.steps):
+            yield from ranks.deal(lambda: self._shares(next(batches), step))  # noqa: B023
+
+    def _shares(self, batch: pa.Table, step: int) -> list[list[StreamShare]]:
+        world, count = ranks.world_size(), len(batch)
+        shares = []
+        for part in range(parts := world * self.rounds):
+            share = StreamShare(
+                np.arange(count), np.ones(count), (self.seed, 0, step, 1), part, parts
+            )
+            share.table, share.ids = batch.take(share.place), batch["row"].to_pylist()
+            shares.append(share)
+        return [shares[rank::world] for rank in range(world)]
+
+    def _batches(self) -> Iterator[pa.Table]:
+        size = self.settings.batch_size
+        block = max(1, self.settings.stream_head // size) * size
+        generator, waiting, count = np.random.default_rng(self.seed), [], 0
+        for table in self._training_rows():
+            waiting.append(table)
+            count += len(table)
+            while count >= block:
+                rows = pa.concat_tables(waiting)
+                waiting, count = [rows.slice(block)], count - block
+                shuffled = rows.slice(0, block).take(generator.permutation(block))
+                yield from (shuffled.slice(start, size) for start in range(0, block, size))
+
+    def _training_rows(self) -> Iterator[pa.Table]:
+        """Pass after pass, less the rows held out, their copies and their groups."""
+        while True:
+            count = 0
+            for table in self.read():
+                pairs = zip(_identities(table), self.held_out, strict=True)
+                held = np.any([np.isin(mine, theirs) for mine, theirs in pairs], axis=0)
+                reasons = add_reason(table["reason"], held, LEFT_OUT)
+                table = table.filter(pc.invert(pc.starts_with(reasons, LEFT_OUT).fill_null(False)))
+                count += len(table)
+                yield table
+            if not count:
+                raise UserError(
+                    "The stream has no training rows left. Give it more, or fewer steps."
+                )
+
+
+def _identities(rows: pa.Table) -> list[np.ndarray]:
+    """Hashes by which a held-out row is known again: of its input, and of its group."""
+    files = [name for name in rows.column_names if pa.types.is_struct(rows[name].type)]
+    for name in files:
+        cells = [_file_identity(file) for file in rows[name].to_pylist()]
+        rows = rows.set_column(rows.column_names.index(name), name, pa.array(cells, pa.string()))
+    keys = [input_keys(rows)]
+    if "group" in rows.column_names:
+        keys.append(input_keys(pa.table({"name": pc.utf8_lower(rows["group"])})))
+    return keys
+
+
+def _file_identity(file: dict[str, Any] | None) -> str | None:
+    return file and (xxhash.xxh3_64_hexdigest(file["bytes"]) if file["bytes"] else file["path"])
+
+
+class StreamBatches(Dataset):
+    """Encodes a StreamShare's rows. If none can be used, a row of the head stands in as filler."""
+
+    def __init__(self, head: Prepared) -> None:
+        self.encoder, self.head, self.spare = head.encoder, head.examples, head.rows("train")[:1]
+
+    def __getitem__(self, share: StreamShare) -> tuple[Any, StreamShare]:
+        table, share.table = share.table, None
+        reasons = np.array(table["reason"].to_pylist(), object)
+        rows = Rows(self.head, self.spare)
+        if (encoded := self.encoder.encode(table)) is not None:
+            reasons[encoded["index"].to_numpy()] = encoded["reason"].to_pylist()
+        good = np.equal(reasons, None)
+        if encoded is not None and good.any():
+            usable = np.flatnonzero(good[encoded["index"].to_numpy()])
+            rows = Rows(Examples(encoded), usable, True, share.seed, share.place[good])
+        bad = [] if share.filler else np.flatnonzero(~good)
+        share.dropped = [(table["row"][row].as_py(), reasons[row]) for row in bad]
+        units = rows.array("units").sum() if "units" in rows.examples else len(rows)
+        share.units = float(units) if good.any() and not share.filler else 0.0
+        return self.encoder.collate(rows), share

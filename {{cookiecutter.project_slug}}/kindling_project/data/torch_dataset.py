@@ -1,0 +1,119 @@
+"""Lets a plain map-style torch Dataset take part in splits, the batch plan and resuming.
+
+Nothing of it is cached: the pipeline sees only row numbers. If the dataset has the attribute
+`targets` (one class for each row), splits are stratified; if it has `groups`, they stay together.
+"""
+
+import random
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+import xxhash
+from torch.utils.data import Dataset, IterableDataset, default_collate
+
+from ..errors import check_choice
+from .preprocessor import Preprocessor, Stats
+from .rows import Rows
+from .sources.base import SPLIT_NAMES, Part, Request
+
+
+def is_torch_dataset(value: object) -> bool:
+    items = value.values() if isinstance(value, Mapping) else [value]
+    return all(
+        isinstance(item, Dataset) and not isinstance(item, IterableDataset) for item in items
+    )
+
+
+def seed_globals(seed: int) -> None:
+    """torch.manual_seed would also visit every kind of device, at 50 times the cost."""
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    torch.default_generator.manual_seed(seed)
+
+
+class TorchRows(Preprocessor):
+    """`plain` and `augmented` hold the same rows: a Dataset, or one for each split by name."""
+
+    roles = ("position",)
+    optional_roles = ("stratum",)
+
+    def __init__(self, plain: Any, augmented: Any, path: object = None) -> None:
+        named = plain if isinstance(plain, Mapping) else {"train": plain}
+        for name in named:
+            check_choice("data.dataset's split", name, SPLIT_NAMES)
+        self.names = list(named)
+        self.plain = list(named.values())
+        self.augmented = list(augmented.values()) if isinstance(augmented, Mapping) else [augmented]
+        self.starts = np.cumsum([0, *map(len, self.plain)])
+        self.state = _content_hash(self.plain, Path(path) if isinstance(path, str) else None)
+
+    def cache_key(self) -> object:
+        return self.state
+
+    def source(self) -> tuple[list[Part], Request]:
+        parts = [
+            Part(
+                f"data.dataset ({name})", partial(self._read, n), [self.state, n], SPLIT_NAMES[name]
+            )
+            for n, name in enumerate(self.names)
+        ]
+        return parts, Request({"position": "position"}, {"stratum": "targets", "group": "groups"})
+
+    def _read(self, number: int) -> Iterator[pa.Table]:
+        columns = {"position": np.arange(self.starts[number], self.starts[number + 1])}
+        for name in ("targets", "groups"):
+            values = np.asarray(getattr(self.plain[number], name, 0))
+            if values.ndim == 1 and (name == "groups" or values.dtype.kind != "f"):
+                columns[name] = values
+        yield pa.table(columns)
+
+    def survey(self, rows: pa.Table) -> Stats:
+        return (
+            {"strata": sorted(rows["stratum"].drop_null().unique().to_pylist())}
+            if "stratum" in rows.column_names
+            else {}
+        )
+
+    def encode(self, rows: pa.Table) -> dict[str, Any]:
+        positions = rows["position"].cast(pa.int64()).to_numpy()
+        columns = {
+            "position": positions,
+            "key": positions.astype(np.uint64) ^ np.uint64(self.state),
+        }
+        if "stratum" in rows.column_names:
+            columns["stratum"] = (
+                pd.Index(self.stats["strata"]).get_indexer(rows["stratum"].to_pylist()).clip(0)
+            )
+        return columns
+
+    def collate(self, rows: Rows) -> Any:
+        positions, sets = rows.array("position"), self.augmented if rows.training else self.plain
+        holders = np.searchsorted(self.starts, positions, side="right") - 1
+        items = []
+        offsets = (positions - self.starts[holders]).tolist()
+        for holder, offset, seed in zip(holders, offsets, rows.seeds, strict=True):
+            seed_globals(seed)
+            items.append(sets[holder][offset])
+        return getattr(sets[0], "collate", default_collate)(items)
+
+
+def _content_hash(sets: list[Any], path: Path | None) -> int:
+    """Covers the lengths, the arrays and lists that the datasets hold, and the files' sizes."""
+    state = xxhash.xxh3_64(str(list(map(len, sets))).encode())
+    for value in (value for dataset in sets for value in vars(dataset).values()):
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(item, torch.Tensor):
+                item = item.detach().cpu().flatten().view(torch.uint8).numpy()
+            if type(item) is np.ndarray and item.dtype != object:
+                state.update(item.tobytes())
+            elif isinstance(item, int | float):
+                state.update(str(item).encode())
+    files = sorted(path.rglob("*")) if path and path.is_dir() else [path] if path else []
+    state.update(str([file.stat().st_size for file in files if file.is_file()]).encode())
+    return state.intdigest()

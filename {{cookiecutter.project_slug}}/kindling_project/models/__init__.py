@@ -1,0 +1,1 @@
+"""Plain `nn.Module`s. They know nothing of the data pipeline, Lightning or Hydra."""

@@ -1,0 +1,72 @@
+"""Image classifiers. They take normalised images [rows, 3, height, width] and give logits."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import timm
+from torch import Tensor, nn
+from transformers import AutoModelForImageClassification
+
+from ..errors import UserError
+from ..pretrained import has_weights
+from .hub import load_transformer
+
+
+class ImageClassifier(nn.Module):
+    """A timm or a transformers model, as its config.json says, with a new head."""
+
+    def __init__(self, outputs: int, name: Path, pretrained: bool = True, **options: Any) -> None:
+        super().__init__()
+        config = json.loads((name / "config.json").read_bytes())
+        if "architecture" in config:
+            self.network, new = _load_timm(name, config, outputs, pretrained, options)
+        else:
+            auto_class = AutoModelForImageClassification
+            self.network, new = load_transformer(
+                auto_class, name, pretrained, options, num_labels=outputs
+            )
+        self.new_parameters = {f"network.{key}" for key in new}
+
+    def forward(self, images: Tensor) -> Tensor:
+        output = self.network(images)
+        return output if isinstance(output, Tensor) else output.logits
+
+
+def _load_timm(
+    folder: Path, config: dict[str, Any], outputs: int, pretrained: bool, options: dict[str, Any]
+) -> tuple[nn.Module, set[str]]:
+    if pretrained and not has_weights(folder):
+        raise UserError(f"{folder} has no weights. To start from scratch: model.pretrained=false.")
+    try:
+        network: Any = timm.create_model(
+            f"local-dir:{folder}", pretrained, num_classes=outputs, **options
+        )
+    except TypeError as error:
+        raise UserError(f"timm's {config['architecture']} refuses an argument: {error}") from error
+    if not pretrained:
+        return network, set()
+    head = list(network.get_classifier().parameters())
+    for parameter in head:  # some architectures start it so large that it upsets the features
+        nn.init.normal_(parameter, std=0.01)
+    return network, {key for key, p in network.named_parameters() if any(p is new for new in head)}
+
+
+class SmallConvNet(nn.Sequential):
+    """For small images, from scratch. It has no BatchNorm, whose result depends on the devices."""
+
+    def __init__(self, outputs: int, width: int = 32, dropout: float = 0.2) -> None:
+        def block(inputs: int, channels: int) -> nn.Module:
+            convolution = nn.Conv2d(inputs, channels, 3, padding=1)
+            return nn.Sequential(convolution, nn.GroupNorm(8, channels), nn.ReLU())
+
+        super().__init__(
+            block(3, width),
+            block(width, 2 * width),
+            nn.MaxPool2d(2),
+            block(2 * width, 2 * width),
+            nn.AdaptiveAvgPool2d(4),
+            nn.Flatten(),
+            nn.Dropout(dropout),
+            nn.Linear(32 * width, outputs),
+        )

@@ -1,0 +1,61 @@
+"""Turns `model.name` into a local folder, so that nothing after it needs the network."""
+
+import importlib.util
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from huggingface_hub import HfApi, snapshot_download
+
+from .errors import UserError
+
+DESCRIPTION_SUFFIXES = (".json", ".txt", ".model", ".jinja", ".codes")
+WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
+
+
+def model_folder(name: str) -> Path:
+    """The folder itself, or a Hub model's copy on this machine, downloaded if need be."""
+    if (folder := Path(name).expanduser()).is_dir():
+        if not (folder / "config.json").is_file():
+            raise UserError(f"model.name: {folder} has no config.json, so it is not a model.")
+        return folder
+    repository = _hub_id(name)
+    patterns = [f"*{suffix}" for suffix in DESCRIPTION_SUFFIXES]
+    with suppress(OSError, ValueError):
+        folder = Path(snapshot_download(repository, local_files_only=True, allow_patterns=patterns))
+        if has_weights(folder):
+            return folder
+    try:
+        names = [Path(file) for file in HfApi().list_repo_files(repository)]
+        weights = [kind for kind in WEIGHT_PATTERNS if any(file.match(kind) for file in names)]
+        return Path(snapshot_download(repository, allow_patterns=patterns + weights[:1]))
+    except Exception as error:  # the Hub client has no one base class for network failures
+        raise UserError(
+            f"model.name: {name!r} is not a folder, and could not be fetched from the Hugging Face "
+            f"Hub ({str(error).strip().splitlines()[0]}). Check the name. For a machine with no "
+            "network, run prepare.py on one that has it and shares this one's HF_HOME."
+        ) from error
+
+
+def _hub_id(name: str) -> str:
+    """timm's short names, such as resnet18, stand for models of its Hub organisation."""
+    if "/" not in name and importlib.util.find_spec("timm"):
+        timm = importlib.import_module("timm")
+        if timm.is_model(name):
+            return f"timm/{name}" if "." in name else timm.get_pretrained_cfg(name).hf_hub_id
+    return name
+
+
+def has_weights(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in WEIGHT_PATTERNS)
+
+
+def description_files(folder: Path) -> list[Path]:
+    """Configuration, tokenizer and processor: all that rebuilds the model but its weights."""
+    return sorted(file for file in folder.iterdir() if file.suffix in DESCRIPTION_SUFFIXES)
+
+
+def copy_description(folder: Path, target: Path) -> None:
+    target.mkdir(exist_ok=True)
+    for file in description_files(folder):
+        shutil.copyfile(file, target / file.name)

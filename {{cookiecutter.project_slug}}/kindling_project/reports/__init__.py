@@ -1,0 +1,1 @@
+"""What people read: terminal summaries and self-contained HTML pages."""

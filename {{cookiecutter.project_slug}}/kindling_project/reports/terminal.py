@@ -1,0 +1,49 @@
+"""What the commands print. Only rank 0 speaks."""
+
+import sys
+from typing import Any
+
+from .. import ranks
+from ..errors import listing
+
+
+def say(text: str) -> None:
+    """Users' labels and paths may hold anything, so control characters are shown, not obeyed."""
+    if ranks.rank() == 0:
+        shown = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+        encoding = sys.stdout.encoding or "utf-8"
+        print(shown.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def show_scores(scores: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in scores.items() if name != "rows")
+
+
+def say_scores(scores: dict[str, float]) -> None:
+    for split in ("validation", "test"):
+        own = {k.partition("/")[2]: v for k, v in scores.items() if k.startswith(f"{split}/")}
+        if own:
+            rows = f" ({own['rows']:,.0f} rows)" if "rows" in own else ""
+            say(f"{split.capitalize()}{rows}: {show_scores(own)}")
+
+
+def say_data(report: dict[str, Any]) -> None:
+    say(
+        "Rows: "
+        + ", ".join(f"{count:,} {split}" for split, count in report["rows"].items() if count)
+    )
+    if report["target"]:
+        labels = report["labels"]
+        kinds = {"classes": "one of", "multi_label": "any of", "regression": "a number"}
+        named = f" {len(labels)} classes: {listing(labels, 6)}" if labels else ""
+        say(f"Target: {kinds[report['target']]}{named}")
+    for kind in report["dropped"]:
+        say(
+            "Dropped {:,}, such as row {row} of {file}: {reason}".format(
+                kind["rows"], **kind["examples"][0]
+            )
+        )
+    for line in report["notes"]:
+        say(line)
+    for warning in report["warnings"]:
+        say(f"Warning: {warning}")

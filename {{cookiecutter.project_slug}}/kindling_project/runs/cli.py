@@ -1,0 +1,142 @@
+"""From the command line to a checked config. Nothing here imports torch, so mistakes show at once."""
+
+import gc
+import hashlib
+import os
+import re
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import hydra
+import yaml
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from ..errors import UserError, suggestion
+from . import keys, launch, overrides
+
+Config = dict[str, Any]
+
+PACKAGE = Path(__file__).parents[1]
+#: The folder of the scripts, configs and samples. A wheel carries them inside the package.
+ROOT = PACKAGE.parent if (PACKAGE.parent / "configs/train.yaml").is_file() else PACKAGE / "_project"
+CONFIGS = ROOT / "configs"
+
+
+def command() -> None:
+    """The installed commands, such as <project>-train, run the script of that name."""
+    name = Path(sys.argv[0]).stem.rpartition("-")[2]
+    sys.path.insert(0, "")  # as beside a script, a function for data.map may stand here
+    runpy.run_path(str(ROOT / f"{name}.py"), run_name="__main__")
+
+
+def main(job: Callable[[Config], object], config_name: str, on_devices: bool = True) -> None:
+    """Runs `job` with the config that the command line describes, in a process for each device."""
+    gc.disable()  # until the imports are done: it would spend a fifth of their time finding nothing
+    OmegaConf.register_new_resolver("project", lambda path: str(ROOT / path), replace=True)
+    multirun = bool({"-m", "--multirun"} & set(sys.argv))
+    parsed = [overrides.parse(argument, CONFIGS, multirun) for argument in sys.argv[1:]]
+    typed = [override for override in parsed if override]
+    sys.argv[1:] = [str(new or old) for new, old in zip(parsed, sys.argv[1:], strict=True)]
+    if not {"-h", "--help", "--hydra-help", "--info"} & set(sys.argv):
+        try:
+            _check(config_name, typed)
+        except (UserError, HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+            sys.exit(f"Error: {str(error).partition('Config search path')[0].strip()}")
+    swept = [override.key for override in typed if len(override.choices) > 1]
+    if multirun:
+        sys.argv.insert(1 + (sys.argv[1] in ("-m", "--multirun")), _sweep_folder(typed))
+
+    def run(composed: DictConfig) -> Any:
+        try:
+            config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+        except OmegaConfBaseException as error:
+            sys.exit(f"Error: {str(error).splitlines()[0]}. See --help.")
+        if config_name == "train":
+            config["experiment"] = HydraConfig.get().runtime.choices["experiment"]
+        if multirun:
+            config["run_dir"] = str(Path(HydraConfig.get().sweep.dir) / _trial_name(swept))
+        status = launch.run(job, config, on_devices, isolate=multirun)
+        if status and not multirun:
+            sys.exit(status)
+        if status:
+            failed.append(config["run_dir"])
+            if HydraConfig.get().launcher._target_.startswith("hydra_plugins"):
+                raise RuntimeError(f"The trial {config['run_dir']} failed.")
+
+    failed: list[str] = []
+    hydra.main(str(CONFIGS), config_name, version_base="1.3")(run)()
+    if failed:
+        sys.exit(f"Error: these trials failed: {', '.join(failed)}")
+
+
+def _options(group: str) -> list[str]:
+    return sorted(file.stem for file in (CONFIGS / group).glob("*.yaml"))
+
+
+def _check(config_name: str, typed: list[overrides.Override]) -> None:
+    groups = [override for override in typed if override.is_group]
+    for group in groups:
+        for choice in set(group.choices) - {*_options(group.key), "null"}:
+            raise UserError(
+                f"There is no {group.key} {choice!r}. {suggestion(choice, _options(group.key))}"
+            )
+    known = {key for key, _ in keys.flatten(_read("train.yaml")) if key.startswith("data.")}
+    known |= {key for key, _ in keys.flatten(_read(f"{config_name}.yaml"))} - {"defaults"}
+    with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        composed = hydra.compose(config_name, [f"{g.key}={g.choices[0]}" for g in groups])
+    in_files = dict(keys.flatten(OmegaConf.to_container(composed)))  # type: ignore[arg-type]
+    experiment = next((group.choices[0] for group in groups if group.key == "experiment"), None)
+    place = f"in configs/experiment/{experiment}.yaml"
+    if "experiment" in composed:
+        raise UserError(f"The first line {place} must be: # @package _global_")
+    for key in in_files:
+        keys.check_key(key, known, place)
+    known |= {*in_files, *(["experiment", "debug"] if config_name == "train" else [])}
+    for override in typed:
+        if override.key in keys.OPEN and not override.is_group and override.value[:1] not in "{n":
+            raise UserError(
+                f"{override.key} is a section. Set one of its keys, as {override.key}.KEY=VALUE."
+            )
+        keys.check_key(override.key, known, "on the command line", lenient=override.added)
+    if config_name == "train" and experiment is None:
+        print("Choose an experiment, as in: python train.py +experiment=NAME\n")
+        for name in _options("experiment"):
+            lines = (CONFIGS / f"experiment/{name}.yaml").read_text("utf-8").splitlines()
+            summary = lines[1] if len(lines) > 1 and lines[1].startswith("#") else ""
+            print(f"  {name:24}{summary.lstrip('# ')}")
+        sys.exit(bool(typed))
+
+
+def _read(name: str) -> Config:
+    return yaml.safe_load((CONFIGS / name).read_bytes())
+
+
+def _sweep_folder(typed: list[overrides.Override]) -> str:
+    """The same for the same command, so that a repeated sweep skips its finished trials."""
+    values = {override.key: override for override in typed}
+    if "run_dir" in values:
+        return f"hydra.sweep.dir={values['run_dir'].value}"
+    fixed = sorted(
+        str(o) for o in typed if len(o.choices) == 1 and not keys.within(o.key, launch.MACHINE_KEYS)
+    )
+    name = values["experiment"].choices[0] if "experiment" in values else "trials"
+    return f"hydra.sweep.dir=outputs/{name}-sweep-{short_hash(fixed)}"
+
+
+def _trial_name(swept: list[str]) -> str:
+    pairs = dict(
+        item.lstrip("+").split("=", 1) for item in HydraConfig.get().overrides.task if "=" in item
+    )
+    name = ",".join(f"{key}={pairs[key]}".replace("'", "") for key in sorted(swept)) or "trial"
+    safe = re.sub(r"[^\w.,=+-]", "_", name)[:120]
+    return safe if safe == name else f"{safe}-{short_hash(name)}"
+
+
+def short_hash(value: object) -> str:
+    return hashlib.sha256(os.fsencode(repr(value))).hexdigest()[:8]

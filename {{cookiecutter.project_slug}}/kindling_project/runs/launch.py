@@ -1,0 +1,173 @@
+"""Runs a job in one process for each device, and ends them all together.
+
+Lightning's own launcher starts the other ranks late, reruns the whole command line in each (and so
+a whole sweep), and leaves them behind if the first is killed. Here one small parent starts them.
+"""
+
+import ctypes
+import datetime
+import gc
+import importlib
+import logging
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import UserError
+from ..signals import STOP_SIGNALS, Stopped, handling
+from . import devices
+
+Job = Callable[[dict[str, Any]], object]
+
+#: Settings that suit a run to a machine. They do not change what is trained.
+MACHINE_KEYS = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy")
+MACHINE_KEYS += ("data.num_workers", "data.num_proc", "data.pin_memory", "data.cache_dir")
+#: Lightning's advice on things that this project decides for itself.
+ADVICE = (
+    "does not have many workers|smaller than the logging interval|ended before the epoch ended|"
+    "sync_dist=True|`srun` command is available|GPU available but not used|LeafSpec|"
+    "not supported by the model summary|This DataLoader will create|no `val_dataloader`"
+)
+
+
+def run(job: Job, config: dict[str, Any], on_devices: bool, isolate: bool) -> int:
+    """The exit status. With `isolate`, even a single process is a child, so its crash is contained."""
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+    try:
+        launched = on_devices and devices.adopt_launcher()
+        count = devices.settle(config["trainer"], launched) if on_devices else 1
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    status = (
+        _rank(job, config, launched)
+        if launched or (count == 1 and not isolate)
+        else _supervise(job, config, count)
+    )
+    if status - 128 in STOP_SIGNALS:
+        # A launcher such as submitit has a handler of its own, which requeues the job.
+        handler = signal.getsignal(status - 128)
+        if callable(handler) and handler is not signal.default_int_handler:
+            handler(status - 128, None)
+        sys.exit(status)
+    return status
+
+
+def _supervise(job: Job, config: dict[str, Any], count: int) -> int:
+    # Forked ranks share the imports, which take ten seconds. CUDA does not survive a fork.
+    fork = sys.platform == "linux" and config["trainer"]["accelerator"] == "cpu"
+    method = multiprocessing.get_start_method(allow_none=True)
+    context: Any = multiprocessing.get_context("fork" if fork and method != "spawn" else "spawn")
+    if fork:
+        importlib.import_module(f"{__package__}.build")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    children = [
+        context.Process(target=_child, args=(job, config, rank, count, port, method))
+        for rank in range(count)
+    ]
+    for child in children:
+        child.start()
+
+    def forward(number: int, frame: object) -> None:
+        for child in children:
+            if child.is_alive():
+                os.kill(child.pid, number)
+
+    with handling(forward):
+        while any(child.is_alive() for child in children) and not any(c.exitcode for c in children):
+            multiprocessing.connection.wait([c.sentinel for c in children if c.is_alive()], 0.5)
+        first = next((child.exitcode for child in children if child.exitcode), 0)
+        for child in children:
+            child.join(30 if first - 128 in STOP_SIGNALS else 0)  # rank 0 may still be writing
+            child.kill()
+            child.join()
+    if first < 0:
+        print(f"Error: a process was ended by {signal.Signals(-first).name}.", file=sys.stderr)
+    return first if first >= 0 else 128 - first
+
+
+def _child(
+    job: Job, config: dict[str, Any], rank: int, count: int, port: int, method: str | None
+) -> None:
+    def follow_parent(parent: Any = multiprocessing.parent_process()) -> None:  # noqa: B008
+        while os.getppid() == parent.pid and parent.is_alive():
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+    multiprocessing.set_start_method(method, force=True)  # loaders would inherit "spawn"
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+    devices.place(rank, count, 0, count)
+    sys.exit(_rank(job, config, count > 1))
+
+
+def _rank(job: Job, config: dict[str, Any], distributed: bool) -> int:
+    rank = int(os.environ["RANK"]) if distributed else 0
+    try:
+        _set_up(config, rank, distributed)
+        job(config)
+    except UserError as error:
+        time.sleep(3 * bool(rank))  # rank 0 most likely meets it too, and says it once
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except Stopped as stop:
+        if rank == 0:
+            print(stop, file=sys.stderr)
+        return 128 + stop.signal
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    finally:
+        if distributed:
+            importlib.import_module("torch.distributed").destroy_process_group()
+    return 0
+
+
+def _set_up(config: dict[str, Any], rank: int, distributed: bool) -> None:
+    gc.disable()
+    import datasets
+    import torch
+    import transformers
+    from lightning.pytorch.utilities import rank_zero_only
+
+    from .. import ranks
+    from . import build  # noqa: F401
+
+    gc.freeze()  # also keeps forked workers from copying the imported objects' pages
+    gc.enable()
+    warnings.filterwarnings("ignore", f"(?s).*({ADVICE})")
+    for library in ("lightning.pytorch", "lightning.fabric", "timm"):
+        logging.getLogger(library).setLevel(logging.WARNING)
+    logging.getLogger("lightning.pytorch.profilers").setLevel(logging.INFO)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    if not sys.stderr.isatty():
+        datasets.disable_progress_bars()
+    _keep_freed_memory()
+    if not distributed:
+        return
+    rank_zero_only.rank = rank  # type: ignore[attr-defined]
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(ranks.cores())
+    device = devices.own_device(config["trainer"])
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    backend = "nccl" if device.type == "cuda" and torch.distributed.is_nccl_available() else "gloo"
+    torch.distributed.init_process_group(backend, timeout=datetime.timedelta(hours=1))
+    ranks.host_group()
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and each step would fault them in again."""
+    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "mallopt"):
+        trim_threshold, mmap_threshold = -1, -3
+        library.mallopt(trim_threshold, 2**31 - 1)
+        library.mallopt(mmap_threshold, 1 << 30)

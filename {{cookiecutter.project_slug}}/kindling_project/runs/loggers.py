@@ -1,0 +1,64 @@
+"""history.csv, which is always kept, and the optional loggers. Each continues its run on a resume.
+
+A logger's config names one of the functions here. They get the run and the step that it resumes at.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+from lightning.pytorch.loggers import Logger, MLFlowLogger, TensorBoardLogger, WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
+
+from ..data.tables import write_table
+from ..reports.run import read_history
+from .folder import RunFolder
+
+
+class History(Logger):
+    """One row for each logged step. It is saved just before each checkpoint, so it never lags one."""
+
+    name, version = "history", ""
+
+    def __init__(self, run: RunFolder, step: int) -> None:
+        self.path = run.path / "history.csv"
+        self.rows = {
+            int(row["step"]): row for row in read_history(self.path) if row["step"] <= step
+        }
+
+    def log_hyperparams(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self.rows.setdefault(step or 0, {"step": step or 0}).update(metrics)
+
+    @rank_zero_only
+    def save(self) -> None:
+        rows = [self.rows[step] for step in sorted(self.rows)]
+        names = dict.fromkeys(["step", *(name for row in rows for name in row)])
+        write_table(
+            self.path, [pa.table({name: [row.get(name) for row in rows] for name in names})]
+        )
+
+    def finalize(self, status: str) -> None:
+        """Saves nothing more: what follows the last checkpoint will be trained again."""
+
+
+def tensorboard(run: RunFolder, step: int) -> Logger:
+    # purge_step hides the points of an earlier attempt that came after its checkpoint.
+    return TensorBoardLogger(
+        run.path, "tensorboard", "", default_hp_metric=False, purge_step=step + 1
+    )
+
+
+def wandb(run: RunFolder, step: int, **options: Any) -> Logger:
+    identity = {"id": run.record["id"], "name": run.path.name, "resume": "allow"}
+    return WandbLogger(save_dir=run.path, **identity | options)
+
+
+def mlflow(run: RunFolder, step: int, **options: Any) -> Logger:
+    logger = MLFlowLogger(
+        run_id=run.record.get("mlflow_run_id"), **{"run_name": run.path.name} | options
+    )
+    rank_zero_only(lambda: run.update(mlflow_run_id=logger.run_id))()
+    return logger

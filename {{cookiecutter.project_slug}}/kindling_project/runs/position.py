@@ -1,0 +1,38 @@
+"""Restates where a run stands as the loop counters of a Lightning checkpoint.
+
+Lightning's counters depend on the hook that saved them, and some of their states skip an epoch or a
+validation on resuming. So a checkpoint holds a Position, and the counters are written from it at
+loading, in one of the two states that resume exactly. The accumulation may then differ too.
+"""
+
+from typing import Any, NamedTuple
+
+
+class Position(NamedTuple):
+    epoch: int = 0
+    #: Optimizer steps that are done within the epoch.
+    step: int = 0
+    #: Whether the validation after the last of these steps was cut short.
+    validation_due: bool = False
+
+
+def write_counters(checkpoint: dict[str, Any], position: Position, rounds: int) -> None:
+    loop, epoch = checkpoint["loops"]["fit_loop"], position.epoch
+    begun = epoch + (position.step > 0)
+    epochs = _counts(begun, epoch)
+    loop["epoch_progress"] = {"total": epochs, "current": epochs}
+    done, in_epoch = checkpoint["global_step"] * rounds, position.step * rounds
+    loop["epoch_loop.batch_progress"] = {
+        "total": _counts(done, done),
+        "current": _counts(in_epoch, in_epoch),
+        "is_last_batch": False,
+    }
+    loop["epoch_loop.val_loop.batch_progress"] = {
+        "total": _counts(int(position.validation_due), 0),
+        "current": _counts(0, 0),
+        "is_last_batch": False,
+    }
+
+
+def _counts(begun: int, ended: int) -> dict[str, int]:
+    return {"ready": begun, "started": begun, "processed": ended, "completed": ended}

@@ -1,0 +1,67 @@
+"""Checkpoint files: replaced atomically, and opened without running any code in them."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch.plugins import TorchCheckpointIO
+from torch import nn
+
+from ..errors import UserError
+from ..files import replacing
+
+#: The entry that this project adds to Lightning's checkpoints.
+ENTRY = "run"
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning's own moves the file from the temporary folder, and ignores a PermissionError.
+
+    Only rank 0 writes, so a failure waits in `error` until all ranks can be told.
+    """
+
+    def __init__(self) -> None:
+        #: Entries to add to each checkpoint. Callbacks are not asked for one of weights only.
+        self.extra: dict[str, Any] = {}
+        self.error: UserError | None = None
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        try:
+            with replacing(Path(path)) as file:
+                try:
+                    torch.save(checkpoint | self.extra, file)
+                except RuntimeError as error:  # how torch reports a write that fell short
+                    raise (
+                        error.__context__ if isinstance(error.__context__, OSError) else error
+                    ) from None
+        except UserError as error:
+            self.error = error
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return load(Path(path))
+
+
+def load(path: Path, mmap: bool = False) -> dict[str, Any]:
+    """With `mmap`, tensors are read only when they are used."""
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
+        raise UserError(
+            f"{path} is absent, damaged or holds more than weights. Copy it again, or train anew."
+        ) from error
+
+
+def load_matching(module: nn.Module, path: Path) -> list[str]:
+    """Loads the weights whose names and shapes fit, and returns the names of the others."""
+    saved, own = load(path, mmap=True)["state_dict"], module.state_dict()
+    fitting = {
+        key: saved[key] for key in own if key in saved and saved[key].shape == own[key].shape
+    }
+    if 2 * len(fitting) < len(own):
+        raise UserError(
+            f"init_from: {path} is of another model. Use the model that it was trained with."
+        )
+    return module.load_state_dict(fitting, strict=False).missing_keys

@@ -1,0 +1,1 @@
+"""One file per task: its Preprocessor and its Task."""

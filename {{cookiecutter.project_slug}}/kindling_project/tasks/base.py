@@ -1,0 +1,148 @@
+"""The base of every task. A subclass says what one batch costs, and nothing about processes.
+
+The loss of each process's share is weighted so that the gradient is that of the global batch. In
+evaluation, the steps' outputs are gathered and scored in one place, so any metric is exact.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from lightning_utilities import apply_to_collection
+from torch import Tensor, nn
+
+from .. import ranks
+from ..data.preprocessor import Stats
+from ..data.sampling import Share
+from ..models.blocks import checkpoint_activations
+
+Outputs = dict[str, Any]
+
+
+class Task(LightningModule):
+    """`model`, `optimizer` and `scheduler` are the config's sections, waiting to be called.
+
+    `new_lr_factor` multiplies the learning rate of the parameters named in the model's
+    `new_parameters`: those that a pretrained model did not bring.
+    """
+
+    #: The score that chooses the best checkpoint, unless `checkpoint.monitor` names another.
+    monitor = "loss"
+
+    def __init__(
+        self,
+        stats: Stats,
+        model: Callable[..., nn.Module],
+        optimizer: Callable[..., torch.optim.Optimizer],
+        scheduler: Callable[..., Any],
+        loss: Callable[..., Tensor] | None = None,
+        new_lr_factor: float = 1.0,
+        compile: bool = False,
+        activation_checkpointing: bool = False,
+    ) -> None:
+        super().__init__()
+        self.stats, self.loss, self.new_lr_factor = stats, loss, new_lr_factor
+        self.make_optimizer, self.make_scheduler = optimizer, scheduler
+        self.model = self.build_model(model)
+        if activation_checkpointing:
+            checkpoint_activations(self.model)
+        if compile:
+            self.model.compile()  # in place, so that the parameters keep their names
+        #: The latest evaluation's scores, and on rank 0 its outputs, with `example` numbers.
+        self.scores: dict[str, float] = {}
+        self.outputs: Outputs = {}
+        self._steps: list[tuple[Share, Outputs]] = []
+
+    def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
+        """Override this to pass the model what it needs from `self.stats`."""
+        return model()
+
+    def step(self, batch: Any) -> Outputs:
+        """`loss`, the mean over the batch; and for `score`, tensors or lists with an item per row."""
+        raise NotImplementedError
+
+    def score(self, outputs: Outputs) -> dict[str, Any]:
+        """Metrics, from the outputs of `step` for a whole split. They are on the CPU."""
+        return {}
+
+    def predict(self, batch: Any) -> Outputs:
+        """The columns that predict.py writes: tensors or lists with an item per row."""
+        raise NotImplementedError
+
+    @property
+    def share(self) -> Share:
+        return self.trainer.datamodule.share  # type: ignore[attr-defined]
+
+    def training_step(self, batch: Any) -> Tensor:
+        loss, weight = self.step(batch)["loss"], self.share.weight
+        return loss if weight == 1 else loss * weight
+
+    def validation_step(self, batch: Any) -> None:
+        # In bfloat16, a row's rounding would depend on its neighbours, and so on the devices.
+        with torch.autocast(self.device.type, enabled=False):
+            outputs = self.step(batch)
+        if not self.share.filler:
+            self._steps.append((self.share, apply_to_collection(outputs, Tensor, Tensor.cpu)))
+
+    def on_validation_epoch_end(self) -> None:
+        steps = [step for part in ranks.gather(self._steps) for step in part]
+        self._steps = []
+        self.scores = ranks.once(partial(self._score, steps))
+        if self.trainer.validating:  # for callbacks that monitor a score
+            named = {f"validation/{name}": float(score) for name, score in self.scores.items()}
+            self.log_dict(named, logger=False, rank_zero_only=True)
+
+    test_step = validation_step
+    on_test_epoch_end = on_validation_epoch_end
+
+    def _score(self, steps: list[tuple[Share, Outputs]]) -> dict[str, float]:
+        examples = np.concatenate([share.index for share, _ in steps])
+        order = np.argsort(examples)
+        total = sum(float(outputs.pop("loss")) * share.units for share, outputs in steps)
+        self.outputs = {"example": examples[order]}
+        for name, first in steps[0][1].items():
+            parts = [outputs[name] for _, outputs in steps]
+            if isinstance(first, Tensor):
+                self.outputs[name] = torch.cat(parts)[order]
+            else:
+                items = [item for part in parts for item in part]
+                self.outputs[name] = [items[row] for row in order]
+        self.outputs["loss"] = total / sum(share.units for share, _ in steps)
+        scores = {name: float(value) for name, value in self.score(self.outputs).items()}
+        return {"rows": len(examples), "loss": self.outputs["loss"], **scores}
+
+    def configure_optimizers(self) -> Any:
+        """No weight decay for biases and norms. A fused optimizer, where there is one."""
+        new = getattr(self.model, "new_parameters", ())
+        groups: dict[tuple[bool, bool], list[Tensor]] = {}
+        for name, parameter in self.named_parameters():
+            if parameter.requires_grad:
+                kind = (parameter.ndim > 1, name.removeprefix("model.") in new)
+                groups.setdefault(kind, []).append(parameter)
+        arguments = inspect.signature(self.make_optimizer).parameters
+        # Under 16-mixed, a fused optimizer would unscale the gradients only after clipping.
+        fused = "fused" in arguments and arguments["fused"].default is None
+        options = {"fused": True} if fused and self.trainer.precision != "16-mixed" else {}
+        optimizer = self.make_optimizer([{"params": group} for group in groups.values()], **options)
+        for (decays, is_new), group in zip(groups, optimizer.param_groups, strict=True):
+            group["lr"] *= self.new_lr_factor if is_new else 1
+            if not decays and "weight_decay" in group:
+                group["weight_decay"] = 0.0
+        takes_total = "total_steps" in inspect.signature(self.make_scheduler).parameters
+        total = {"total_steps": self.trainer.max_steps} if takes_total else {}
+        scheduler = {"scheduler": self.make_scheduler(optimizer, **total), "interval": "step"}
+        return {"optimizer": optimizer, "lr_scheduler": scheduler}
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
+    ) -> None:
+        """Lightning's own refuses fused optimizers under mixed precision, even bfloat16."""
+        if gradient_clip_val:
+            parameters = [p for group in optimizer.param_groups for p in group["params"]]
+            by_value = gradient_clip_algorithm == "value"
+            clip = nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_
+            clip(parameters, gradient_clip_val)

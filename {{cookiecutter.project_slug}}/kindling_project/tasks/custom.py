@@ -1,0 +1,70 @@
+"""Your own Dataset, nn.Module and loss, here for points on two spirals. Overwrite all of it.
+
+Splits, several devices, resuming, exact metrics and predict.py come with the base class.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import Dataset
+
+from ..errors import UserError
+from .base import Outputs, Task
+
+
+class Points(Dataset):
+    """Rows of x, y and, unless they are to be predicted, a class of 0 or 1.
+
+    A `training` argument is filled in for you: augment only when it is true. The global random
+    generators are seeded before each item, so draw from them freely.
+    """
+
+    def __init__(self, path: str, noise: float, training: bool = False) -> None:
+        try:
+            table = torch.from_numpy(
+                np.loadtxt(path, np.float32, delimiter=",", skiprows=1, ndmin=2)
+            )
+        except (OSError, ValueError) as error:
+            raise UserError(f"{path} must be a CSV file of x, y and label: {error}") from error
+        self.points, self.noise = table[:, :2], noise * training
+        # `targets` is optional. It gives stratified splits and data.sampler=balanced.
+        self.targets = table[:, 2].long() if table.shape[1] > 2 else torch.zeros(len(table)).long()
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
+        return self.points[index] + self.noise * torch.randn(2), self.targets[index]
+
+
+class Perceptron(nn.Module):
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Sequential(nn.Linear(2, width), nn.ReLU()),
+            nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Dropout(dropout)),
+            nn.Linear(width, 1),
+        )
+
+    def forward(self, points: Tensor) -> Tensor:
+        return self.layers(points)[:, 0]
+
+
+def hinge_loss(margins: Tensor, labels: Tensor) -> Tensor:
+    return (1 - margins * (2 * labels - 1)).relu().square().mean()
+
+
+class Custom(Task):
+    def step(self, batch: Any) -> Outputs:
+        points, labels = batch
+        margins = self.model(points)
+        return {"loss": hinge_loss(margins, labels), "correct": (margins > 0) == labels}
+
+    def score(self, outputs: Outputs) -> dict[str, Any]:
+        return {"accuracy": outputs["correct"].float().mean()}
+
+    def predict(self, batch: Any) -> Outputs:
+        margins = self.model(batch[0])
+        return {"prediction": (margins > 0).long(), "score": margins.abs()}

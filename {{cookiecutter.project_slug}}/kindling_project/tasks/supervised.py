@@ -1,0 +1,98 @@
+"""Loss, metrics and predictions for any task with a Target: classes, several labels or a number."""
+
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+from torchmetrics import functional as metrics
+
+from ..data.targets import Target
+from ..errors import UserError
+from .base import Outputs, Task
+
+LOSSES = {
+    "classes": nn.CrossEntropyLoss,
+    "multi_label": nn.BCEWithLogitsLoss,
+    "regression": nn.MSELoss,
+}
+SUITS = {nn.L1Loss: "regression", nn.HuberLoss: "regression"} | {v: k for k, v in LOSSES.items()}
+
+
+class Supervised(Task):
+    """A subclass builds the model, and maps a batch to logits [rows, target.width] in `forward`."""
+
+    @cached_property
+    def target(self) -> Target:
+        return Target(**self.stats["target"])
+
+    def setup(self, stage: str) -> None:
+        kind = self.target.kind
+        self.monitor = {"classes": "accuracy", "multi_label": "f1", "regression": "mse"}[kind]
+        self.loss = self.loss or LOSSES[kind]()
+        if SUITS.get(type(self.loss), kind) != kind:
+            raise UserError(
+                f"The loss {type(self.loss).__name__} does not suit a target of kind {kind}. "
+                "Choose another loss, or set data.target."
+            )
+        weight = getattr(self.loss, "weight", None)
+        if weight is not None and len(weight) != self.target.width:
+            raise UserError(f"loss.weight needs a number for each of {self.target.names}.")
+        # With class weights, torch's own mean divides by a sum that differs between processes.
+        self.loss.reduction = "none"  # type: ignore[attr-defined]
+
+    def logits(self, batch: Any) -> Tensor:
+        logits = self(batch).float()
+        return logits[:, 0] if self.target.kind == "regression" else logits
+
+    def step(self, batch: Any) -> Outputs:
+        assert self.loss is not None
+        logits, labels = self.logits(batch), batch["label"]
+        return {"loss": self.loss(logits, labels).mean(), "logits": logits, "labels": labels}
+
+    def score(self, outputs: Outputs) -> dict[str, Any]:
+        logits, labels, target = outputs["logits"].double(), outputs["labels"], self.target
+        if target.kind == "regression":
+            values, truth = logits * target.std, labels.double() * target.std
+            scores = {
+                "mse": metrics.mean_squared_error(values, truth),
+                "mae": metrics.mean_absolute_error(values, truth),
+            }
+            return scores | ({"r2": metrics.r2_score(values, truth)} if len(truth) > 1 else {})
+        if target.kind == "classes":
+            chances, truth = logits.softmax(1), nn.functional.one_hot(labels, target.width).bool()
+            chosen = nn.functional.one_hot(logits.argmax(1), target.width).bool()
+        else:
+            chances, truth, chosen = logits.sigmoid(), labels.bool(), logits > 0
+        # A class that neither occurs nor is predicted has no F1, and one-sided classes no AUROC.
+        hits, mentions = (chosen & truth).sum(0), chosen.sum(0) + truth.sum(0)
+        scores = {
+            "accuracy": (chosen == truth).all(1).double().mean(),
+            "f1": (2 * hits.double() / mentions)[mentions > 0].mean().nan_to_num(),
+        }
+        two_sided = (truth.any(0) & ~truth.all(0)).nonzero()[:, 0]
+        areas = [metrics.auroc(chances[:, c], truth[:, c].long(), "binary") for c in two_sided]
+        return scores | ({"auroc": torch.tensor(areas).double().mean()} if areas else {})
+
+    def predict(self, batch: Any) -> Outputs:
+        logits, target = self.logits(batch), self.target
+        if target.kind == "regression":
+            return {"prediction": logits.cpu().double() * target.std + target.mean}
+        if target.kind == "classes":
+            scores, indices = logits.softmax(1).max(1)
+            return {
+                "prediction": [target.names[index] for index in indices.tolist()],
+                "score": scores,
+            }
+        chances = logits.sigmoid().tolist()
+        chosen = [[index for index, chance in enumerate(row) if chance > 0.5] for row in chances]
+        return {
+            "prediction": pa.array(
+                [[target.names[i] for i in row] for row in chosen], pa.list_(pa.string())
+            ),
+            "score": pa.array(
+                [[all_[i] for i in row] for all_, row in zip(chances, chosen, strict=True)],
+                pa.list_(pa.float32()),
+            ),
+        }

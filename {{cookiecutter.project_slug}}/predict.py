@@ -1,0 +1,28 @@
+"""One output row for each input row: python predict.py run_dir=DIR input=PATH output=FILE"""
+
+from pathlib import Path
+
+from kindling_project.runs import cli
+
+
+def predict(config: cli.Config) -> None:
+    from kindling_project import ranks
+    from kindling_project.data.tables import check_format, write_table
+    from kindling_project.errors import UserError
+    from kindling_project.reports.terminal import say
+    from kindling_project.runs.trained import TrainedModel
+
+    output = Path(config["output"]).expanduser()
+    check_format(output)
+    if output.resolve() == Path(config["input"]).expanduser().resolve():
+        raise UserError(f"output would overwrite the input, {output}. Choose another name.")
+    model = TrainedModel(config["run_dir"], config["trainer"], **config["data"])
+    batches = model.batches(config["input"])
+    rows = write_table(output, batches) if ranks.rank() == 0 else len(list(batches))
+    say(f"Wrote {rows:,} rows to {output}.")
+    if model.failed:
+        say(f"Warning: {model.failed:,} of them have no prediction. See their error column.")
+
+
+if __name__ == "__main__":
+    cli.main(predict, "predict")

@@ -1,4 +1,4 @@
-"""Scores a run on its test split, or on other data: python evaluate.py run_dir=DIR [data.path=...]"""
+"""Scores a run on its test split or other data: python evaluate.py run_dir=DIR [data.path=...]"""
 
 from kindling_project.runs import cli
 

@@ -6,7 +6,7 @@ defaults:
 
 task:
   _target_: kindling_project.tasks.image_classification.ImageClassification
-  new_lr_factor: 10 # for the new head
+  new_lr_factor: 50 # for the new head
   compile: false
   activation_checkpointing: false
 
@@ -25,12 +25,12 @@ data:
   path: ${project:samples/shapes}
 
 auto_epochs:
-  steps: 1000
-  least: 5
+  steps: 125
+  least: 4
   most: 10
 
 optimizer:
-  lr: 2.0e-4
+  lr: auto # 2e-5 for the default model, 5e-4 for one with BatchNorm
   weight_decay: 0.05
 
 trainer:

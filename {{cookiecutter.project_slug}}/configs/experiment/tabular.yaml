@@ -20,7 +20,7 @@ data:
   batch_size: 128
 
 auto_epochs:
-  steps: 6000
+  steps: 3000
   least: 5
   most: 100
 

@@ -6,6 +6,7 @@ defaults:
 task:
   _target_: kindling_project.tasks.text_classification.TextClassification
   new_lr_factor: 10 # for the new head
+  label_smoothing: 0.1
   compile: false
   activation_checkpointing: false
 
@@ -18,7 +19,7 @@ data:
   path: ${project:samples/tickets.csv}
 
 optimizer:
-  lr: 1.0e-4 # suits the default model. For one the size of BERT-base, try 3e-5.
+  lr: auto # by the model's size: 2e-4 for the default, 3e-5 for BERT-base
 
 trainer:
   gradient_clip_val: 1.0

@@ -30,7 +30,7 @@ from .torch_dataset import TorchRows, is_torch_dataset, seed_globals
 class DataModule(LightningDataModule):
     """`dataset` makes the data in code, in place of reading `settings.path`.
 
-    `stats` are a trained model's. With them nothing is fitted, and if `test_only`, nothing is split.
+    `stats` are a trained model's. With them nothing is fitted; with `test_only`, nothing is split.
     `rounds` is the number of accumulation rounds that each batch is cut into.
     """
 

@@ -82,7 +82,7 @@ def make_request(
     stats: Stats | None = None,
     labelled: bool = True,
 ) -> Request:
-    """The columns to read: for training, or, given its `stats`, those that a model was trained on."""
+    """The columns to read for training or, given a model's `stats`, those it was trained on."""
     named = {role: str(name) for role, name in settings.columns.items() if name is not None}
     ignore = settings.columns.get("ignore") or []
     optional = [*preprocessor.optional_roles, "id"]

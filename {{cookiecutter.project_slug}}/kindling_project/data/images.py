@@ -73,7 +73,7 @@ def perceptual_hash(pixels: np.ndarray) -> int:
 
 
 def store(pixels: np.ndarray, as_jpeg: bool) -> np.ndarray:
-    """The bytes to cache. As a JPEG they take a tenth of the room, and must be decoded each time."""
+    """The bytes to cache. A JPEG takes a tenth of the room, and must be decoded each time."""
     if not as_jpeg:
         return pixels.reshape(-1)
     return cv2.imencode(".jpg", pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 90])[1].reshape(-1)

@@ -10,7 +10,7 @@ from transformers import AutoModelForImageClassification
 
 from ..errors import UserError
 from ..pretrained import has_weights
-from .hub import load_transformer
+from .hub import fine_tuning_rate, load_transformer
 
 
 class ImageClassifier(nn.Module):
@@ -27,6 +27,9 @@ class ImageClassifier(nn.Module):
                 auto_class, name, pretrained, options, num_labels=outputs
             )
         self.new_parameters = {f"network.{key}" for key in new}
+        # BatchNorm networks want a large rate, at which a transformer forgets what it knew.
+        has_batchnorm = any(isinstance(layer, nn.BatchNorm2d) for layer in self.modules())
+        self.learning_rate = 5e-4 if has_batchnorm or not pretrained else fine_tuning_rate(self) / 5
 
     def forward(self, images: Tensor) -> Tensor:
         output = self.network(images)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
-from .hub import load_transformer
+from .hub import fine_tuning_rate, load_transformer
 
 
 class TextClassifier(nn.Module):
@@ -27,6 +27,7 @@ class TextClassifier(nn.Module):
             auto_class, name, pretrained, options, num_labels=outputs
         )
         self.new_parameters = {f"network.{key}" for key in new}
+        self.learning_rate = fine_tuning_rate(self.network)
         config = self.network.config
         if config.pad_token_id is None:  # decoders find a sequence's end by its padding
             config.pad_token_id = config.vocab_size - 1
@@ -62,7 +63,8 @@ class TextClassifier(nn.Module):
         self.eval()
         self.offset = None
         expected = self(probe)
-        for self.offset in (0, self.network.config.pad_token_id + 1):
+        for offset in (0, self.network.config.pad_token_id + 1):
+            self.offset = offset
             with suppress(RuntimeError, TypeError, ValueError, IndexError, AssertionError):
                 logits = self(probe)
                 error = (logits - expected).abs().max()

@@ -78,7 +78,7 @@ def _limits(folder: Path, cache: Path) -> tuple[dict[str, Any], list[str]]:
     }
     facts: dict[str, Any] = {f"{name}, free GB": round(value, 1) for name, value in free.items()}
     warnings = [
-        f"The {name} has only {value:.2f} GB free, which checkpoints or the loader's workers may fill."
+        f"The {name} has only {value:.2f} GB free, which training may fill."
         for name, value in free.items()
         if value < (0.5 if name == "shared memory" else 2)
     ]

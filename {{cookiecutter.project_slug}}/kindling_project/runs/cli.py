@@ -1,4 +1,4 @@
-"""From the command line to a checked config. Nothing here imports torch, so mistakes show at once."""
+"""From the command line to a checked config. Without torch's import, mistakes show at once."""
 
 import gc
 import hashlib
@@ -61,7 +61,7 @@ def main(job: Callable[[Config], object], config_name: str, on_devices: bool = T
             config["experiment"] = HydraConfig.get().runtime.choices["experiment"]
         if multirun:
             config["run_dir"] = str(Path(HydraConfig.get().sweep.dir) / _trial_name(swept))
-        status = launch.run(job, config, on_devices, isolate=multirun)
+        status = launch.run(script, config, on_devices, isolate=multirun)
         if status and not multirun:
             sys.exit(status)
         if status:
@@ -69,6 +69,7 @@ def main(job: Callable[[Config], object], config_name: str, on_devices: bool = T
             if HydraConfig.get().launcher._target_.startswith("hydra_plugins"):
                 raise RuntimeError(f"The trial {config['run_dir']} failed.")
 
+    script = launch.Job(os.path.abspath(job.__code__.co_filename), job.__name__)
     failed: list[str] = []
     hydra.main(str(CONFIGS), config_name, version_base="1.3")(run)()
     if failed:
@@ -86,8 +87,8 @@ def _check(config_name: str, typed: list[overrides.Override]) -> None:
             raise UserError(
                 f"There is no {group.key} {choice!r}. {suggestion(choice, _options(group.key))}"
             )
-    known = {key for key, _ in keys.flatten(_read("train.yaml")) if key.startswith("data.")}
-    known |= {key for key, _ in keys.flatten(_read(f"{config_name}.yaml"))} - {"defaults"}
+    primary = yaml.safe_load((CONFIGS / "train.yaml").read_bytes())
+    known = {key for key, _ in keys.flatten(primary)} - {"defaults"}
     with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
         composed = hydra.compose(config_name, [f"{g.key}={g.choices[0]}" for g in groups])
     in_files = dict(keys.flatten(OmegaConf.to_container(composed)))  # type: ignore[arg-type]
@@ -95,15 +96,20 @@ def _check(config_name: str, typed: list[overrides.Override]) -> None:
     place = f"in configs/experiment/{experiment}.yaml"
     if "experiment" in composed:
         raise UserError(f"The first line {place} must be: # @package _global_")
-    for key in in_files:
-        keys.check_key(key, known, place)
-    known |= {*in_files, *(["experiment", "debug"] if config_name == "train" else [])}
+    if config_name == "train":
+        for key in in_files:
+            keys.check_key(key, known, place)
+        known |= {*in_files, "experiment", "debug"}
+    else:  # the other scripts take their own keys, and those of the data section
+        known = {*in_files, *(key for key in known if key.startswith("data."))}
     for override in typed:
         if override.key in keys.OPEN and not override.is_group and override.value[:1] not in "{n":
             raise UserError(
                 f"{override.key} is a section. Set one of its keys, as {override.key}.KEY=VALUE."
             )
         keys.check_key(override.key, known, "on the command line", lenient=override.added)
+        for choice in override.choices:
+            keys.check_kind(override.key, in_files.get(override.key), choice)
     if config_name == "train" and experiment is None:
         print("Choose an experiment, as in: python train.py +experiment=NAME\n")
         for name in _options("experiment"):
@@ -111,10 +117,6 @@ def _check(config_name: str, typed: list[overrides.Override]) -> None:
             summary = lines[1] if len(lines) > 1 and lines[1].startswith("#") else ""
             print(f"  {name:24}{summary.lstrip('# ')}")
         sys.exit(bool(typed))
-
-
-def _read(name: str) -> Config:
-    return yaml.safe_load((CONFIGS / name).read_bytes())
 
 
 def _sweep_folder(typed: list[overrides.Override]) -> str:

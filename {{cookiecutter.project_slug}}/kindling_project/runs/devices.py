@@ -77,8 +77,8 @@ def settle(trainer: dict[str, Any], launched: bool) -> int:
     highest = max(devices) if isinstance(devices, list) else count - 1
     if highest >= {"cuda": gpus, "mps": 1}.get(trainer["accelerator"], highest + 1):
         raise UserError(
-            f"{highest + 1} GPUs are needed on this node, and {gpus} are visible. Ask for fewer, or "
-            "set trainer.accelerator=cpu. With SLURM, use --gpus-per-node, not --gpus-per-task."
+            f"{highest + 1} GPUs are needed on this node, and {gpus} are visible. Ask for fewer, "
+            "or set trainer.accelerator=cpu. In SLURM, use --gpus-per-node, not --gpus-per-task."
         )
     trainer["devices"], trainer["num_nodes"] = (
         devices if isinstance(devices, list) else count,

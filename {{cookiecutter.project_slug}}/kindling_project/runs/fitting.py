@@ -78,7 +78,8 @@ def score(
     module = module or build.task(config, saved[ENTRY]["stats"])
     module.load_state_dict(saved["state_dict"])
     scores = {f"validation/{name}": value for name, value in saved[ENTRY]["validation"].items()}
-    if len(data.prepared.rows("test")) and is_overridden("test_step", module):
+    tests = len(data.prepared.rows("test")) and config["trainer"].get("limit_test_batches") != 0
+    if tests and is_overridden("test_step", module):
         trainer = trainers.for_scoring(config, data)
         with closing(data):
             trainer.test(module, datamodule=data, verbose=False)

@@ -138,9 +138,7 @@ class RunFolder:
         only_length = all(keys.within(key, LENGTH_KEYS) for key in changed)
         lines = [f"  {key}: {before.get(key)} -> {now.get(key)}" for key in changed]
         if fingerprint != (saved := self.record["data_fingerprint"]):
-            lines.append(
-                f"  the data's rows, labels or splits: fingerprint {saved[:8]} -> {fingerprint[:8]}"
-            )
+            lines.append(f"  the data's rows, labels or splits: {saved[:8]} -> {fingerprint[:8]}")
         elif not changed or (only_length and config["extend"]):
             return bool(changed)
         raise UserError(

@@ -5,6 +5,7 @@ slow imports. Every other key must stand in the primary config file, and is chec
 """
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -47,6 +48,15 @@ def check_key(key: str, known: set[str], place: str, lenient: bool = True) -> No
     match = nearest(key, known | sections, 0.8) or next(iter(same_name), None)
     hint = f"Did you mean {match}?" if match else suggestion(key, known | sections)
     raise UserError(f"Unknown key {key} {place}. {hint}")
+
+
+def check_kind(key: str, default: object, typed: str) -> None:
+    """Refuses a word where a number or a switch belongs. A switch set to `no` would count as on."""
+    word = re.fullmatch(r"[A-Za-z_]+", typed) and typed.lower() not in ("null", "auto", "inf")
+    if isinstance(default, bool) and word and typed.lower() not in ("true", "false"):
+        raise UserError(f"{key}={typed} must be true or false.")
+    if word and (type(default) in (int, float) or key == "optimizer.lr"):
+        raise UserError(f"{key}={typed} must be a number.")
 
 
 def arguments(target: Callable[..., Any]) -> set[str] | None:

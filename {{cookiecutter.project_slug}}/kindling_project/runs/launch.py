@@ -12,20 +12,18 @@ import logging
 import multiprocessing
 import multiprocessing.connection
 import os
+import runpy
 import signal
 import socket
 import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import UserError
 from ..signals import STOP_SIGNALS, Stopped, handling
 from . import devices
-
-Job = Callable[[dict[str, Any]], object]
 
 #: Settings that suit a run to a machine. They do not change what is trained.
 MACHINE_KEYS = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy")
@@ -38,8 +36,15 @@ ADVICE = (
 )
 
 
+class Job(NamedTuple):
+    """A script's function. By name, as a new process or a cluster node cannot import __main__."""
+
+    script: str
+    function: str
+
+
 def run(job: Job, config: dict[str, Any], on_devices: bool, isolate: bool) -> int:
-    """The exit status. With `isolate`, even a single process is a child, so its crash is contained."""
+    """The exit status. With `isolate`, even one process is a child, so its crash is contained."""
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     try:
         launched = on_devices and devices.adopt_launcher()
@@ -114,7 +119,7 @@ def _rank(job: Job, config: dict[str, Any], distributed: bool) -> int:
     rank = int(os.environ["RANK"]) if distributed else 0
     try:
         _set_up(config, rank, distributed)
-        job(config)
+        runpy.run_path(job.script)[job.function](config)
     except UserError as error:
         time.sleep(3 * bool(rank))  # rank 0 most likely meets it too, and says it once
         print(f"Error: {error}", file=sys.stderr)

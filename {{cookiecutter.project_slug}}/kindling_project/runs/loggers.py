@@ -16,7 +16,7 @@ from .folder import RunFolder
 
 
 class History(Logger):
-    """One row for each logged step. It is saved just before each checkpoint, so it never lags one."""
+    """One row for each logged step. Saved just before each checkpoint, it never lags one."""
 
     name, version = "history", ""
 

@@ -1,7 +1,7 @@
 """Rewrites the command line into Hydra's grammar, so that it works as people type it.
 
-Hydra rejects or alters ordinary values (`données`, `a,b`, `2024_01`), and demands a `+` on some keys
-while forbidding it on others. Here, values are quoted and a `+` never matters.
+Hydra rejects or alters ordinary values (`données`, `a,b`, `2024_01`), and demands a `+` on some
+keys while forbidding it on others. Here, values are quoted and a `+` never matters.
 """
 
 import os

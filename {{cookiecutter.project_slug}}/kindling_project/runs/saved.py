@@ -76,7 +76,7 @@ def _code_named(value: Any) -> Iterator[str]:
 
 
 def _check_allowed(name: str, run: RunFolder) -> None:
-    """Beside OWN and LAYERS, the user's own modules are allowed: neither installed nor in the run."""
+    """Beside OWN and LAYERS, a module of the user's passes: neither installed nor in the run."""
     top = name.partition(".")[0]
     spec = importlib.util.find_spec(top) if top.isidentifier() else None
     places = [spec.origin or "", *(spec.submodule_search_locations or ())] if spec else []

@@ -81,7 +81,8 @@ def precision(accelerator: str, module: nn.Module) -> str:
         )
     capable = torch.cpu.get_capabilities()
     native = accelerator == "cpu" and (capable.get("avx512_bf16") or capable.get("amx_bf16"))
-    return "bf16-mixed" if native else "32-true"
+    depthwise = any(isinstance(layer, nn.Conv2d) and layer.groups > 1 for layer in layers)
+    return "bf16-mixed" if native and not depthwise else "32-true"  # those are slower in bfloat16
 
 
 def for_training(
@@ -129,7 +130,7 @@ def for_scoring(config: Config, data: DataModule) -> Trainer:
 
 
 class _PlainTermination(Callback):
-    """Lightning's SIGTERM handler runs a collective, which can hang. Scoring has nothing to save."""
+    """Lightning's SIGTERM handler can hang in a collective, and scoring has nothing to save."""
 
     def on_test_start(self, *_: Any) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -97,7 +97,7 @@ class TrainingLoss(Callback):
         rows = trainer.datamodule.row_ids(self.share)  # type: ignore[attr-defined]
         return (
             f"{problem} step {self.step:,}, whose rows are {listing(rows, 64)}. Check those rows, "
-            "or lower optimizer.lr; debug=anomaly finds the operation. The checkpoints are unharmed."
+            "or lower optimizer.lr; debug=anomaly finds the operation. Checkpoints are unharmed."
         )
 
     def _log(self, trainer: Trainer) -> None:
@@ -110,7 +110,7 @@ class TrainingLoss(Callback):
 
 
 class BestScore(Callback):
-    """Logs each validation, notes the best, and stops after `patience` in a row that are no better."""
+    """Logs each validation, notes the best, and stops after `patience` that are no better."""
 
     def __init__(self, monitor: str, mode: str, patience: int | None) -> None:
         self.monitor, self.mode, self.patience = monitor, mode, patience
@@ -154,9 +154,8 @@ class BestScore(Callback):
             self.waited += 1
         log(trainer, {f"validation/{key}": v for key, v in scores.items() if key != "rows"})
         mark = "  (best)" * (not self.waited)
-        say(
-            f"Epoch {trainer.current_epoch + 1}, step {trainer.global_step:,}: validation {show_scores(scores)}{mark}"
-        )
+        when = f"Epoch {trainer.current_epoch + 1}, step {trainer.global_step:,}"
+        say(f"{when}: validation {show_scores(scores)}{mark}")
         if self.exhausted:
             say(f"Stopping early: {name} has not improved in {self.waited} validations.")
             trainer.should_stop = True

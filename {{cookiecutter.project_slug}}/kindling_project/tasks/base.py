@@ -21,13 +21,15 @@ from ..data.sampling import Share
 from ..models.blocks import checkpoint_activations
 
 Outputs = dict[str, Any]
+MOST_NEW_LR = 2e-3
 
 
 class Task(LightningModule):
     """`model`, `optimizer` and `scheduler` are the config's sections, waiting to be called.
 
     `new_lr_factor` multiplies the learning rate of the parameters named in the model's
-    `new_parameters`: those that a pretrained model did not bring.
+    `new_parameters`, which a pretrained model did not bring, up to MOST_NEW_LR. With
+    `optimizer.lr=auto`, the model's `learning_rate` is used.
     """
 
     #: The score that chooses the best checkpoint, unless `checkpoint.monitor` names another.
@@ -62,7 +64,7 @@ class Task(LightningModule):
         return model()
 
     def step(self, batch: Any) -> Outputs:
-        """`loss`, the mean over the batch; and for `score`, tensors or lists with an item per row."""
+        """`loss`, the batch's mean; and for `score`, tensors or lists with an item per row."""
         raise NotImplementedError
 
     def score(self, outputs: Outputs) -> dict[str, Any]:
@@ -126,10 +128,15 @@ class Task(LightningModule):
         arguments = inspect.signature(self.make_optimizer).parameters
         # Under 16-mixed, a fused optimizer would unscale the gradients only after clipping.
         fused = "fused" in arguments and arguments["fused"].default is None
-        options = {"fused": True} if fused and self.trainer.precision != "16-mixed" else {}
+        options: dict[str, Any] = (
+            {"fused": True} if fused and self.trainer.precision != "16-mixed" else {}
+        )
+        if "lr" in arguments and arguments["lr"].default == "auto":
+            options["lr"] = getattr(self.model, "learning_rate", 1e-3)
         optimizer = self.make_optimizer([{"params": group} for group in groups.values()], **options)
         for (decays, is_new), group in zip(groups, optimizer.param_groups, strict=True):
-            group["lr"] *= self.new_lr_factor if is_new else 1
+            if is_new and group["lr"] < MOST_NEW_LR:
+                group["lr"] = min(MOST_NEW_LR, group["lr"] * self.new_lr_factor)
             if not decays and "weight_decay" in group:
                 group["weight_decay"] = 0.0
         takes_total = "total_steps" in inspect.signature(self.make_scheduler).parameters

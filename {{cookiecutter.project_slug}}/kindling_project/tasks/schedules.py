@@ -1,4 +1,4 @@
-"""Learning rates as a function of the step alone, so a resumed run needs no state to follow them."""
+"""Learning rates as a function of the step alone, so a run can be resumed or extended."""
 
 import math
 

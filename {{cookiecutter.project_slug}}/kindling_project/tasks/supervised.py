@@ -23,6 +23,11 @@ SUITS = {nn.L1Loss: "regression", nn.HuberLoss: "regression"} | {v: k for k, v i
 class Supervised(Task):
     """A subclass builds the model, and maps a batch to logits [rows, target.width] in `forward`."""
 
+    def __init__(self, label_smoothing: float = 0.0, **task: Any) -> None:
+        """`label_smoothing` applies in training, to classes, where the config names no loss."""
+        super().__init__(**task)
+        self.label_smoothing = label_smoothing if self.loss is None else 0.0
+
     @cached_property
     def target(self) -> Target:
         return Target(**self.stats["target"])
@@ -49,7 +54,11 @@ class Supervised(Task):
     def step(self, batch: Any) -> Outputs:
         assert self.loss is not None
         logits, labels = self.logits(batch), batch["label"]
-        return {"loss": self.loss(logits, labels).mean(), "logits": logits, "labels": labels}
+        if self.training and self.label_smoothing and self.target.kind == "classes":
+            loss = nn.functional.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
+        else:
+            loss = self.loss(logits, labels).mean()
+        return {"loss": loss, "logits": logits, "labels": labels}
 
     def score(self, outputs: Outputs) -> dict[str, Any]:
         logits, labels, target = outputs["logits"].double(), outputs["labels"], self.target

@@ -154,7 +154,7 @@ def _date_parts(column: cells.Cells) -> list[np.ndarray]:
     days = (dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
     return [
         np.asarray(part, float)
-        for part in (days, dates.month, dates.day, dates.weekday, dates.hour)
+        for part in (days, dates.month, dates.day, dates.day_of_week, dates.hour)
     ]
 
 

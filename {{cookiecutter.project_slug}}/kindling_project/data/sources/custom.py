@@ -32,7 +32,7 @@ def find_function(name: str) -> Callable[[dict[str, Any]], Any]:
 
 
 def apply_map(table: pa.Table, name: str) -> pa.Table:
-    """The function gets a row as a dictionary. It returns changed cells, or None to leave it out."""
+    """The function gets a row's dictionary, and returns changed cells or None to leave it out."""
     function = find_function(name)
 
     def mapped(row: dict[str, Any]) -> dict[str, Any]:

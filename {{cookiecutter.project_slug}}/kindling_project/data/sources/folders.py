@@ -66,8 +66,8 @@ def _from_layout(files: list[str]) -> dict[str, list[Entry]]:
     paths = [file.split("/") for file in files]
     tops = {path[0].lower() for path in paths if len(path) > 1}
     named = tops & SPLIT_NAMES.keys()
-    has_classes = any(len(path) > 2 and path[0].lower() in named for path in paths)
-    has_splits = has_classes and (named == tops or len(named) > 1)
+    with_classes = named & {path[0].lower() for path in paths if len(path) > 2}
+    has_splits = len(with_classes) > 1 or (bool(with_classes) and named == tops)
     entries = defaultdict(list)
     for file, path in zip(files, paths, strict=True):
         split = SPLIT_NAMES.get(path[0].lower()) if has_splits else "train"

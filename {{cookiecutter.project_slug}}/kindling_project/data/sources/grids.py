@@ -30,15 +30,19 @@ RULE = re.compile(r"\s*([-=_*]{3,}\s*)?")
 Record = list[str]
 
 
+def detect_encoding(path: Path) -> str:
+    """Among those that programs save by default. Given all, the library misreads even UTF-8."""
+    with pa.input_stream(str(path)) as stream:
+        head = stream.read(1 << 22)
+    head = head if len(head) < 1 << 22 else head[: head.rfind(b"\n")]
+    match = charset_normalizer.from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    return match.encoding if match else "utf_8"
+
+
 @contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
     """The file as text, decompressed if its name ends in .gz, .bz2 or .zst."""
-    if encoding is None:
-        with pa.input_stream(str(path)) as stream:
-            head = stream.read(1 << 22)
-        head = head if len(head) < 1 << 22 else head[: head.rfind(b"\n")]
-        match = charset_normalizer.from_bytes(head, cp_exclusion=["ascii"]).best()
-        encoding = match.encoding if match else "utf-8"
+    encoding = encoding or detect_encoding(path)
     try:
         with io.TextIOWrapper(pa.input_stream(str(path)), encoding, newline="") as text:
             yield text
@@ -86,7 +90,7 @@ def read_spreadsheet(path: Path, request: Request, settings: ReadingSettings) ->
     try:
         book = CalamineWorkbook.from_path(path)
         wanted = [name for name in book.sheet_names if settings.sheet in (None, name)]
-        sheets = {name: book.get_sheet_by_name(name).to_python() for name in wanted}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False).to_python() for name in wanted}
     except CalamineError as error:
         raise UserError(f"{path} is not a readable spreadsheet ({error}). Save it anew.") from error
     grids = {name: [list(map(_cell_text, row)) for row in rows] for name, rows in sheets.items()}
@@ -160,10 +164,17 @@ def _header(
     if names and not (records and request.is_header(records[0])):
         fits = len(names) in (1, width) and (request.is_header(names) or not request.in_file)
         return (names, 0) if fits else None
-    for number, record in enumerate(records):
-        if request.is_header(record) if request.in_file else len(record) == width and any(record):
-            return record, number + 1
+    # A test file may lack the label. For another file, that is reported once its split is known.
+    unlabelled = Request({r: n for r, n in request.required.items() if r != "label"}, {})
+    for wanted in (request, unlabelled) if request.in_file else (Request({}, {}),):
+        for number, record in enumerate(records):
+            if wanted.is_header(record) if wanted.required else _is_full(record, width):
+                return record, number + 1
     return None
+
+
+def _is_full(record: Record, width: int) -> bool:
+    return len(record) == width and 2 * sum(map(bool, record)) > width
 
 
 def _no_header(
@@ -175,7 +186,7 @@ def _no_header(
     width, names = _usual_width(records)[0], settings.column_names
     if names and len(names) != width:
         return UserError(f"data.column_names has {len(names)} names; {place} has {width} columns.")
-    first = next((row for row in records if len(row) == width and all(row[:2])), records[0])
+    first = next((row for row in records if _is_full(row, width)), records[0])
     return request.missing_column(place, names or first)
 
 

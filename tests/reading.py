@@ -1,0 +1,56 @@
+"""Prepares data in this process, for tests of readers, checks and the cache."""
+
+import copy
+
+import pyarrow.compute as pc
+import yaml
+
+from kindling_project.data.preprocessor import Preprocessor
+from kindling_project.runs import build
+from tests.harness import ROOT
+
+DEFAULTS = yaml.safe_load((ROOT / "configs/train.yaml").read_text())
+TASKS = "kindling_project.tasks"
+PREPROCESSORS = {
+    "table": {
+        "_target_": f"{TASKS}.tabular.TablePreprocessor",
+        "categorical": [],
+        "bins": 8,
+        "min_count": 1,
+    },
+    "image": {"_target_": f"{TASKS}.image_classification.ImagePreprocessor", "size": 16},
+    "text": {"_target_": "reading.Lengths"},
+}
+
+
+class Lengths(Preprocessor):
+    roles, has_target, encode_rows = ("text", "label"), True, 4
+
+    def encode(self, rows):
+        return {"length": pc.utf8_length(rows["text"])}
+
+    def collate(self, rows):
+        return {}
+
+
+def module(kind, path, folder, **data):
+    """No splits are made unless `split` asks for them."""
+    config = copy.deepcopy(DEFAULTS) | {
+        "trainer": {},
+        "preprocessor": PREPROCESSORS.get(kind) if isinstance(kind, str) else kind,
+    }
+    config["data"]["split"] |= {"validation": 0, "test": 0} | data.pop("split", {})
+    config["data"]["columns"] |= data.pop("columns", {})
+    path = path if isinstance(path, list) else path and str(path)
+    config["data"] |= {"path": path, "cache_dir": str(folder / ".cache"), "num_proc": 0} | data
+    return build.datamodule(config)
+
+
+def prepared(kind, path, folder=None, **data):
+    return module(kind, path, folder or path.parent, **data).prepared
+
+
+def cells(data, *names):
+    """The given columns of every usable row, as tuples."""
+    rows = data.source.take(data.examples.column("index").to_numpy()[data.splits < 3])
+    return list(zip(*(rows[name].to_pylist() for name in names), strict=True))

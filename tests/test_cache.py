@@ -1,0 +1,119 @@
+"""The cache is never stale and never half-written."""
+
+import os
+
+import pytest
+from reading import cells, prepared
+from test_folders import make, picture
+from test_resume import wait_until
+
+from kindling_project.data.rows import Rows
+from tests import tiny
+from tests.harness import Command, read_csv, read_json, write_csv
+
+
+def entries(folder):
+    return {
+        path.name for path in (folder / ".cache").rglob("*") if path.is_dir() and "-" in path.name
+    }
+
+
+def edit_in_place(path, content):
+    before = path.stat()
+    assert len(content) == before.st_size
+    path.write_bytes(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_an_edit_that_keeps_size_and_mtime_is_seen(tmp_path):
+    path = write_csv(tmp_path / "d.csv", [("text", "label"), ("one", "a"), ("two", "b")])
+    prepared("text", path)
+    edit_in_place(path, path.read_bytes().replace(b"two", b"six"))
+    assert cells(prepared("text", path), "text") == [("one",), ("six",)]
+
+
+def test_so_is_one_to_an_image_that_a_table_names(tmp_path):
+    make(tmp_path, "a.png")
+    for seed in (1, 2):
+        picture(seed).save(tmp_path / f"{seed}.bmp")
+    path = write_csv(tmp_path / "d.csv", [("image", "label"), ("a.png", "a"), ("1.bmp", "b")])
+    before = prepared("image", path).report["fingerprint"]
+    edit_in_place(tmp_path / "1.bmp", (tmp_path / "2.bmp").read_bytes())
+    assert prepared("image", path).report["fingerprint"] != before
+
+
+def test_what_rebuilds_the_encoding_and_what_does_not(tmp_path):
+    model = tiny.encoder(tmp_path / "model")
+
+    def new_entries(*arguments):
+        before = entries(tmp_path)
+        Command(
+            tmp_path, "prepare", "+experiment=text_classification", "model.name=model", *arguments
+        ).succeeds()
+        return sorted(name.partition("-")[0] for name in entries(tmp_path) - before)
+
+    assert new_entries() == ["encoded", "rows", "splits"]
+    assert new_entries("optimizer.lr=1", "seed=5", "data.batch_size=3") == []
+    assert new_entries("data.split.folds=3") == ["splits"]
+    assert new_entries("preprocessor.max_length=8") == ["encoded", "splits"]
+    file = model / "tokenizer.json"
+    edit_in_place(file, file.read_bytes().replace(b'"parcel"', b'"lecrap"'))
+    assert new_entries() == ["encoded", "splits"]
+
+    assert "encoded-" in Command(tmp_path, "cache").succeeds()
+    (tmp_path / ".cache/data/mine").mkdir()
+    Command(tmp_path, "cache", "clear=true").succeeds()
+    assert not entries(tmp_path)
+    assert (tmp_path / ".cache/data/mine").exists()
+
+
+def test_an_edit_to_a_helper_of_the_users_function_is_seen(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from helper import SUFFIX\ndef fix(row): return {'label': row['label'] + SUFFIX}"
+    )
+    for suffix in ("1", "22"):
+        (tmp_path / "helper.py").write_text(f"SUFFIX = '{suffix}'")
+        Command(
+            tmp_path, "prepare", "+experiment=tabular", "data.map=mine.fix", "run_dir=run"
+        ).succeeds()
+        assert read_json(tmp_path / "run/data_report.json")["labels"] == [
+            f"left{suffix}",
+            f"stayed{suffix}",
+        ]
+
+
+SLOW_MAP = """
+import os, pathlib, time
+def slow(row):
+    if not pathlib.Path(mark := f"building-{os.getpid()}").exists():
+        pathlib.Path(mark).touch()
+        time.sleep(3)
+    return {}
+"""
+
+
+@pytest.mark.parametrize("kill_builder", [False, True])
+def test_two_jobs_on_a_cold_cache(tmp_path, kill_builder):
+    (tmp_path / "mine.py").write_text(SLOW_MAP)
+    arguments = ("+experiment=tabular", "data.map=mine.slow")
+    first = Command(tmp_path, "prepare", *arguments, "run_dir=first")
+    wait_until(lambda: list(tmp_path.glob("building-*")))
+    second = Command(tmp_path, "prepare", *arguments, "run_dir=second")
+    first.kill() if kill_builder else first.succeeds()
+    second.succeeds()
+    assert len(list(tmp_path.glob("building-*"))) == 1 + kill_builder
+    assert len(read_csv(tmp_path / "second/splits.csv")) == 400
+    assert not list(tmp_path.rglob("*.partial"))
+
+
+def test_parallel_encoding_gives_the_same_examples(tmp_path):
+    rows = [("x" * n if n % 12 > 3 else "", n % 2) for n in range(60)]
+    path = write_csv(tmp_path / "d.csv", [("text", "label"), *rows])
+    alone, parallel = (
+        prepared("text", path, tmp_path / str(n), num_proc=n, max_dropped=1) for n in (0, 3)
+    )
+    assert parallel.examples.table.to_pydict() == alone.examples.table.to_pydict()
+    index = parallel.rows("train")[::-3]
+    assert Rows(parallel.examples, index).array("length").tolist() == list(
+        map(int, parallel.ids(index))
+    )

@@ -1,0 +1,219 @@
+"""Stopping loses nothing. The probe has 7 steps in each of 3 epochs."""
+
+import os
+import random
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from probes import OVERRIDES, batches, seen
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from tests.harness import ROOT, read_csv, read_json, same_weights, start, train, weights
+
+HARD = (*OVERRIDES, "trainer.devices=2", "data.num_workers=1", "model.dropout=0.3")
+HARD += ("checkpoint.every_n_steps=3", "trainer.accumulate_grad_batches=2", "logger=tensorboard")
+
+
+def go(lab, *arguments, **environment):
+    return start(lab, "custom", "run", *HARD, *arguments, **environment)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    shutil.copy(Path(__file__).with_name("probes.py"), folder)
+    go(folder).succeeds()
+    return folder
+
+
+def curve(run):
+    events = EventAccumulator(str(run / "tensorboard")).Reload()
+    return [(event.step, event.value) for event in events.Scalars("train/loss")]
+
+
+def finish_and_compare(lab, unbroken, *arguments):
+    go(lab, *arguments).succeeds()
+    run, reference = lab / "run", unbroken / "run"
+    assert same_weights(run, reference)
+    assert same_weights(run, reference, "best")
+    for name in ("history.csv", "metrics.json"):
+        assert (run / name).read_text() == (reference / name).read_text()
+    assert curve(run) == curve(reference)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def group_is_gone(command):
+    """Whether no live process is left in the command's group. Zombies await their reaper only."""
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            state, _, group = path.read_text().rpartition(")")[2].split()[:3]
+        except OSError:
+            continue
+        if int(group) == command.process.pid and state != "Z":
+            return False
+    return True
+
+
+@pytest.mark.parametrize(
+    "kills",
+    [
+        [{"AT": "4:0:group-SIGKILL"}, {"AT": "7:1:group-SIGKILL"}, {"AT": "20:0:group-SIGKILL"}],
+        [
+            {"AT": "4:0:die-saving"},
+            {"IN_VALIDATION": "14:0:die-saving"},
+            {"IN_VALIDATION": "21:0:die-saving"},
+        ],
+    ],
+    ids=["in steps", "in saves"],
+)
+def test_sigkill_changes_no_bit(lab, unbroken, kills):
+    for environment in kills:
+        assert go(lab, **environment).wait() == -signal.SIGKILL
+    finish_and_compare(lab, unbroken)
+
+
+def test_sigkill_at_random_moments_changes_no_bit(lab, unbroken):
+    generator = random.Random(0)
+    for attempt in range(4):
+        command = go(lab, LOG=f"attempt{attempt}", SLOW="0.02")
+        started = (lab / f"attempt{attempt}.jsonl").exists
+        wait_until(lambda: started() or not command.process.is_alive())  # noqa: B023
+        time.sleep(generator.uniform(0, 0.5))
+        command.kill()
+        command.wait()
+    finish_and_compare(lab, unbroken)
+
+
+def test_signals_save_at_the_next_step(lab, unbroken):
+    stops = [
+        ({"AT": "1:1:SIGTERM"}, signal.SIGTERM, 2),  # one rank only
+        ({"AT": "3:0:SIGUSR1,4:1:SIGUSR1"}, signal.SIGUSR1, 4),
+        ({"AT": "6:0:group-SIGINT"}, signal.SIGINT, 7),  # the workers too; an epoch's last step
+        ({"AT": "9:0:group-SIGTERM"}, signal.SIGTERM, 10),
+        ({"IN_VALIDATION": "14:1:group-SIGUSR1"}, signal.SIGUSR1, 14),
+    ]
+    for environment, number, step in stops:
+        command = go(lab, **environment)
+        assert command.wait() == 128 + number, command.output
+        assert f"saved at step {step}." in command.output
+        assert "Traceback" not in command.output
+        assert read_json(lab / "run/run.json")["status"] == "stopped"
+    finish_and_compare(lab, unbroken)
+    assert batches(lab) == batches(unbroken)  # no step ran twice
+
+
+@pytest.mark.parametrize("fault", ["5:1:SIGKILL", "5:0:SIGKILL", "5:1:raise", "5:0:parent"])
+def test_no_process_outlives_a_dead_one(lab, fault):
+    command = go(lab, AT=fault, SLOW="0.05")
+    assert command.wait() != 0
+    wait_until(lambda: group_is_gone(command), 20)
+    assert ("ZeroDivisionError" in command.output) == fault.endswith("raise")
+    assert not (lab / "run/metrics.json").exists()
+
+
+@pytest.mark.parametrize("interval", ["null", "3"])
+def test_resuming_on_other_devices_repeats_and_skips_no_row(lab, interval):
+    common = (*OVERRIDES, f"trainer.val_check_interval={interval}", "trainer.max_steps=19")
+    whole = train(lab, "custom", "whole", *common, LOG="whole")
+    assert start(lab, "custom", "run", *common, "trainer.devices=3", AT="2:0:SIGTERM").wait() == 143
+    layout = ("trainer.accumulate_grad_batches=3", "data.num_workers=2")
+    assert start(lab, "custom", "run", *common, *layout, AT="11:0:SIGTERM").wait() == 143
+    assert train(lab, "custom", "run", *common, "trainer.devices=2") == pytest.approx(
+        whole, abs=1e-5
+    )
+    assert batches(lab) == batches(lab, "whole")
+    validated = [
+        [row["step"] for row in read_csv(lab / name / "history.csv") if row["validation/loss"]]
+        for name in ("run", "whole")
+    ]
+    assert validated[0] == validated[1]
+    assert validated[0][-1] == "19"
+
+
+def test_early_stopping_carries_on_and_a_finished_run_trains_nothing(lab):
+    options = (
+        *OVERRIDES,
+        "early_stopping.patience=3",
+        "trainer.max_epochs=30",
+        "checkpoint.mode=max",
+    )
+    train(lab, "custom", "whole", *options, LOG="whole")
+    steps = len(batches(lab, "whole"))
+    assert steps < 30 * 7
+    assert start(lab, "custom", "run", *options, AT=f"{steps - 4}:0:SIGTERM").wait() == 143
+    train(lab, "custom", "run", *options)
+    assert "finished already" in start(lab, "custom", "run", *options).succeeds()
+    assert batches(lab) == batches(lab, "whole")
+    assert same_weights(lab / "run", lab / "whole", "best")
+
+
+def test_changes_are_refused_with_the_difference(tmp_path):
+    lines = (ROOT / "samples/subscribers.csv").read_text().splitlines(keepends=True)
+    for name in ("a.csv", "moved.csv"):
+        (tmp_path / name).write_text("".join(lines))
+    options = ("data.path=a.csv", "trainer.max_epochs=1")
+    train(tmp_path, "tabular", "run", *options)
+    before = weights(tmp_path / "run")
+
+    def again(*changes):
+        return start(tmp_path, "tabular", "run", *options, *changes)
+
+    assert "optimizer.lr: 0.002 -> 0.5" in again("optimizer.lr=0.5", "extend=true").is_refused()
+    assert "extend=true" in again("trainer.max_epochs=2").is_refused()
+    assert "finished already" in again("data.path=moved.csv").succeeds()
+    (tmp_path / "a.csv").write_text("".join(lines).replace("basic", "plus", 1))
+    assert "the data's rows" in again().is_refused()
+
+    train(
+        tmp_path,
+        "tabular",
+        "child",
+        "data.path=moved.csv",
+        "init_from=run",
+        "optimizer.lr=0",
+        "debug=one_batch",
+    )
+    best = weights(tmp_path / "run", "best")
+    assert all(
+        (weights(tmp_path / "child")[k] == best[k]).all() and (before[k] == best[k]).all()
+        for k in best
+    )
+
+
+def test_a_full_disk_is_an_error_and_the_last_checkpoint_survives(lab, unbroken):
+    assert go(lab, AT="4:0:disk-full").is_refused().count("No space left on device") == 1
+    assert sorted(os.listdir(lab / "run/checkpoints")) == ["last.ckpt"]
+    finish_and_compare(lab, unbroken)
+
+
+def test_an_unwritable_or_foreign_folder_is_an_error(tmp_path):
+    (tmp_path / "file").touch()
+    assert "Cannot write file/run" in start(tmp_path, "custom", "file/run").is_refused()
+    (tmp_path / "config.yaml").write_text("mine")
+    assert "would overwrite" in start(tmp_path, "custom", ".").is_refused()
+    assert (tmp_path / "config.yaml").read_text() == "mine"
+
+
+def test_a_loss_that_is_not_finite_names_its_step_and_rows(lab, unbroken):
+    row = batches(unbroken)[4][0]
+    output = go(lab, NAN_ROW=str(row)).is_refused()
+    assert "The loss is nan at step 5" in output
+    assert all(f"'{row}'" in output for row in batches(unbroken)[4])
+    assert all(tensor.isfinite().all() for tensor in weights(lab / "run").values())
+
+
+def test_two_jobs_never_share_a_folder(lab):
+    first = start(lab, "custom", "run", *OVERRIDES, AT="1:0:wait")
+    wait_until((lab / "waiting").exists)
+    assert "Another job is running" in start(lab, "custom", "run", *OVERRIDES).is_refused()
+    first.kill()
+    assert len({entry["pid"] for entry in seen(lab)}) == 1

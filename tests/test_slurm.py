@@ -1,0 +1,151 @@
+"""scripts/slurm.sbatch and the submitit launcher, against a real one-node SLURM on loopback."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from probes import OVERRIDES, batches
+from test_launchers import free_port
+from test_resume import wait_until
+
+from tests.harness import QUIET, ROOT, read_json, same_weights, train
+
+pytestmark = pytest.mark.slurm
+CONFIG = """
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+SlurmdPort={ports[1]}
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket,cred_expire=5
+StateSaveLocation={folder}
+SlurmdSpoolDir={folder}
+SlurmctldPidFile={folder}/controller.pid
+SlurmdPidFile={folder}/node.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
+SlurmdParameters=config_overrides
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
+PartitionName=low Nodes=ALL Default=YES PriorityTier=1
+PartitionName=high Nodes=ALL PriorityTier=2
+"""
+OPTIONS = ("+experiment=custom", *OVERRIDES, *QUIET, "model.dropout=0.3")
+
+
+def call(*command, **options):
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=60, check=True, **options
+    )
+    return done.stdout.strip()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    folder = Path(tempfile.mkdtemp())
+    folder.chmod(0o755)
+    host, ports = socket.gethostname().partition(".")[0], [free_port(), free_port()]
+    (folder / "slurm.conf").write_text(CONFIG.format(host=host, ports=ports, folder=folder))
+    (folder / "munge.key").write_bytes(os.urandom(128))
+    (folder / "munge.key").chmod(0o600)
+    munge = [
+        f"--{name}={folder}/munge.{name.partition('-')[0]}"
+        for name in ("socket", "key-file", "pid-file", "seed-file")
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+        patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+        daemons = [subprocess.Popen(["munged", "--foreground", "--force", *munge])]
+        try:
+            wait_until((folder / "munge.socket").exists)
+            daemons += [subprocess.Popen([name, "-D"]) for name in ("slurmctld", "slurmd")]
+            time.sleep(2)
+            wait_until(lambda: "idle" in call("sinfo", "-h"))
+            yield
+        finally:
+            subprocess.run(["scancel", "--me", "--signal=KILL", "--full"], timeout=60)
+            for daemon in reversed(daemons):
+                daemon.terminate()
+                daemon.wait(30)
+            shutil.rmtree(folder)
+
+
+def submit(lab, *flags, slow="1"):
+    """The shipped script, less its GPUs."""
+    script = (ROOT / "scripts/slurm.sbatch").read_text().replace("#SBATCH --gpus-per-node=4\n", "")
+    (lab / "job.sbatch").write_text(script)
+    (lab / "train.py").symlink_to(ROOT / "train.py")
+    environment = os.environ | {"SLOW": slow, "PYTHONPATH": f"{lab}:{os.environ['PYTHONPATH']}"}
+    flags = ("--parsable", "--ntasks-per-node=2", "--cpus-per-task=1", *flags)
+    job = call("sbatch", *flags, "job.sbatch", *OPTIONS, cwd=lab, env=environment)
+    wait_until((lab / "seen.jsonl").exists, 120)
+    return job
+
+
+def check_finishes_as_if_unbroken(lab, pattern):
+    wait_until(lambda: not call("squeue", "-h"), 400)
+    [run] = lab.glob(pattern)
+    record = read_json(run / "run.json")
+    assert (record["status"], record["hardware"]["devices"]) == ("finished", 2)
+    assert len(record["attempts"]) > 1
+    train(lab, "custom", "whole", *OPTIONS[1:], "trainer.devices=2", LOG="whole")
+    assert same_weights(run, lab / "whole")
+    assert batches(lab) == batches(lab, "whole")  # no step was lost and run again
+
+
+def test_near_the_time_limit_the_job_saves_requeues_and_continues(lab):
+    job = submit(lab, slow="3")
+    call("scontrol", "update", f"job={job}", "TimeLimit=3")  # the script asks for 180 s of warning
+    wait_until(lambda: call("squeue", "-h", "-o%T") == "PENDING", 120)
+    call("scontrol", "update", f"job={job}", "TimeLimit=60")
+    check_finishes_as_if_unbroken(lab, "outputs/*")
+
+
+def test_on_preemption_the_job_saves_requeues_and_continues(lab):
+    submit(lab)
+    call("sbatch", "--partition=high", "--ntasks=2", "--wrap=sleep 1", cwd=lab)
+    check_finishes_as_if_unbroken(lab, "outputs/*")
+
+
+def test_scancel_saves_and_does_not_requeue(lab):
+    job = submit(lab)
+    call("scancel", job)
+    wait_until(lambda: not call("squeue", "-h"))
+    assert "JobState=CANCELLED" in call("scontrol", "show", "job", job)
+    [run] = lab.glob("outputs/*")
+    assert read_json(run / "run.json")["status"] == "stopped"
+    assert (run / "checkpoints/last.ckpt").exists()
+
+
+def test_the_submitit_launcher_requeues_a_trial(lab):
+    launcher = ["hydra/launcher=slurm", "hydra.launcher.tasks_per_node=2"]
+    launcher += ["hydra.launcher.gpus_per_node=null", "hydra.launcher.cpus_per_task=1"]
+    environment = os.environ | {"SLOW": "1", "PYTHONPATH": f"{lab}:{os.environ['PYTHONPATH']}"}
+    command = [
+        sys.executable,
+        ROOT / "train.py",
+        "--multirun",
+        *OPTIONS,
+        *launcher,
+        "run_dir=sweep",
+    ]
+    with subprocess.Popen(command, cwd=lab, env=environment) as sweep:
+        try:
+            wait_until((lab / "seen.jsonl").exists, 120)
+            call("scancel", "--signal=USR2", call("squeue", "-h", "-o%i"))
+            assert sweep.wait(400) == 0
+        finally:
+            sweep.kill()
+    check_finishes_as_if_unbroken(lab, "sweep/trial")

@@ -1,0 +1,1 @@
+from . import harness  # noqa: F401  (it sets the environment before any library reads it)

@@ -1,0 +1,78 @@
+"""Seeded property tests of the batch plan."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from kindling_project.data.sampling import BatchPlan
+
+
+def steps(rows, batch_size, world, rounds=1, epoch=0, **options):
+    """For each optimizer step, the shares of all ranks and rounds."""
+    plans = [
+        BatchPlan(rows, batch_size, rank=r, world_size=world, rounds=rounds, **options)
+        for r in range(world)
+    ]
+    for plan in plans:
+        plan.set_epoch(epoch)
+    shares = [list(plan) for plan in plans]
+    assert len({len(own) for own in shares}) == 1
+    return [
+        [s for own in shares for s in own[n : n + rounds]] for n in range(0, len(shares[0]), rounds)
+    ]
+
+
+def rows_of(step):
+    placed = {p: row for s in step if not s.filler for p, row in zip(s.place, s.index, strict=True)}
+    return [placed[place] for place in range(len(placed))]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_layout_sees_the_same_batches_and_the_same_mean(seed):
+    random = np.random.default_rng(seed)
+    count, size, world, rounds = (int(random.integers(1, top)) for top in (60, 20, 5, 4))
+    rows, units = random.permutation(100)[:count], random.integers(1, 9, 100)
+    strata = random.integers(0, 3, count) if seed % 2 else None
+    options = {"training": True, "seed": seed, "epoch": seed % 3, "units": units, "strata": strata}
+    alone, shared = steps(rows, size, 1, **options), steps(rows, size, world, rounds, **options)
+    assert list(map(rows_of, shared)) == list(map(rows_of, alone))
+    if strata is None:
+        assert sorted(itertools.chain(*map(rows_of, shared))) == sorted(rows)
+    for step in shared:
+        means = [
+            share.weight * np.average(share.index, weights=units[share.index]) for share in step
+        ]
+        assert np.mean(means) == pytest.approx(
+            np.average(rows_of(step), weights=units[rows_of(step)])
+        )
+
+
+@pytest.mark.parametrize(("count", "world"), [(7, 3), (1, 2), (10, 4)])
+def test_evaluation_counts_each_row_once(count, world):
+    shares = itertools.chain(*steps(np.arange(count), 4, world, training=False))
+    assert sorted(row for s in shares if not s.filler for row in s.index) == list(range(count))
+
+
+def test_a_resumed_epoch_yields_the_rest_even_before_set_epoch():
+    whole = steps(np.arange(30), 4, 2, epoch=5, training=True)
+    rest = steps(np.arange(30), 4, 3, epoch=0, training=True, start=(5, 3))
+    assert list(map(rows_of, rest)) == list(map(rows_of, whole[3:]))
+
+
+def test_epochs_and_seeds_do_not_coincide():
+    orders = {
+        tuple(BatchPlan(np.arange(20), 4, training=True, seed=s).order(e))
+        for s in range(4)
+        for e in range(4)
+    }
+    assert len(orders) == 16
+
+
+def test_balanced_draws_classes_equally_and_can_visit_every_row():
+    strata = np.array([0] * 90 + [1] * 10)
+    drawn = BatchPlan(np.arange(100), 8, training=True, strata=strata).order(0)
+    assert np.bincount(strata[drawn]).tolist() == [50, 50]
+    drawn = BatchPlan(np.arange(100), 8, training=True, strata=strata, visit_all=True).order(0)
+    assert np.bincount(strata[drawn]).tolist() == [90, 90]
+    assert set(drawn) == set(range(100))

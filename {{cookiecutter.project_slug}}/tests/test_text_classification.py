@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+import torch
+
+from kindling_project.data import text
+from kindling_project.models.text import TextClassifier
+
+from . import tiny
+from .harness import Command, read_csv, read_json, train, write_csv
+
+FAST = ("optimizer.lr=3e-3", "task.new_lr_factor=1", "trainer.max_epochs=25")
+WORDS = ["a", "b", "c", "d"]
+
+
+def test_pack_keeps_each_sequence_whole():
+    packed = text.pack(input_ids=[np.array([5, 6]), np.array([1, 2, 3, 4]), np.array([7])])
+    assert packed["input_ids"].tolist() == [[1, 2, 3, 4], [5, 6, 7, 0]]
+    assert packed["segments"].tolist() == [[1, 1, 1, 1], [0, 0, 2, -1]]
+    assert packed["positions"].tolist() == [[0, 1, 2, 3], [0, 1, 0, 0]]
+    assert packed["slots"][:, 0].tolist() == [4, 0, 6]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "packs"),
+    [
+        ("bert", {}, True),
+        ("roberta", {"pad_token_id": 1}, True),
+        ("distilbert", {}, True),
+        ("electra", {}, True),
+        ("convbert", {"embedding_size": 32}, False),
+        ("deberta-v2", {"pooler_hidden_size": 32}, None),
+        ("modernbert", {}, None),
+        ("gpt2", {}, False),
+    ],
+)
+def test_logits_are_those_of_each_text_alone(tmp_path, kind, options, packs):
+    model = TextClassifier(3, tiny.encoder(tmp_path, kind, initializer_range=0.2, **options))
+    model.find_offset(text.probe(190))
+    assert packs in (None, model.offset is not None)
+    texts = [np.random.default_rng(n).integers(5, 60, n) for n in (3, 150, 8, 90, 4, 11)]
+    with torch.no_grad():
+        logits = model.eval()(text.pack(input_ids=texts))
+        model.first_tokens = None
+        alone = [model.network(input_ids=torch.from_numpy(ids)[None]).logits for ids in texts]
+    torch.testing.assert_close(logits, torch.cat(alone), atol=1e-4, rtol=1e-4)
+
+
+def test_several_labels_are_learnt_and_predicted(tmp_path):
+    marks = np.random.default_rng(0).random((200, 4)) < 0.4
+    chosen = [np.array(WORDS)[row].tolist() for row in marks]
+    rows = [(f"{' '.join(names)} {n}", "|".join(names)) for n, names in enumerate(chosen)]
+    write_csv(tmp_path / "d.csv", [("text", "label"), *rows])
+    model = f"model.name={tiny.encoder(tmp_path / 'model')}"
+    assert (
+        train(tmp_path, "text_classification", "run", model, "data.path=d.csv", *FAST)["test/f1"]
+        > 0.9
+    )
+    write_csv(tmp_path / "new.csv", [("id", "text"), ("x", "a c 7"), ("y", "")])
+    Command(tmp_path, "predict", "run_dir=run", "input=new.csv", "output=out.csv").succeeds()
+    found = [
+        (row["row"], row["prediction"], row["error"]) for row in read_csv(tmp_path / "out.csv")
+    ]
+    assert found == [("x", '["a", "c"]', ""), ("y", "", "missing text")]
+
+
+def test_a_number_is_learnt_from_the_second_text_of_a_pair(tmp_path):
+    rows = [(f"row {n}", WORDS[n % 4], 1000.5 + 100 * (n % 4)) for n in range(160)]
+    write_csv(tmp_path / "d.csv", [("text", "text_pair", "label"), *rows])
+    model = f"model.name={tiny.encoder(tmp_path / 'model')}"
+    scores = train(tmp_path, "text_classification", "run", model, "data.path=d.csv", *FAST)
+    assert read_json(tmp_path / "run/data_report.json")["target"] == "regression"
+    assert scores["test/r2"] > 0.9
+    assert 0.01 < scores["test/mae"] < 30  # in the label's own units

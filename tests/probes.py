@@ -57,7 +57,9 @@ def act(variable, trainer):
             time.sleep(60)
         elif action in ("die-saving", "disk-full"):
 
-            def save(checkpoint, file, action=action):
+            def save(checkpoint, file, action=action, original=torch.save, **options):
+                if options:  # a tensor is being pickled
+                    return original(checkpoint, file, **options)
                 file.write(b"half a checkpoint")
                 file.flush()
                 if action == "disk-full":

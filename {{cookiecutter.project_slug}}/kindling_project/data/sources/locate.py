@@ -138,6 +138,8 @@ class Locator:
             return [self._arrays([path])]
         if not path.name.lower().endswith(archives.SUFFIXES):
             reader = READERS.get(suffix, grids.read_delimited)
+            if reader is grids.read_delimited and not self.settings.encoding:
+                self._note_encoding(path)
             read = partial(reader, path, self.request, self.settings)
         elif archives.is_webdataset(path):
             read = partial(archives.read_webdataset, path, self.request)
@@ -149,6 +151,12 @@ class Locator:
                 return self._path(str(inner))
             return self._path(str(folder))
         return [Part(str(path), read, file_state([path]), folder=path.parent)]
+
+    def _note_encoding(self, path: Path) -> None:
+        note = f"{path.name} is read as Windows-1252. If its letters are others, set data.encoding."
+        with suppress(OSError):  # which the reader reports
+            if note not in self.notes and grids.detect_encoding(path) == "cp1252":
+                self.notes.append(note)
 
     def _arrays(self, paths: list[Path]) -> Part:
         read = partial(records.read_arrays, paths, self.request)

@@ -13,7 +13,7 @@ $(VENV)/installed: $(PROJECT)/pyproject.toml $(PROJECT)/constraints.txt Makefile
 		print(*p["dependencies"], *sum(p["optional-dependencies"].values(), []), sep="\n")' \
 		< '$(PROJECT)/pyproject.toml' > $(VENV)/requirements.txt
 	$(BIN)/pip install --quiet -c '$(PROJECT)/constraints.txt' -r $(VENV)/requirements.txt \
-		cookiecutter hatchling pytest-xdist
+		cookiecutter hatchling openpyxl pytest-xdist seqeval
 	touch $@
 
 demo: $(VENV)/installed

@@ -54,6 +54,9 @@ data:
     text: null
     text_pair: null
     image: null
+    prompt: null
+    response: null
+    messages: null
     label: null
     id: null # names the rows in splits.csv and in predictions
     group: null # rows that share a value stay in one split. Used only if it is set.

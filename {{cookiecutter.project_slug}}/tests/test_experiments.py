@@ -26,6 +26,8 @@ def trained(request, tmp_path_factory):
     model = re.search(r"/model: (\w+)", TEXTS[name])[1]
     if model in tiny.MODELS:
         overrides.append(f"model.name={tiny.MODELS[model](folder / 'model')}")
+    if "max_new_tokens" in TEXTS[name]:
+        overrides.append("task.max_new_tokens=4")
     if "\ndropout:" in (ROOT / f"configs/model/{model}.yaml").read_text("utf-8"):
         overrides.append("model.dropout=0")
     train(folder, name, "one", *overrides)

@@ -17,7 +17,7 @@ def test_pack_keeps_each_sequence_whole():
     assert packed["input_ids"].tolist() == [[1, 2, 3, 4], [5, 6, 7, 0]]
     assert packed["segments"].tolist() == [[1, 1, 1, 1], [0, 0, 2, -1]]
     assert packed["positions"].tolist() == [[0, 1, 2, 3], [0, 1, 0, 0]]
-    assert packed["slots"][:, 0].tolist() == [4, 0, 6]
+    assert packed["starts"].tolist() == [4, 0, 6]
 
 
 @pytest.mark.parametrize(
@@ -34,13 +34,13 @@ def test_pack_keeps_each_sequence_whole():
     ],
 )
 def test_logits_are_those_of_each_text_alone(tmp_path, kind, options, packs):
-    model = TextClassifier(3, tiny.encoder(tmp_path, kind, initializer_range=0.2, **options))
-    model.find_offset(text.probe(190))
+    model = TextClassifier(tiny.encoder(tmp_path, kind, initializer_range=0.2, **options), 3)
+    text.try_packing(model, {"max_length": 190}, first_only=True)
     assert packs in (None, model.offset is not None)
     texts = [np.random.default_rng(n).integers(5, 60, n) for n in (3, 150, 8, 90, 4, 11)]
     with torch.no_grad():
-        logits = model.eval()(text.pack(input_ids=texts))
-        model.first_tokens = None
+        batch = text.pack(input_ids=texts)
+        logits = model.eval()(batch | {"picks": batch["starts"]})
         alone = [model.network(input_ids=torch.from_numpy(ids)[None]).logits for ids in texts]
     torch.testing.assert_close(logits, torch.cat(alone), atol=1e-4, rtol=1e-4)
 

@@ -4,14 +4,23 @@ import json
 import re
 import string
 
+import numpy as np
+import pyarrow as pa
 import torch
 import transformers
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
+from kindling_project.data.encoding import Encoder
+from kindling_project.data.rows import Examples, Rows
+
 from .harness import ROOT
 
 SPECIAL = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
+TEMPLATE = (
+    "{% for m in messages %}[CLS] {{ m.role[0] }} : {{ m.content }} [SEP] {% endfor %}"
+    "{% if add_generation_prompt %}[CLS] a : {% endif %}"
+)
 
 
 def tokenizer():
@@ -26,21 +35,45 @@ def tokenizer():
     core.decoder = decoders.WordPiece()
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=core,
+        eos_token="[SEP]",
         model_input_names=["input_ids", "token_type_ids", "attention_mask"],
         **{f"{role}_token": token for role, token in SPECIAL.items()},
     )
 
 
-def encoder(folder, kind="bert", **options):
+def encoder(folder, kind="bert", head="", **options):
     words = tokenizer()
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     sizes |= {"intermediate_size": 64, "max_position_embeddings": 200, "pad_token_id": 0}
     sizes |= {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
     config = transformers.AutoConfig.for_model(kind, vocab_size=len(words), **sizes | options)
     torch.manual_seed(0)
-    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    getattr(transformers, f"AutoModel{head}").from_config(config).save_pretrained(folder)
     words.save_pretrained(folder)
     return folder
+
+
+def decoder(folder, kind="llama", chat=True, **options):
+    encoder(folder, kind, "ForCausalLM", eos_token_id=3, bos_token_id=2, **options)
+    if chat:
+        (folder / "chat_template.jinja").write_text(TEMPLATE)
+    return folder
+
+
+def translator(folder):
+    sizes = {"d_kv": 16, "d_ff": 64, "num_layers": 2, "dropout_rate": 0.0}
+    return encoder(folder, "t5", "ForSeq2SeqLM", eos_token_id=3, decoder_start_token_id=0, **sizes)
+
+
+def rows(preprocessor, training=False, seed=(0,), **columns):
+    """The encoded rows, and a batch of those that are usable."""
+    table = pa.table(
+        {"reason": pa.nulls(len(next(iter(columns.values()))), pa.string()), **columns}
+    )
+    encoder = Encoder(preprocessor, preprocessor.survey(table))
+    encoded = encoder.encode(table)
+    usable = np.flatnonzero(encoded["reason"].is_null())
+    return encoded.to_pydict(), encoder.collate(Rows(Examples(encoded), usable, training, seed))
 
 
 def image_model(folder):
@@ -57,4 +90,5 @@ def image_model(folder):
 
 
 #: What stands in for the pretrained model of each option in configs/model/.
-MODELS = {"text_encoder": encoder, "image_backbone": image_model}
+MODELS = dict.fromkeys(("text_encoder", "mask_filler", "word_classifier"), encoder)
+MODELS |= {"image_backbone": image_model, "causal_lm": decoder, "translator": translator}

@@ -37,7 +37,10 @@ class Encoder:
             columns["label"], faults = self.target.encode(rows["label"])
             reasons.append(pa.array(faults, pa.string()))
         if "key" not in columns:
-            columns["key"] = input_keys(rows)
+            columns["key"] = input_keys(rows, self.preprocessor.answer_roles)
+        if not self.target:  # for the data's fingerprint
+            answers = [name for name in self.preprocessor.answer_roles if name in rows.column_names]
+            columns["answer"] = hash_cells(rows, answers)
         columns["index"] = np.flatnonzero(usable) if index is None else np.array(index)[usable]
         return pa.table(columns | {"reason": pc.coalesce(*reasons)})
 
@@ -65,12 +68,16 @@ def survey(preprocessor: Preprocessor, rows: pa.Table, settings: DataSettings) -
     return stats | preprocessor.survey(rows)
 
 
-def input_keys(rows: pa.Table) -> np.ndarray:
+def input_keys(rows: pa.Table, answers: tuple[str, ...]) -> np.ndarray:
     """A hash of what the model is given in each row."""
-    skipped = (*BOOKKEEPING, "label", "group", "time")
+    skipped = (*BOOKKEEPING, *answers, "group", "time")
+    return hash_cells(rows, [name for name in rows.column_names if name not in skipped])
+
+
+def hash_cells(rows: pa.Table, names: list[str]) -> np.ndarray:
     keys = np.zeros(len(rows), np.uint64)
-    for name in rows.column_names:
-        if name not in skipped and rows[name].type == pa.string():
+    for name in names:
+        if rows[name].type == pa.string():
             cells = rows[name].fill_null("").to_numpy(False)
             keys = keys * np.uint64(1_000_003) + pd.util.hash_array(cells, categorize=False)
     return keys
@@ -104,4 +111,6 @@ def make_request(
         features=preprocessor.uses_features and stats is None,
         ignore=[str(name) for name in (ignore if isinstance(ignore, list) else [ignore])],
         in_file=not mapped,
+        plain_text=preprocessor.plain_text if labelled else "lines",
+        passage_characters=preprocessor.passage_characters,
     )

@@ -177,7 +177,11 @@ class _Splitter:
         preprocessor = self.encoder.preprocessor
         counts = np.bincount(splits, minlength=len(SPLITS))
         counts[DROPPED] = len(self.source) - len(splits)
-        content = (self.encoded("key"), splits, splits if answers is None else answers)
+        content = (
+            self.encoded("key"),
+            splits,
+            self.encoded("answer") if answers is None else answers,
+        )
         hashes = [xxhash.xxh3_128_hexdigest(part.tobytes()) for part in content]
         report: dict[str, Any] = {
             "fingerprint": digest(hashes, target and target.names),

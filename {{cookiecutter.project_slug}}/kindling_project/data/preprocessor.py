@@ -31,11 +31,18 @@ class Preprocessor:
     #: Whether the pipeline should read the `label` role as classes or numbers (see targets.py),
     #: stratify by it and add it to each batch as `label`.
     has_target: ClassVar[bool] = False
+    #: How a text file with no header is read: "lines", "passages" of running text, or "tagged"
+    #: words in CoNLL's form. When predicting, it is always lines.
+    plain_text: ClassVar[str] = "lines"
     #: Rows per call of `encode`.
     encode_rows: ClassVar[int] = 4096
 
     #: The model's folder, for preprocessors that read a tokenizer or other settings from it.
     folder: Path | None = None
+    #: The most characters in a passage.
+    passage_characters = 1000
+    #: Whether the rows are to be predicted, and so have no answers.
+    predicting = False
     #: What `survey` and `fit` returned. JSON only: it is stored in checkpoints and given to the
     #: Task's constructor.
     stats: Stats

@@ -18,7 +18,7 @@ from torch.utils.data import Dataset
 
 from .. import ranks
 from ..errors import UserError
-from .encoding import input_keys
+from .encoding import hash_cells, input_keys
 from .prepare import Prepared
 from .rows import Examples, Rows
 from .sampling import Share
@@ -66,9 +66,9 @@ class StreamPlan:
         self.read, self.settings, self.seed = read, settings, seed
         self.steps, self.rounds, self.first = steps, rounds, first
         index = head.examples.column("index").to_numpy()
-        self.held_out = _identities(
-            head.source.take(index[np.isin(head.splits, (VALIDATION, TEST))])
-        )
+        self.answers = head.encoder.preprocessor.answer_roles
+        held_out = head.source.take(index[np.isin(head.splits, (VALIDATION, TEST))])
+        self.held_out = _identities(held_out, self.answers)
 
     def __len__(self) -> int:
         return self.steps * self.rounds
@@ -108,7 +108,7 @@ class StreamPlan:
         while True:
             count = 0
             for table in self.read():
-                pairs = zip(_identities(table), self.held_out, strict=True)
+                pairs = zip(_identities(table, self.answers), self.held_out, strict=True)
                 held = np.any([np.isin(mine, theirs) for mine, theirs in pairs], axis=0)
                 reasons = add_reason(table["reason"], held, LEFT_OUT)
                 table = table.filter(pc.invert(pc.starts_with(reasons, LEFT_OUT).fill_null(False)))
@@ -120,15 +120,15 @@ class StreamPlan:
                 )
 
 
-def _identities(rows: pa.Table) -> list[np.ndarray]:
+def _identities(rows: pa.Table, answers: tuple[str, ...]) -> list[np.ndarray]:
     """Hashes by which a held-out row is known again: of its input, and of its group."""
     files = [name for name in rows.column_names if pa.types.is_struct(rows[name].type)]
     for name in files:
         cells = [_file_identity(file) for file in rows[name].to_pylist()]
         rows = rows.set_column(rows.column_names.index(name), name, pa.array(cells, pa.string()))
-    keys = [input_keys(rows)]
+    keys = [input_keys(rows, answers)]
     if "group" in rows.column_names:
-        keys.append(input_keys(pa.table({"name": pc.utf8_lower(rows["group"])})))
+        keys.append(hash_cells(pa.table({"group": pc.utf8_lower(rows["group"])}), ["group"]))
     return keys
 
 

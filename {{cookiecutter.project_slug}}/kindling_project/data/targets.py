@@ -4,9 +4,11 @@ The kind and the class names come from all splits, so an index means the same in
 that training lacks is scored as the error it is. The scale of a number comes from training alone.
 """
 
+import json
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +27,15 @@ from .settings import DataSettings
 #: Joins the labels of a cell that was a list in its file.
 LIST_MARK = "\x1f"
 MAX_CLASSES = 100_000
+
+
+def items(cell: str | None) -> list[str]:
+    """The members of a cell that was a list, or is one written as JSON. Else the cell alone."""
+    if cell and cell.startswith("[") and LIST_MARK not in cell:
+        with suppress(ValueError, RecursionError):
+            members = json.loads(cell)
+            return [member if isinstance(member, str) else json.dumps(member) for member in members]
+    return [] if cell in (None, LIST_MARK) else cell.removesuffix(LIST_MARK).split(LIST_MARK)
 
 
 @dataclass
@@ -128,7 +139,7 @@ def survey_target(labels: cells.Cells, settings: DataSettings) -> tuple[Target, 
         ordered = [spellings[key] for key in sorted(spellings, key=_natural_order)]
         target.names = [min(group, key=lambda name: (-group[name], name)) for group in ordered]
     else:
-        target.names = _given_names(settings.label_names)
+        target.names = given_names(settings.label_names)
         target.numbered = not spellings.keys() <= set(map(target.identity, target.names))
     return target, [
         f"The labels {listing(group)} are read as one class. data.merge_labels=false parts them."
@@ -173,7 +184,7 @@ def _separator(texts: list[str], certain: bool) -> str | None:
     return None
 
 
-def _given_names(names: Any) -> list[str]:
+def given_names(names: Any) -> list[str]:
     if not isinstance(names, str):
         return [str(name) for name in names]
     try:

@@ -4,16 +4,21 @@ Sorting rows by length would save the same work, but it changes which rows share
 costs accuracy. Packing leaves the batch as it is.
 """
 
+import heapq
 import itertools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
+from torch import Tensor
 from transformers import AutoConfig, AutoTokenizer
 
 from ..errors import UserError
+from .preprocessor import Preprocessor, Stats
+from .rows import Rows
 
 
 def load_tokenizer(folder: Path) -> Any:
@@ -39,60 +44,91 @@ def token_column(sequences: list[list[int]], dtype: type = np.int32) -> pa.Array
     return pa.LargeListArray.from_arrays(offsets, values)
 
 
-def describe_lengths(
-    lengths: np.ndarray, cut: np.ndarray, limit: int
-) -> tuple[dict[str, Any], list[str]]:
+def describe_lengths(rows: Rows, limit: int) -> tuple[dict[str, Any], list[str]]:
+    """From the `input_ids` column. A row counts as cut by its `cut` column, or if it is full."""
+    lengths = pc.list_value_length(rows.examples.column("input_ids")).to_numpy()[rows.index]
+    cut = int((rows.array("cut") if "cut" in rows.examples else lengths >= limit).sum())
     median, high = np.quantile(lengths, [0.5, 0.95])
-    facts = {
-        "tokens": {"median": int(median), "95th percentile": int(high), "most": int(lengths.max())},
-        "truncated_rows": int(cut.sum()),
-    }
-    warning = f"{cut.sum():,} training rows are cut at {limit} tokens (preprocessor.max_length)."
-    return facts, [warning] * bool(cut.any())
+    tokens = {"median": int(median), "95th percentile": int(high), "most": int(lengths.max())}
+    warning = f"{cut:,} training rows are cut at {limit} tokens (preprocessor.max_length)."
+    return {"tokens": tokens, "truncated_rows": cut}, [warning] * bool(cut)
 
 
-def pack(**columns: list[np.ndarray]) -> dict[str, torch.Tensor]:
-    """Lays sequences end to end in as few lines as fit, each as wide as the longest sequence.
+class Tokenizing(Preprocessor):
+    """What every text task starts from: the model's tokenizer, and a length that it can take."""
+
+    def __init__(self, name: Path, max_length: int) -> None:
+        self.folder, self.tokenizer = name, load_tokenizer(name)
+        self.max_length = length_limit(name, self.tokenizer, max_length)
+
+    def survey(self, rows: pa.Table) -> Stats:
+        return {"max_length": self.max_length}
+
+    def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
+        return describe_lengths(train, self.max_length)
+
+
+def cut_cells(cells: pa.ChunkedArray, max_length: int) -> list[str]:
+    """Far more than fits. It spares the tokenizer a cell that holds a whole book."""
+    return pc.utf8_slice_codeunits(cells.fill_null(""), 0, 100 * max_length).to_pylist()
+
+
+def pack(**columns: list[np.ndarray]) -> dict[str, Tensor]:
+    """Lays sequences end to end in lines that are about as wide as the longest one.
 
     Each column holds one array for each sequence, and comes back as [lines, width]. With them come
       segments   [lines, width]  the sequence that a slot belongs to, or -1 for padding
       positions  [lines, width]  a slot's place in its sequence
-      slots      [sequences, width]  where a sequence's tokens are in the flattened lines
-      lengths    [sequences]
+      starts     [sequences]  where each begins in the flattened lines
+      real       [sequences, longest]  the attention mask that the padded batch would have
     """
     sizes = [len(sequence) for sequence in next(iter(columns.values()))]
-    width, free, starts = max(sizes), [], [0] * len(sizes)
-    for sequence in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
-        size = sizes[sequence]
-        for line, room in enumerate(free):  # noqa: B007
-            if room >= size:
-                break
-        else:
-            line, room = len(free), width
-            free.append(width)
-        starts[sequence], free[line] = (line + 1) * width - room, room - size
-    lengths, places = np.array(sizes), np.arange(width)
-    real = places < lengths[:, None]
-    slots = np.array(starts)[:, None] + places * real
-    taken = slots[real]
-    packed = np.zeros((len(columns) + 2, len(free) * width), np.int64)
+    fewest = sum(sizes) // max(sizes)
+    layouts = (_deal(sizes, lines) for lines in (fewest, min(fewest + 1, len(sizes))))
+    slots, width, starts = min(layouts, key=lambda layout: layout[0])
+    real = np.arange(max(sizes)) < np.array(sizes)[:, None]
+    segments, positions = real.nonzero()
+    taken = starts[segments] + positions
+    packed = np.zeros((len(columns) + 2, slots), np.int64)
     packed[0] = -1
-    packed[0, taken], packed[1, taken] = real.nonzero()
-    for number, sequences in enumerate(columns.values()):
-        packed[number + 2, taken] = np.concatenate(sequences)
-    arrays = dict(
-        zip(
-            ("segments", "positions", *columns), packed.reshape(len(packed), -1, width), strict=True
-        )
-    )
-    return {
-        k: torch.from_numpy(v) for k, v in (arrays | {"slots": slots, "lengths": lengths}).items()
-    }
+    for number, values in enumerate((segments, positions, *map(np.concatenate, columns.values()))):
+        packed[number, taken] = values
+    names = ("segments", "positions", *columns)
+    arrays = dict(zip(names, packed.reshape(len(names), -1, width), strict=True))
+    return {k: torch.from_numpy(v) for k, v in (arrays | {"starts": starts, "real": real}).items()}
 
 
-def probe(max_length: int) -> dict[str, torch.Tensor]:
-    """A packed batch to test a model on: long enough to show a sliding attention window."""
-    longest = min(max_length, 160)
-    generator = np.random.default_rng(0)
-    sizes = [longest, longest // 2, longest // 4, 2, 2]
-    return pack(input_ids=[generator.integers(5, 20, max(1, size)) for size in sizes])
+def _deal(sizes: list[int], lines: int) -> tuple[int, int, np.ndarray]:
+    """Longest first, each to the emptiest line. Gives the slots, the width and the starts."""
+    loads, places = [(0, line) for line in range(lines)], [(0, 0)] * len(sizes)
+    for sequence in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
+        load, line = places[sequence] = loads[0]
+        heapq.heapreplace(loads, (load + sizes[sequence], line))
+    width = max(loads)[0]
+    return lines * width, width, np.array([line * width + load for load, line in places])
+
+
+def pad(sequences: list[np.ndarray], value: int, left: bool = False) -> tuple[Tensor, Tensor]:
+    """The sequences as [sequences, longest], and their attention mask."""
+    sizes = np.array([len(sequence) for sequence in sequences])
+    real = np.arange(sizes.max())[:: -1 if left else 1] < sizes[:, None]
+    padded = np.full(real.shape, value)
+    padded[real] = np.concatenate(sequences)
+    return torch.from_numpy(padded), torch.from_numpy(real).long()
+
+
+def slots_of(batch: dict[str, Tensor], places: list[np.ndarray]) -> Tensor:
+    """Where the given places within each sequence lie in a packed batch's flattened lines."""
+    pairs = zip(batch["starts"].tolist(), places, strict=True)
+    return torch.from_numpy(np.concatenate([start + own.astype(int) for start, own in pairs]))
+
+
+def try_packing(model: Any, stats: Stats, first_only: bool = False) -> Any:
+    """Lets a model test itself on a packed batch, at each sequence's first and last token."""
+    longest = min(stats["max_length"], 32 if getattr(model, "causal", False) else 160)
+    generator, sizes = np.random.default_rng(0), [longest, max(1, longest // 2), min(3, longest), 1]
+    probe = pack(input_ids=[generator.integers(5, 20, size) for size in sizes])
+    probe["picks"] = slots_of(probe, [np.array([0] if first_only else [0, n - 1]) for n in sizes])
+    if hasattr(model, "find_offset"):
+        model.find_offset(probe, stats["max_length"])
+    return model

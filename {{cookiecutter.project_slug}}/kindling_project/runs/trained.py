@@ -72,6 +72,7 @@ class TrainedModel:
             data.dataset = lambda: iter(source)
         parts, request, preprocessor = data.source(labelled=False)
         encoder, size = Encoder(preprocessor, self.stats), data.settings.batch_size // data.rounds
+        preprocessor.predicting = True
         step = max(size, min(preprocessor.encode_rows, 32 * size))
         tables = read_rows(parts, request, data.settings)
         pieces = (table.slice(n, step) for table in tables for n in range(0, len(table), step))

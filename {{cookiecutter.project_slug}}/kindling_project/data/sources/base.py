@@ -40,6 +40,9 @@ class Request:
     ignore: list[str] = field(default_factory=list)
     #: False where a function of the user's makes the columns, so that a file need not hold them.
     in_file: bool = True
+    #: See Preprocessor.
+    plain_text: str = "lines"
+    passage_characters: int = 0
 
     @property
     def batch_rows(self) -> int:

@@ -77,9 +77,9 @@ def read_delimited(path: Path, request: Request, settings: ReadingSettings) -> I
             # With one column there is no separator, and a comma is part of the text.
             records = _records(itertools.chain(head, lines), mark if len(names) > 1 else "\x1e")
             yield from _tables(names, itertools.islice(records, skip, None), request)
-        elif ".txt" in path.name.lower() and list(request.required) == ["text"]:
+        elif ".txt" in path.name.lower() and len(request.required) == 1:
             records = ([line.rstrip("\r\n")] for line in itertools.chain(head, lines))
-            yield from _tables([request.required["text"]], records, request)
+            yield from _tables(list(request.required.values()), records, request)
         else:
             widest = max(readings.values(), key=lambda rows: _usual_width(rows)[::-1])
             raise _no_header(str(path), widest, request, settings)
@@ -90,7 +90,10 @@ def read_spreadsheet(path: Path, request: Request, settings: ReadingSettings) ->
     try:
         book = CalamineWorkbook.from_path(path)
         wanted = [name for name in book.sheet_names if settings.sheet in (None, name)]
-        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False).to_python() for name in wanted}
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python()
+            for name in wanted
+        }
     except CalamineError as error:
         raise UserError(f"{path} is not a readable spreadsheet ({error}). Save it anew.") from error
     grids = {name: [list(map(_cell_text, row)) for row in rows] for name, rows in sheets.items()}

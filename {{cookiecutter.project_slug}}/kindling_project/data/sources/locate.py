@@ -18,14 +18,20 @@ import pyarrow as pa
 from ...errors import UserError, listing, nearest
 from ..cache import Cache, file_state
 from ..settings import DataSettings
-from . import archives, folders, grids, records
+from . import archives, folders, grids, prose, records
 from .base import SPLIT_NAMES, Part, Request
 
 READERS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".data", ".test"), grids.read_delimited),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), grids.read_spreadsheet),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), records.read_json),
+    **dict.fromkeys((".conll", ".conllu", ".iob", ".bio", ".annotated"), prose.read_tagged),
     **dict.fromkeys((".parquet", ".pq"), records.read_parquet),
+}
+PLAIN_READERS = {
+    "lines": grids.read_delimited,
+    "passages": prose.read_passages,
+    "tagged": prose.read_tagged,
 }
 ARRAY_SUFFIXES = (".npy", ".h5", ".hdf5")
 
@@ -138,6 +144,8 @@ class Locator:
             return [self._arrays([path])]
         if not path.name.lower().endswith(archives.SUFFIXES):
             reader = READERS.get(suffix, grids.read_delimited)
+            if suffix in (".txt", ".md") or suffix not in READERS:
+                reader = PLAIN_READERS[self.request.plain_text]
             if reader is grids.read_delimited and not self.settings.encoding:
                 self._note_encoding(path)
             read = partial(reader, path, self.request, self.settings)
@@ -167,7 +175,8 @@ class Locator:
         role, suffixes = next(iter(self.request.file_roles.items()), ("text", (".txt",)))
         items = [file for file in files if file.lower().endswith(suffixes)]
         if not self.request.file_roles:  # a text per file, if they stand in subfolders
-            items = [file for file in items if "/" in file and "text" in self.request.required]
+            whole = "text" in self.request.required and self.request.plain_text == "lines"
+            items = [file for file in items if "/" in file and whole]
             tables = [file for file in tables if not items or _suffix(file) != ".txt"]
         # Beside other data, a table counts only if it has the columns that the task needs.
         fitting = [file for file in tables if self._has_columns(folder / file)]

@@ -79,7 +79,10 @@ def read_json(path: Path, request: Request, settings: ReadingSettings) -> Iterat
         start = text.read(1 << 20).lstrip("\ufeff \r\n\t")
     with open_text(path, settings.encoding) as text:
         first = [parse_line(line) for line in start.splitlines()[:20] if line.startswith("{")]
-        if any(request.is_header(row) for row in first) or sum(REASON not in r for r in first) > 1:
+        if (
+            any(REASON not in row and request.is_header(row) for row in first)
+            or sum(REASON not in r for r in first) > 1
+        ):
             records: Any = map(parse_line, filter(str.strip, read_lines(text, path)))
         else:
             try:

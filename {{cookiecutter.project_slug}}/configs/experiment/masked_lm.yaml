@@ -1,0 +1,30 @@
+# @package _global_
+# Adapts an encoder to a domain's language by guessing hidden tokens.
+defaults:
+  - override /model: mask_filler
+
+task:
+  _target_: kindling_project.tasks.masked_lm.MaskedLM
+  compile: false
+  activation_checkpointing: false
+
+preprocessor:
+  _target_: kindling_project.tasks.masked_lm.MaskingPreprocessor
+  name: ${model.name}
+  max_length: 256 # tokens
+  share: 0.15 # of each text's tokens are hidden
+
+data:
+  path: ${project:samples/tickets.csv}
+  batch_size: 32
+
+auto_epochs:
+  steps: 1000
+  least: 2
+  most: 5
+
+optimizer:
+  lr: auto # by the model's size
+
+trainer:
+  gradient_clip_val: 1.0

@@ -1,0 +1,125 @@
+"""Language models that write. They compute logits only where there is a label, and return a loss."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.utils.checkpoint import checkpoint
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
+
+from .hub import load_transformer
+from .text import PackedModel
+
+#: The most logits that are held at once. Past it, each chunk's are computed again for the gradient.
+CHUNK_LOGITS = 1 << 26
+
+
+def add_lora(network: nn.Module, rank: int) -> None:
+    """In place, and freezing all else."""
+    import peft  # seconds of imports that full fine-tuning does without
+
+    config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+    peft.inject_adapter_in_model(config, network)
+
+
+class Writer:
+    """Greedy generation, or beam search, as text. It needs `network` and `folder`."""
+
+    network: Any
+    folder: Path
+
+    def write(self, batch: dict[str, Tensor], **options: Any) -> list[str]:
+        if not hasattr(self, "tokenizer"):
+            self.tokenizer = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
+            if (self.folder / "generation_config.json").exists():
+                self.network.generation_config = GenerationConfig.from_pretrained(self.folder)
+        known = self.network.generation_config.eos_token_id
+        ends = {self.tokenizer.eos_token_id, *(known if isinstance(known, list) else [known])}
+        tokens = self.network.generate(
+            input_ids=batch["input_ids"],
+            attention_mask=batch["attention_mask"],
+            eos_token_id=sorted(ends - {None}),
+            pad_token_id=self.tokenizer.eos_token_id,
+            do_sample=False,
+            **options,
+        )
+        start = 0 if self.network.config.is_encoder_decoder else batch["input_ids"].shape[1]
+        return self.tokenizer.batch_decode(tokens[:, start:], skip_special_tokens=True)
+
+
+class CausalLanguageModel(PackedModel, Writer):
+    """A packed batch to the mean loss of predicting `labels` from the slots in `picks`."""
+
+    auto_class, causal = "AutoModelForCausalLM", True
+
+    def __init__(
+        self, name: Path, pretrained: bool = True, lora_rank: int = 0, **options: Any
+    ) -> None:
+        super().__init__(name, None, pretrained, **options)
+        if lora_rank:
+            add_lora(self.network, lora_rank)
+            self.learning_rate = 3e-4
+
+    def forward(self, batch: dict[str, Tensor]) -> Tensor:
+        labels = batch["labels"]
+        if self.offset is None:
+            return cross_entropy(self.logits(batch).float(), labels)
+        states, size = self._states(batch), max(1, CHUNK_LOGITS // self.network.config.vocab_size)
+        if len(labels) <= size:
+            return self._summed_loss(states, labels) / len(labels)
+        chunks = zip(states.split(size), labels.split(size), strict=True)
+        losses = [checkpoint(self._summed_loss, *chunk, use_reentrant=False) for chunk in chunks]
+        return torch.stack(losses).sum() / len(labels)
+
+    def logits(self, batch: dict[str, Tensor]) -> Tensor:
+        """The same path as the loss's, so a model that rescales its logits fails the probe."""
+        if self.offset is None:
+            return super().logits(batch)
+        return self.network.get_output_embeddings()(self._states(batch))
+
+    def _states(self, batch: dict[str, Tensor]) -> Tensor:
+        states = self.network.base_model(**self.packed(batch), use_cache=False)[0]
+        return states.flatten(0, 1)[batch["picks"]]
+
+    def _summed_loss(self, states: Tensor, labels: Tensor) -> Tensor:
+        logits = self.network.get_output_embeddings()(states)
+        return cross_entropy(logits.float(), labels, reduction="sum")
+
+
+class Translator(nn.Module, Writer):
+    """Padded inputs and `labels` (-100 for none) to the mean loss over the slots in `picks`."""
+
+    def __init__(
+        self, name: Path, pretrained: bool = True, lora_rank: int = 0, **options: Any
+    ) -> None:
+        super().__init__()
+        self.network, _ = load_transformer(AutoModelForSeq2SeqLM, name, pretrained, options)
+        self.folder, self.picks = name, None
+        self.network.get_output_embeddings().register_forward_pre_hook(self._pick)
+        if lora_rank:
+            add_lora(self.network, lora_rank)
+
+    def forward(self, batch: dict[str, Any]) -> Tensor:
+        labels, self.picks = batch["labels"], batch["picks"]
+        try:
+            logits = self.network(
+                input_ids=batch["input_ids"],
+                attention_mask=batch["attention_mask"],
+                decoder_input_ids=self._shifted(labels),
+                use_cache=False,
+            ).logits
+        finally:
+            self.picks = None
+        return cross_entropy(logits.float(), labels.flatten()[batch["picks"]])
+
+    def _shifted(self, labels: Tensor) -> Tensor:
+        if hasattr(self.network, "prepare_decoder_input_ids_from_labels"):
+            return self.network.prepare_decoder_input_ids_from_labels(labels=labels)
+        start, config = self.network.config.decoder_start_token_id, self.network.config
+        shifted = nn.functional.pad(labels[:, :-1], (1, 0), value=start)
+        return shifted.masked_fill(shifted < 0, config.pad_token_id)
+
+    def _pick(self, module: nn.Module, inputs: tuple[Tensor]) -> Tensor | None:
+        return None if self.picks is None else inputs[0].flatten(0, 1)[self.picks]

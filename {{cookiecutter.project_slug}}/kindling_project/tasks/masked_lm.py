@@ -1,0 +1,94 @@
+"""Guessing hidden tokens, to adapt an encoder to a domain's language."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+
+from ..data import text
+from ..data.rows import Rows
+from ..errors import UserError
+from .base import Outputs, Task
+
+
+class MaskingPreprocessor(text.Tokenizing):
+    """Hides `share` of each text's tokens: anew in each epoch, and always alike in evaluation.
+
+    Of those, 80% become the mask token, 10% a random token, and 10% stay (Devlin et al., 2019).
+    """
+
+    roles = ("text",)
+    plain_text = "passages"
+
+    def __init__(self, name: Path, max_length: int, share: float) -> None:
+        super().__init__(name, max_length)
+        if self.tokenizer.mask_token_id is None or not 0 < share <= 1:
+            raise UserError("masked_lm needs a model with a mask token, and a share from 0 to 1.")
+        self.share, self.passage_characters = share, int(2.5 * self.max_length)
+        self.mask_id, self.ordinary = (
+            self.tokenizer.mask_token_id,
+            np.ones(len(self.tokenizer), bool),
+        )
+        self.ordinary[self.tokenizer.all_special_ids] = False
+
+    def encode(self, rows: pa.Table) -> dict[str, Any]:
+        texts = text.cut_cells(rows["text"], self.max_length)
+        tokens = self.tokenizer(texts, truncation=True, max_length=self.max_length)["input_ids"]
+        counts = np.array([self.ordinary[ids].sum() for ids in tokens])
+        return {
+            "input_ids": text.token_column([ids or [0] for ids in tokens]),
+            "units": (counts * self.share).round().clip(1).astype(int),
+            "reason": [None if n or self.predicting else "no known tokens" for n in counts],
+        }
+
+    def collate(self, rows: Rows) -> dict[str, Any]:
+        sequences = rows.lists("input_ids")
+        batch = text.pack(input_ids=sequences)
+        tokens = batch["input_ids"].view(-1)
+        if self.predicting:
+            return batch | {
+                "picks": text.slots_of(
+                    batch, [np.flatnonzero(s == self.mask_id) for s in sequences]
+                )
+            }
+        seeds = rows.seeds if rows.training else rows.array("key").tolist()
+        places, draws = [], []
+        for sequence, count, seed in zip(sequences, rows.array("units"), seeds, strict=True):
+            generator = np.random.default_rng(seed)
+            places.append(generator.permutation(np.flatnonzero(self.ordinary[sequence]))[:count])
+            draws.append(generator.random((count, 2)))
+        picks, (fate, other) = (
+            text.slots_of(batch, places),
+            torch.from_numpy(np.concatenate(draws)).T,
+        )
+        labels = tokens[picks]
+        unmasked = torch.where(fate < 0.9, (other * len(self.ordinary)).long(), labels)
+        tokens[picks] = torch.where(fate < 0.8, self.mask_id, unmasked)
+        return batch | {"picks": picks, "labels": labels}
+
+
+class MaskedLM(Task):
+    def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
+        return text.try_packing(model(), self.stats)
+
+    def step(self, batch: dict[str, Tensor]) -> Outputs:
+        return {"loss": nn.functional.cross_entropy(self.model(batch).float(), batch["labels"])}
+
+    def score(self, outputs: Outputs) -> dict[str, Any]:
+        return {"perplexity": math.exp(min(outputs["loss"], 700))}
+
+    def predict(self, batch: dict[str, Tensor]) -> Outputs:
+        """The likeliest token for each mask token in the text."""
+        model: Any = self.model
+        if not hasattr(self, "tokenizer"):
+            self.tokenizer = text.load_tokenizer(model.folder)
+        guesses: list[list[str]] = [[] for _ in batch["starts"]]
+        owners = batch["segments"].flatten()[batch["picks"]].tolist()
+        for owner, token in zip(owners, model(batch).argmax(1) if owners else [], strict=True):
+            guesses[owner].append(self.tokenizer.decode([int(token)]).strip())
+        return {"prediction": pa.array(guesses, pa.list_(pa.string()))}

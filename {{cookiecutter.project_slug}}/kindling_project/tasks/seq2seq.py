@@ -1,0 +1,127 @@
+"""A text to another text: translation, summaries, or descriptions of records.
+
+An input may have several references, in a list or in rows of their own. Such rows stay in one
+split, and are scored as one input. Validation measures the loss; only the test split is generated.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..data import text
+from ..data.rows import Rows
+from ..data.targets import LIST_MARK, items
+from .base import Outputs, Task
+
+ROUGES = ("rouge1", "rouge2", "rougeL")
+
+
+class PairPreprocessor(text.Tokenizing):
+    """`prefix` goes before each prompt, as T5 expects."""
+
+    roles = ("prompt", "response")
+    answer_roles = ("response",)
+
+    def __init__(self, name: Path, max_length: int, prefix: str) -> None:
+        super().__init__(name, max_length)
+        self.prefix = prefix
+
+    def encode(self, rows: pa.Table) -> dict[str, Any]:
+        options = {"truncation": True, "max_length": self.max_length}
+        prompts = [self.prefix + cell for cell in text.cut_cells(rows["prompt"], self.max_length)]
+        inputs = self.tokenizer(prompts, **options)["input_ids"]
+        columns = {"input_ids": text.token_column(inputs)}
+        if self.predicting:
+            return columns
+        cells = rows["response"].to_pylist()
+        references = [items(cell) if LIST_MARK in cell else [cell] for cell in cells]
+        flat = self.tokenizer(text_target=[*itertools.chain(*references), "a"], **options)
+        encoded = iter(flat["input_ids"])
+        targets = [list(itertools.islice(encoded, len(own))) for own in references]
+        sizes = [list(map(len, own)) for own in targets]
+        return columns | {
+            "targets": text.token_column([list(itertools.chain(*own)) for own in targets]),
+            "sizes": text.token_column(sizes),
+            "units": np.array(list(map(sum, sizes))),
+            "cut": np.array(
+                [max([len(i), *s]) >= self.max_length for i, s in zip(inputs, sizes, strict=True)]
+            ),
+            "references": cells,
+            "reason": [None if own else "missing response" for own in references],
+        }
+
+    def collate(self, rows: Rows) -> dict[str, Any]:
+        """A sequence for each reference. `firsts` says where each row's begin."""
+        inputs, batch = rows.lists("input_ids"), {}
+        if not self.predicting:
+            pairs = zip(rows.lists("targets"), rows.lists("sizes"), strict=True)
+            targets = [np.split(tokens, sizes.cumsum()[:-1]) for tokens, sizes in pairs]
+            inputs = [ids for ids, own in zip(inputs, targets, strict=True) for _ in own]
+            labels, real = text.pad(list(itertools.chain(*targets)), -100)
+            batch = {"labels": labels, "picks": real.flatten().nonzero()[:, 0]}
+            if not rows.training:
+                column = rows.examples.column("references")
+                batch["references"] = [column[row].as_py() for row in rows.index]
+                batch["keys"] = rows.array("key").tolist()
+                batch["firsts"] = [0, *itertools.accumulate(map(len, targets))][:-1]
+        tokens, mask = text.pad(inputs, self.tokenizer.pad_token_id)
+        return batch | {"input_ids": tokens, "attention_mask": mask}
+
+
+class Seq2Seq(Task):
+    def __init__(self, max_new_tokens: int, beams: int, **task: Any) -> None:
+        super().__init__(**task)
+        self.generation = {"max_new_tokens": max_new_tokens, "num_beams": beams}
+        self.written: dict[int, str] = {}
+
+    def on_test_start(self) -> None:
+        self.written = {}
+
+    def step(self, batch: dict[str, Any]) -> Outputs:
+        loss = self.model(batch)
+        if not self.trainer.testing:
+            return {"loss": loss}
+        keys = batch["keys"]
+        if new := {
+            k: n for k, n in zip(keys, batch["firsts"], strict=True) if k not in self.written
+        }:
+            inputs = {
+                name: batch[name][list(new.values())] for name in ("input_ids", "attention_mask")
+            }
+            self.written |= zip(new, self.predict(inputs)["prediction"], strict=True)
+        return {
+            "loss": loss,
+            "keys": keys,
+            "texts": [self.written[key] for key in keys],
+            "references": batch["references"],
+        }
+
+    def score(self, outputs: Outputs) -> dict[str, Any]:
+        scores = {"perplexity": math.exp(min(outputs["loss"], 700))}
+        if "texts" not in outputs:
+            return scores
+        references = defaultdict(list)
+        for key, cell in zip(outputs["keys"], outputs["references"], strict=True):
+            references[key] += items(cell) if LIST_MARK in cell else [cell]
+        texts = dict(zip(outputs["keys"], outputs["texts"], strict=True))
+        return scores | generation_scores(list(texts.values()), list(references.values()))
+
+    def predict(self, batch: dict[str, Any]) -> Outputs:
+        model: Any = self.model
+        return {"prediction": model.write(batch, **self.generation)}
+
+
+def generation_scores(texts: list[str], references: list[list[str]]) -> dict[str, float]:
+    """Corpus BLEU from 0 to 100, and the mean ROUGE F1 against each text's best reference."""
+    import sacrebleu  # with rouge_score, seconds of imports that only the test needs
+    from rouge_score.rouge_scorer import RougeScorer
+
+    bleu = sacrebleu.corpus_bleu(texts, list(itertools.zip_longest(*references)), force=True)
+    rouges = list(map(RougeScorer(ROUGES).score_multi, references, texts))
+    means = {name: float(np.mean([own[name].fmeasure for own in rouges])) for name in ROUGES}
+    return {"bleu": bleu.score, **means}

@@ -1,0 +1,203 @@
+"""A tag for each word, such as an entity's type or a part of speech.
+
+A word is represented by its first piece. A text longer than the model's input is cut into windows
+that overlap, and each word is tagged in the one where it has context on both sides.
+"""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+
+from ..data import text
+from ..data.preprocessor import Stats
+from ..data.rows import Rows
+from ..data.targets import LIST_MARK, given_names, items
+from ..errors import UserError, listing
+from .base import Outputs, Task
+
+RAW_WORD = re.compile(
+    r"https?://\S+|[\u3040-\u9fff]|[@#]?[^\W\u3040-\u9fff]+(?:['\u2019.-]\w+)*|\S"
+)
+SPAN = pa.struct(
+    {"label": pa.string(), "start": pa.int64(), "end": pa.int64(), "text": pa.string()}
+)
+MAX_TAGS = 5000
+
+
+def entities(tags: Sequence[str]) -> Iterator[tuple[str, int, int]]:
+    """Each entity's type, first word and last word, by the rules of conlleval and seqeval.
+
+    A tag with no B-, I-, E- or S- before it, such as NOUN, is an entity of one word.
+    """
+    start, current = 0, None
+    for number, tag in enumerate([*tags, "O"]):
+        prefix, kind = (tag[0], tag[2:]) if re.match("[BIESLU]-", tag) else ("S", tag)
+        if current and (prefix in "BSU" or kind != current):
+            yield current, start, number - 1
+            current = None
+        if tag != "O" and not current:
+            start, current = number, kind
+        if current and prefix in "ESLU":
+            yield current, start, number
+            current = None
+
+
+def _is_list(cell: str | None) -> bool:
+    return cell is not None and (LIST_MARK in cell or items(cell) != [cell])
+
+
+def _members(cell: str | None) -> list[str]:
+    return items(cell) if _is_list(cell) else (cell or "").split()
+
+
+class WordPreprocessor(text.Tokenizing):
+    """`tag_names` are for tags that are indices."""
+
+    roles = ("text", "label")
+    plain_text = "tagged"
+
+    def __init__(self, name: Path, max_length: int, tag_names: Any = None) -> None:
+        super().__init__(name, max_length)
+        self.tag_names = given_names(tag_names) if tag_names else []
+        marked = self.tokenizer("a", return_special_tokens_mask=True)
+        inner = np.flatnonzero(np.equal(marked["special_tokens_mask"], 0))
+        self.before, self.after = (
+            marked["input_ids"][: inner[0]],
+            marked["input_ids"][inner[-1] + 1 :],
+        )
+
+    def _tags(self, cell: str | None) -> list[str]:
+        named = dict(enumerate(self.tag_names))
+        return [named.get(int(t), t) if t.isdecimal() else t.strip() for t in _members(cell)]
+
+    def survey(self, rows: pa.Table) -> Stats:
+        tags = sorted({tag for cell in rows["label"] for tag in self._tags(cell.as_py())})
+        if not 2 <= len(tags) <= MAX_TAGS:
+            raise UserError(
+                f"There are {len(tags):,} tags ({listing(tags)}). Check data.columns.label."
+            )
+        if all(map(str.isdecimal, tags)):
+            raise UserError(
+                "The tags are numbers. Name them, as in data.label_names=[O,B-PER,I-PER]."
+            )
+        return super().survey(rows) | {"tags": tags}
+
+    def encode(self, rows: pa.Table) -> dict[str, Any]:
+        sources, bounds, texts = [], [], []
+        for cell in rows["text"].to_pylist():
+            if self.predicting and not _is_list(cell):
+                source, spans = cell, [match.span() for match in RAW_WORD.finditer(cell)]
+            else:
+                words = _members(cell)
+                ends = itertools.accumulate(len(word) + 1 for word in words)
+                source = " ".join(words)
+                spans = [
+                    (end - 1 - len(word), end - 1) for word, end in zip(words, ends, strict=True)
+                ]
+            sources.append(source)
+            bounds.append(spans)
+            texts.append([source[start:end] for start, end in spans])
+        # Joined by spaces, so that raw text gets the pieces that the training words had.
+        encoded = self.tokenizer(
+            list(map(" ".join, texts)), add_special_tokens=False, return_offsets_mapping=True
+        )
+        firsts = []
+        for words, offsets in zip(texts, encoded["offset_mapping"], strict=True):
+            starts = np.cumsum([0, *(len(word) + 1 for word in words)])[:-1]
+            pieces = np.searchsorted([end for _, end in offsets], starts, side="right")
+            firsts.append(pieces.clip(0, max(0, len(offsets) - 1)).tolist())
+        reasons = [None if words else "missing text" for words in texts]
+        columns = {
+            "input_ids": text.token_column([ids or [0] for ids in encoded["input_ids"]]),
+            "firsts": text.token_column(firsts),
+            "units": np.array(list(map(len, texts))),
+            "cut": np.zeros(len(rows), bool),
+            "reason": reasons,
+        }
+        if self.predicting:
+            flat = [list(itertools.chain(*spans)) for spans in bounds]
+            return columns | {"source": sources, "bounds": text.token_column(flat)}
+        index = {tag: number for number, tag in enumerate(self.stats["tags"])}
+        tagged = list(map(self._tags, rows["label"].to_pylist()))
+        for row, (words, tags) in enumerate(zip(texts, tagged, strict=True)):
+            if len(words) != len(tags):
+                reasons[row] = f"words and tags differ in number: {len(words)} and {len(tags)}"
+            elif unknown := set(tags) - index.keys():
+                reasons[row] = f"tag is not one of the model's: {listing(unknown)}"
+        return columns | {
+            "tags": text.token_column([[index.get(t, 0) for t in ts] for ts in tagged])
+        }
+
+    def collate(self, rows: Rows) -> dict[str, Any]:
+        room = self.max_length - len(self.before) - len(self.after)
+        windows, places = [], []
+        for pieces, firsts in zip(rows.lists("input_ids"), rows.lists("firsts"), strict=True):
+            margin = 0 if len(pieces) <= room else room // 8
+            for core in range(0, len(pieces), room - 2 * margin):
+                start, end = max(0, core - margin), core + room - 2 * margin
+                windows.append(np.array([*self.before, *pieces[start : end + margin], *self.after]))
+                own = firsts[slice(*np.searchsorted(firsts, [core, end]))]
+                places.append(own - start + len(self.before))
+        batch: dict[str, Any] = text.pack(input_ids=windows)
+        batch |= {"picks": text.slots_of(batch, places), "words": rows.array("units").tolist()}
+        if self.predicting:
+            return batch | {
+                "sources": rows.array("source").tolist(),
+                "bounds": rows.lists("bounds"),
+            }
+        return batch | {"labels": torch.from_numpy(np.concatenate(rows.lists("tags"))).long()}
+
+
+class TokenClassification(Task):
+    monitor = "f1"
+
+    def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
+        return text.try_packing(model(outputs=len(self.stats["tags"])), self.stats)
+
+    def _names(self, indices: Tensor, batch: dict[str, Any]) -> list[list[str]]:
+        names = (self.stats["tags"][index] for index in indices.tolist())
+        return [list(itertools.islice(names, count)) for count in batch["words"]]
+
+    def step(self, batch: dict[str, Any]) -> Outputs:
+        logits, labels = self.model(batch).float(), batch["labels"]
+        loss = nn.functional.cross_entropy(logits, labels)
+        if self.training:
+            return {"loss": loss}
+        return {
+            "loss": loss,
+            "found": self._names(logits.argmax(1), batch),
+            "truth": self._names(labels, batch),
+        }
+
+    def score(self, outputs: Outputs) -> dict[str, Any]:
+        found, truth = (
+            {(row, *entity) for row, tags in enumerate(outputs[name]) for entity in entities(tags)}
+            for name in ("found", "truth")
+        )
+        hits, words = (
+            len(found & truth),
+            [list(itertools.chain(*outputs[n])) for n in ("found", "truth")],
+        )
+        return {
+            "f1": 2 * hits / max(1, len(found) + len(truth)),
+            "precision": hits / max(1, len(found)),
+            "recall": hits / max(1, len(truth)),
+            "accuracy": np.mean(np.array(words[0]) == np.array(words[1])),
+        }
+
+    def predict(self, batch: dict[str, Any]) -> Outputs:
+        """Spans, by characters of the trimmed text, or of the words joined by spaces."""
+        tagged, spans = self._names(self.model(batch).argmax(1), batch), []
+        for tags, source, bounds in zip(tagged, batch["sources"], batch["bounds"], strict=True):
+            found = [
+                (kind, int(bounds[2 * a]), int(bounds[2 * b + 1])) for kind, a, b in entities(tags)
+            ]
+            spans.append([(kind, start, end, source[start:end]) for kind, start, end in found])
+        return {"prediction": pa.array(spans, pa.list_(SPAN))}

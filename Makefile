@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PROJECT := {{cookiecutter.project_slug}}
 
-.PHONY: demo test lint test-slurm
+.PHONY: bench demo test lint test-slurm
 
 # The template's dependencies are installed without the template itself, whose package would
 # otherwise stand in for that of a generated project.
@@ -29,6 +29,13 @@ lint: $(VENV)/installed
 
 test: lint
 	$(BIN)/pytest -n auto --dist worksteal -q
+
+# DATA holds the public sets that docs/results.md names, each in a folder of its name.
+bench: $(VENV)/installed
+	$(BIN)/pip install --quiet accelerate
+	$(BIN)/python benchmarks/steps.py '$(DATA)'
+	$(BIN)/python benchmarks/feeds.py '$(DATA)'
+	$(BIN)/python benchmarks/scale.py
 
 # Installs Debian's SLURM, and runs a one-node cluster from a temporary folder. Needs root.
 test-slurm: $(VENV)/installed

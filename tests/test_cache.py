@@ -69,7 +69,7 @@ def test_what_rebuilds_the_encoding_and_what_does_not(tmp_path):
 
 def test_an_edit_to_a_helper_of_the_users_function_is_seen(tmp_path):
     (tmp_path / "mine.py").write_text(
-        "from helper import SUFFIX\ndef fix(row): return {'label': row['label'] + SUFFIX}"
+        "def fix(row):\n  from helper import SUFFIX\n  return {'label': row['label'] + SUFFIX}"
     )
     for suffix in ("1", "22"):
         (tmp_path / "helper.py").write_text(f"SUFFIX = '{suffix}'")

@@ -185,3 +185,9 @@ def test_near_duplicates_stay_together_and_conflicts_are_reported(tmp_path):
     names = [row[2:-4] for (row,) in cells(data, "row")]
     assert len(set(zip(names, data.splits, strict=True))) == 40
     assert data.report["conflicting_labels"] == [["a/0.png", "b/0.jpg"]]
+
+
+def test_split_folders_with_longer_names_inside_a_wrapper(tmp_path):
+    names = [f"data/{split}/{label}/a.png" for split in ("seg_train", "seg_test") for label in "xy"]
+    expected = [("x", "train"), ("y", "train"), ("x", "test"), ("y", "test")]
+    assert cells(prepared("image", make(tmp_path / "d", *names)), "label", "split") == expected

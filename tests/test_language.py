@@ -33,7 +33,8 @@ TAGGED = {
     + conllu(("1-2", "#win", "_"), (1, "#", "O"), (2, "#win", "B-x"))
     + "\n# text = New\n"
     + conllu((1, "New", "B-x")),
-    "lists.jsonl": '{"text": ["#", "#win"], "label": ["O", "B-x"]}\n{"text": ["New"], "label": ["B-x"]}',
+    "lists.jsonl": '{"text": ["#", "#win"], "label": ["O", "B-x"]}\n'
+    '{"text": ["New"], "label": ["B-x"]}',
 }
 
 

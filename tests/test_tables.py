@@ -19,7 +19,7 @@ from reading import cells, module, prepared
 from kindling_project.data.export import export_splits
 from kindling_project.data.sources import grids
 from kindling_project.errors import UserError
-from tests.harness import read_csv, train, write_csv
+from tests.harness import Command, read_csv, train, write_csv
 
 ROWS = [
     ("Où est ma carte ? Déjà payée, merci à vous", "NA"),
@@ -199,7 +199,7 @@ def column(tmp_path, values, **options):
         ["1,234.5", "\u22120.25", "+7"],
         ["1 234,5 €", "0,25- €", "7 €"],
         ["$1,234.50", "-$0.25", "$7"],
-        ["1234.5 kg", "-0.25 kg", "\uff17"],
+        ["1234.5 kg", "-0.25 kg", "\uff17 kg"],
     ],
 )
 def test_number_spellings(tmp_path, values):
@@ -366,3 +366,71 @@ def test_text_stays_text_in_csv_and_html(tmp_path):
     assert read_csv(tmp_path / "run/splits.csv")[0]["row"] == "'=0+1"
     assert "&lt;script&gt;x" in (tmp_path / "run/data_report.html").read_text()
     assert not any("<script>x" in page.read_text() for page in tmp_path.glob("run/*.html"))
+
+
+def test_decimal_commas_in_every_column(tmp_path):
+    (tmp_path / "d.csv").write_text("a;b;label\n1,5;2,25;yes\n0,5;3,75;no\n")
+    assert cells(prepared("table", tmp_path / "d.csv"), "feature:a", "feature:b") == [
+        ("1.5", "2.25"),
+        ("0.5", "3.75"),
+    ]
+
+
+def test_letters_that_only_some_numbers_have_are_kept(tmp_path):
+    path = write_csv(
+        tmp_path / "d.csv", [("x", "label"), ("500", "a"), ("1.5K", "b"), ("12K", "a")]
+    )
+    assert cells(prepared("table", path), "feature:x") == [("500",), ("1.5K",), ("12K",)]
+
+
+def test_a_list_of_files_keeps_the_splits_that_they_name(tmp_path):
+    paths = [str(write_csv(tmp_path / name, [HEADER, *ROWS])) for name in ("train.csv", "test.csv")]
+    assert prepared("text", paths, tmp_path).report["rows"]["test"] == 4
+
+
+def test_json_objects_and_nan(tmp_path):
+    (tmp_path / "d.json").write_text('{"text": ["a", "b", "c"], "label": ["x", "y", NaN]}')
+    assert cells(prepared("text", tmp_path / "d.json"), "text", "label") == [("a", "x"), ("b", "y")]
+    (tmp_path / "d.json").write_text(json.dumps({"train": RECORDS, "test": RECORDS}))
+    with pytest.raises(UserError, match="Give each its own file"):
+        prepared("text", tmp_path / "d.json")
+
+
+def test_one_slip_does_not_change_the_task(tmp_path):
+    path = write_csv(tmp_path / "d.csv", [HEADER, *enumerate(["cat", "dog"] * 100 + ["cat;dog"])])
+    with pytest.raises(UserError, match="such as 'cat;dog'"):
+        prepared("text", path)
+
+
+def test_a_trailing_separator_hides_no_extra_cell(tmp_path):
+    (tmp_path / "d.csv").write_text("text,label,\na,x,\nb,y,\nhello, world,x\n")
+    assert prepared("text", tmp_path / "d.csv").report["labels"] == ["x", "y"]
+
+
+def test_predictions_read_a_small_file_as_training_did(tmp_path):
+    rows = [
+        (f"{n}.{n:03},5" if n % 2 else f"{n},5", f"{n % 28 + 1}/04/2024", f"12{'AB'[n % 2]}", n % 2)
+        for n in range(1, 60)
+    ]
+    write_csv(tmp_path / "d.csv", [("x", "day", "room", "label"), *rows], delimiter=";")
+    train(
+        tmp_path,
+        "tabular",
+        "run",
+        "data.path=d.csv",
+        "data.sampler=balanced",
+        "data.split.folds=3",
+        "debug=one_batch",
+    )
+    write_csv(
+        tmp_path / "a.csv", [("x", "day", "room"), ("1.234", "03/04/2024", "12A")], delimiter=";"
+    )
+    write_csv(
+        tmp_path / "b.csv", [("x", "day", "room"), ("1234", "2024-04-03", "12A"), ("1", "", "12B")]
+    )
+    for name in "ab":
+        Command(
+            tmp_path, "predict", "run_dir=run", f"input={name}.csv", f"output={name}.out.csv"
+        ).succeeds()
+    small, plain = (float(read_csv(tmp_path / f"{name}.out.csv")[0]["score"]) for name in "ab")
+    assert small == pytest.approx(plain, abs=1e-6)

@@ -14,12 +14,12 @@ def evaluate(overrides: cli.Config) -> None:
 
     run, other_data = RunFolder(overrides["run_dir"]), "path" in overrides["data"]
     config = open_config(run, overrides)
-    data = build.datamodule(config, run.stats, test_only=other_data)
+    data = build.datamodule(config, run.stats if other_data else None, test_only=other_data)
     if other_data:
         say_data(data.prepared.report | {"notes": data.notes})
-    elif data.fingerprint != run.record["data_fingerprint"]:
+    elif (data.fingerprint, data.prepared.stats) != (run.record["data_fingerprint"], run.stats):
         raise UserError(
-            "The data has changed since training, so its test split may now hold training rows. "
+            "The data or its preprocessing has changed, so the test split may hold training rows. "
             "Name the rows to score with data.path."
         )
     scores, _ = fitting.score(config, run, data)

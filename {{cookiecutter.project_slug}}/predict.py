@@ -19,6 +19,8 @@ def predict(config: cli.Config) -> None:
     model = TrainedModel(config["run_dir"], config["trainer"], **config["data"])
     batches = model.batches(config["input"])
     rows = write_table(output, batches) if ranks.rank() == 0 else len(list(batches))
+    for note in model.notes:
+        say(note)
     say(f"Wrote {rows:,} rows to {output}.")
     if model.failed:
         say(f"Warning: {model.failed:,} of them have no prediction. See their error column.")

@@ -1,7 +1,7 @@
 """Mistakes that the user can put right. They are printed without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class UserError(Exception):
@@ -28,6 +28,6 @@ def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
     return f"Choose from: {listing(choices, 30)}."
 
 
-def check_choice(key: str, value: object, choices: Iterable[str]) -> None:
+def check_choice(key: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise UserError(f"{key}={value} is not known. {suggestion(str(value), choices)}")

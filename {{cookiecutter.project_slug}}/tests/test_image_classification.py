@@ -37,6 +37,14 @@ def test_every_mode_becomes_rgb(image, format, colour):
     assert pixels[0, 0].tolist() == colour
 
 
+@pytest.mark.parametrize(("values", "expected"), [([0, 4095], [0, 255]), ([-1.0, 1.01], [0, 255])])
+def test_deep_images_use_their_whole_range(values, expected):
+    file = as_file(
+        Image.fromarray(np.array([values], np.float32 if values[0] else np.uint16)), "TIFF"
+    )
+    assert images.decode(file, 8, images.find_levels([file]))[0, :, 0].tolist() == expected
+
+
 def test_exif_rotation_is_applied():
     exif = Image.Exif()
     exif[274] = 6

@@ -8,16 +8,25 @@ from kindling_project.models.text import TextClassifier
 from . import tiny
 from .harness import Command, read_csv, read_json, train, write_csv
 
-FAST = ("optimizer.lr=3e-3", "task.new_lr_factor=1", "trainer.max_epochs=25")
+FAST = ("optimizer.lr=3e-3", "task.new_lr_factor=1", "trainer.max_epochs=25", "data.batch_size=8")
 WORDS = ["a", "b", "c", "d"]
 
 
 def test_pack_keeps_each_sequence_whole():
-    packed = text.pack(input_ids=[np.array([5, 6]), np.array([1, 2, 3, 4]), np.array([7])])
-    assert packed["input_ids"].tolist() == [[1, 2, 3, 4], [5, 6, 7, 0]]
-    assert packed["segments"].tolist() == [[1, 1, 1, 1], [0, 0, 2, -1]]
-    assert packed["positions"].tolist() == [[0, 1, 2, 3], [0, 1, 0, 0]]
-    assert packed["starts"].tolist() == [4, 0, 6]
+    packed = text.pack(
+        input_ids=[np.array([5, 6]), np.array([1, 2, 3]), np.array([7]), np.array([8])]
+    )
+    assert packed["input_ids"].tolist() == [[1, 2, 3, 8], [5, 6, 7, 0]]
+    assert packed["segments"].tolist() == [[1, 1, 1, 3], [0, 0, 2, -1]]
+    assert packed["positions"].tolist() == [[0, 1, 2, 0], [0, 1, 0, 0]]
+    assert packed["starts"].tolist() == [4, 0, 6, 3]
+
+
+def test_a_model_that_mixes_neighbours_is_not_packed(tmp_path):
+    model = TextClassifier(
+        tiny.encoder(tmp_path, "convbert", initializer_range=0.2, embedding_size=32), 3
+    )
+    assert text.try_packing(model, {"max_length": 190}, first_only=True).offset is None
 
 
 @pytest.mark.parametrize(
@@ -27,7 +36,7 @@ def test_pack_keeps_each_sequence_whole():
         ("roberta", {"pad_token_id": 1}, True),
         ("distilbert", {}, True),
         ("electra", {}, True),
-        ("convbert", {"embedding_size": 32}, False),
+        ("mpnet", {"pad_token_id": 1}, None),
         ("deberta-v2", {"pooler_hidden_size": 32}, None),
         ("modernbert", {}, None),
         ("gpt2", {}, False),

@@ -6,16 +6,15 @@ killed, the system frees the lock and the next one starts over.
 """
 
 import ast
+import functools
 import importlib.util
 import json
 import os
 import re
 import shutil
-import sys
 import sysconfig
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from types import ModuleType
 
 import xxhash
 from filelock import FileLock
@@ -86,26 +85,43 @@ def file_state(paths: Iterable[str | Path]) -> str:
 
 def code_state(*objects: object) -> str:
     """Changes with the source of the objects' modules, and of the user's modules they import."""
-    package = __name__.partition(".")[0]
-    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
     sources: dict[str, str] = {}
     waiting = [getattr(item, "__module__", "") for item in objects]
     while waiting:
-        name = waiting.pop()
-        file = getattr(sys.modules.get(name), "__file__", None) or ""
-        ours = name.startswith(package) or not file.startswith(libraries)
-        if ours and name not in sources and file.endswith(".py") and os.path.isfile(file):
-            source = Path(file).read_bytes()
-            sources[name] = xxhash.xxh3_64_hexdigest(source)
-            waiting += _imports(sys.modules[name], source)
+        if (name := waiting.pop()) not in sources and (file := _own_source(name)):
+            sources[name] = xxhash.xxh3_64_hexdigest(source := file.read_bytes())
+            package = name if file.stem == "__init__" else name.rpartition(".")[0]
+            waiting += _imports(source, package)
     return digest(sources)
 
 
-def _imports(module: ModuleType, source: bytes) -> Iterable[str]:
+def _own_source(name: str) -> Path | None:
+    """A module's file, unless it is a library's. Nothing is imported to find it."""
+    top, *rest = name.split(".")
+    folder = _own_folder(top)
+    stem = folder and folder.joinpath(top, *rest)
+    files = [stem.with_suffix(".py"), stem / "__init__.py"] if stem else []
+    return next(filter(Path.is_file, files), None)
+
+
+def _own_folder(top: str) -> Path | None:
+    try:
+        spec = importlib.util.find_spec(top)
+    except (ValueError, ImportError):
+        return None
+    place = spec and str(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
+    libraries = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
+    ours = place and (top == __name__.partition(".")[0] or not place.startswith(libraries))
+    return Path(place).parent if place and ours else None
+
+
+@functools.lru_cache(256)
+def _imports(source: bytes, package: str) -> list[str]:
+    names = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            relative = "." * node.level + (node.module or "")
-            parent = importlib.util.resolve_name(relative, module.__package__)
-            yield from (parent, *(f"{parent}.{alias.name}" for alias in node.names))
+            parent = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names += [parent, *(f"{parent}.{alias.name}" for alias in node.names)]
+    return names

@@ -9,6 +9,7 @@ import unicodedata
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from pandas.tseries.api import guess_datetime_format
 from ..errors import UserError
 
 Respell = Callable[[list[str]], list[str]]
-Cells = pa.Array | pa.ChunkedArray
+Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 MISSING = ["", "?", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "nan", "nat", "null", "none"]
 MISSING += ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "inf", "-inf", "infinity"]
@@ -66,22 +67,43 @@ def respell(cells: Cells, rewrite: Respell) -> Cells:
 
 
 def learn_spelling(
-    columns: dict[str, Cells], place: str, decimal: str | None, day_first: bool | None
+    columns: dict[str, Cells],
+    place: str,
+    decimal: str | None,
+    day_first: bool | None,
+    habits: dict[str, Any],
 ) -> dict[str, Respell]:
-    """How to rewrite each column that needs it. A file that can be read two ways is refused."""
+    """How to rewrite each column that needs it. A file that can be read two ways is refused.
+
+    `habits` holds what earlier files showed, which settles such a file, and gains what this one
+    shows: the decimal mark, the order in dates, and the columns that are words.
+    """
+    day_first = habits.get("day_first") if day_first is None else day_first
     rewrites: dict[str, Respell] = {}
     amounts: dict[str, list[str]] = {}
     for name, cells in columns.items():
         distinct = pc.unique(cells)
         values = distinct.filter(~is_missing(distinct))[:SAMPLE].to_pylist()
+        if not values or name in habits.get("words", ()):
+            continue
         parsed = [amount for amount in map(_amount, values) if amount]
-        if mostly(len(parsed), len(values)) and len({unit for _, unit in parsed} - {""}) < 2:
+        # A letter may be a multiplier or part of a name, as in 900 beside 12K, so all must have it.
+        units = {unit for _, unit in parsed}
+        units -= set() if any(map(str.isalpha, units)) else {""}
+        if mostly(len(parsed), len(values)) and len(units) < 2:
             amounts[name] = [number for number, _ in parsed]
             if not all(re.match(PLAIN, value) for value in values):
                 rewrites[name] = partial(_plain_numbers, "point")
         elif pattern := _date_format(values, f"Column {name!r} of {place}", day_first):
             rewrites[name] = partial(_iso_dates, pattern)
+            if pattern.startswith(("%d", "%m")):
+                habits.setdefault("day_first", pattern.startswith("%d"))
+        elif not any(re.match(f"{ISO_DATE}|{PLAIN}", value) for value in values):
+            habits.setdefault("words", []).append(name)
     in_file = {style for numbers in amounts.values() for style in _styles_shown(numbers)}
+    if len(in_file) == 1:
+        habits.setdefault("decimal", sorted(in_file))
+    in_file = in_file or set(habits.get("decimal", ()))
     for name, numbers in amounts.items():
         shown = {decimal} if decimal else _styles_shown(numbers) or in_file
         if len(shown) != 1 and (example := _ambiguous(numbers)):

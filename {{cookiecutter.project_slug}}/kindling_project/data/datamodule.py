@@ -55,7 +55,7 @@ class DataModule(LightningDataModule):
         self.stream_steps = 0
         self.notes: list[str] = []
         self._loaders: list[Loader] = []
-        if settings.streaming:
+        if settings.streaming and stats is None:
             check_streaming(settings)
 
     def source(self, labelled: bool = True) -> tuple[list[Part], Request, Preprocessor]:
@@ -83,6 +83,11 @@ class DataModule(LightningDataModule):
         seed_globals(self.settings.split.seed)  # a dataset drawn at random is the same everywhere
         make = partial(self.dataset, training=training) if self._asks_for_mode else self.dataset
         made = make()
+        given = {"validation": self.settings.validation_path, "test": self.settings.test_path}
+        if any(given.values()) and is_torch_dataset(made):
+            if isinstance(made, Mapping) or "path" not in inspect.signature(make).parameters:
+                raise UserError("data.dataset needs a `path` argument to read splits from files.")
+            return {"train": made} | {name: make(path=path) for name, path in given.items() if path}
         if isinstance(made, Iterator):  # a generator must be called again for each pass
             return make
         return dict(made) if isinstance(made, Mapping) else made
@@ -116,7 +121,8 @@ class DataModule(LightningDataModule):
         data, settings, training = self.prepared, self.settings, split == "train"
         if training and settings.streaming:
             steps, first = self.stream_steps, self.start[1]
-            read = partial(read_rows, self._train_parts, self._request, settings)
+            request = replace(self._request, habits=data.stats["habits"])
+            read = partial(read_rows, self._train_parts, request, settings)
             return StreamPlan(read, data, settings, self.seed, steps, self.rounds, first)
         rows, strata = data.rows(split), None
         if settings.overfit:

@@ -3,6 +3,7 @@
 Training, evaluation, streams and prediction all go through this, so they cannot drift apart.
 """
 
+import copy
 from dataclasses import asdict
 from typing import Any
 
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .preprocessor import Preprocessor, Stats
-from .rows import Rows
+from .rows import Examples, Rows
 from .settings import DataSettings
 from .sources.base import FEATURE, Request
 from .sources.standard import BOOKKEEPING
@@ -44,6 +45,15 @@ class Encoder:
         columns["index"] = np.flatnonzero(usable) if index is None else np.array(index)[usable]
         return pa.table(columns | {"reason": pc.coalesce(*reasons)})
 
+    def encode_now(self, rows: pa.Table) -> tuple[Examples, np.ndarray, pa.Array]:
+        """For rows that are not cached: the examples, the usable ones, and every row's reason."""
+        reasons = rows["reason"].combine_chunks()
+        if (encoded := self.encode(rows)) is None:
+            return Examples(pa.table({})), np.zeros(0, int), reasons
+        found = encoded["reason"].combine_chunks()
+        usable = np.flatnonzero(found.is_null())
+        return Examples(encoded), usable, pc.replace_with_mask(reasons, reasons.is_null(), found)
+
     def fit(self, train: Rows) -> Stats:
         stats = self.preprocessor.stats | self.preprocessor.fit(train)
         if self.target and self.target.kind == "regression":
@@ -61,7 +71,7 @@ class Encoder:
 def survey(preprocessor: Preprocessor, rows: pa.Table, settings: DataSettings) -> Stats:
     """The form of the usable rows. `notes` are for the data report."""
     inputs = [name for name in rows.column_names if name not in (*BOOKKEEPING, "label", "group")]
-    stats: Stats = {"inputs": [*preprocessor.file_roles, *inputs], "notes": []}
+    stats: Stats = {"inputs": inputs, "notes": []}
     if preprocessor.has_target:
         target, stats["notes"] = survey_target(rows["label"], settings)
         stats["target"] = asdict(target)
@@ -111,6 +121,7 @@ def make_request(
         features=preprocessor.uses_features and stats is None,
         ignore=[str(name) for name in (ignore if isinstance(ignore, list) else [ignore])],
         in_file=not mapped,
+        habits=copy.deepcopy(stats["habits"]) if stats else {},
         plain_text=preprocessor.plain_text if labelled else "lines",
         passage_characters=preprocessor.passage_characters,
     )

@@ -6,6 +6,8 @@ Images are uint8, [height, width, 3], RGB.
 import io
 import math
 import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,32 +15,37 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
-SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
-SUFFIXES += (".ppm", ".pgm", ".avif", ".heic", ".heif")
+SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+    ".avif",
+    ".heic",
+    ".heif",
+)
 MAX_PIXELS = 170_000_000
 #: What a damaged or oversized file raises. Pillow's decoders use all of these.
 DECODE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 
 
-def decode(file: dict[str, Any], short_side: int) -> np.ndarray:
-    """Upright and RGB, and shrunk to `short_side` if it is larger."""
-    content = file["bytes"]
-    if content and content.startswith(b"\x93NUMPY"):
-        pixels = _from_array(np.load(io.BytesIO(content), allow_pickle=False))
-    else:
-        source = io.BytesIO(content) if content else Path(file["path"] or "")
-        with warnings.catch_warnings(action="ignore"), Image.open(source) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
-            image.draft(
-                "RGB", (short_side, short_side)
-            )  # JPEG can decode at a fraction of its size
-            ImageOps.exif_transpose(image, in_place=True)
-            deep = image.mode.startswith(("I", "F"))
-            mode = "RGBA" if image.has_transparency_data else "RGB"
-            pixels = _from_array(
-                np.asarray(image if deep or image.mode == mode else image.convert(mode))
-            )
+def decode(
+    file: dict[str, Any], short_side: int, levels: Sequence[float] = (0, 65535)
+) -> np.ndarray:
+    """Upright and RGB, and shrunk to `short_side`. `levels` are black and white beyond 8 bits."""
+    pixels = _read(file, short_side)
+    if pixels.dtype != np.uint8:
+        scaled = (pixels.astype(np.float32) - levels[0]) * (255 / (levels[1] - levels[0]))
+        pixels = np.nan_to_num(scaled).round().clip(0, 255).astype(np.uint8)
+    pixels = _to_rgb(pixels)
     scale = short_side / min(pixels.shape[:2])
     if scale >= 1:
         return pixels
@@ -46,12 +53,36 @@ def decode(file: dict[str, Any], short_side: int) -> np.ndarray:
     return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
 
 
-def _from_array(pixels: np.ndarray) -> np.ndarray:
-    """Any depth and channel order. What is transparent becomes white, as viewers show it."""
-    if pixels.dtype != np.uint8:
-        peak = pixels.max()
-        top = 65535 if pixels.dtype.kind == "u" or peak > 255 else 255 if peak > 1 else 1
-        pixels = np.nan_to_num(pixels * (255 / top)).round().clip(0, 255).astype(np.uint8)
+def find_levels(files: Iterable[dict[str, Any]]) -> list[float]:
+    """The range that deep images use: a 16-bit file often holds 12 bits, and a float 0 to 1."""
+    low, high = 0.0, 0.0
+    for file in files:
+        with suppress(*DECODE_ERRORS):
+            if (pixels := _read(file, 1, only_deep=True)).dtype != np.uint8:
+                low, high = min(low, float(np.nanmin(pixels))), max(high, float(np.nanmax(pixels)))
+    usual = [top for top in (1, 255, 1023, 4095, 16383, 65535) if top / 4 < high <= top * 1.05]
+    return [low, min(usual, default=high or 65535)]
+
+
+def _read(file: dict[str, Any], short_side: int, only_deep: bool = False) -> np.ndarray:
+    content = file["bytes"]
+    if content and content.startswith(b"\x93NUMPY"):
+        return np.load(io.BytesIO(content), allow_pickle=False)
+    source = io.BytesIO(content) if content else Path(file["path"] or "")
+    with warnings.catch_warnings(action="ignore"), Image.open(source) as image:
+        deep = image.mode.startswith(("I", "F"))
+        if image.width * image.height > MAX_PIXELS:
+            raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
+        if only_deep and not deep:
+            return np.zeros(0, np.uint8)
+        image.draft("RGB", (short_side, short_side))  # JPEG can decode at a fraction of its size
+        ImageOps.exif_transpose(image, in_place=True)
+        mode = "RGBA" if image.has_transparency_data else "RGB"
+        return np.asarray(image if deep or image.mode == mode else image.convert(mode))
+
+
+def _to_rgb(pixels: np.ndarray) -> np.ndarray:
+    """From any order of channels. What is transparent becomes white, as viewers show it."""
     pixels = np.atleast_3d(pixels)
     if pixels.shape[2] not in (1, 3, 4):
         pixels = np.moveaxis(pixels, 0, 2)

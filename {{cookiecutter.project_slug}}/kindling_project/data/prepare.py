@@ -13,7 +13,7 @@ import xxhash
 from ..errors import UserError
 from ..files import read_json, write_json
 from . import cells, checks, duplicates, stages
-from .cache import Cache, digest
+from .cache import Cache, code_state, digest
 from .encoding import Encoder
 from .preprocessor import Preprocessor, Stats
 from .rows import Examples, Rows
@@ -74,7 +74,9 @@ def prepare(
         write_json(folder / "report.json", splitter.report(splits))
 
     options = {k: v for k, v in vars(preprocessor).items() if isinstance(v, str | int | float)}
-    folder = cache.entry("splits", [name, settings.split, settings.max_dropped, options], build)
+    folder = cache.entry(
+        "splits", [name, settings.split, settings.max_dropped, options, code_state(prepare)], build
+    )
     encoder = Encoder(preprocessor, read_json(folder / "stats.json"))
     splits, report = np.load(folder / "splits.npy"), read_json(folder / "report.json")
     return Prepared(source, examples, encoder, splits, report, folder)
@@ -168,7 +170,7 @@ class _Splitter:
         """A number for each example that is equal where the labels are."""
         target = self.encoder.target
         if target is None or target.kind == "regression":
-            return target and self.encoded("label")
+            return self.encoded("label") if target else None
         marks = np.random.default_rng(0).integers(1 << 40, size=target.width)
         return np.bincount(self.labels.rows, marks[self.labels.classes], len(self.copies))
 

@@ -6,6 +6,7 @@ see the same batches, and a run can resume on either from two integers, the epoc
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from torch.utils.data import DistributedSampler
@@ -62,7 +63,8 @@ class BatchPlan(DistributedSampler):
         visit_all: bool = False,
         start: tuple[int, int] = (0, 0),
     ) -> None:
-        super().__init__(range(len(rows)), world_size, rank, shuffle=training, seed=seed)
+        sized: Any = rows
+        super().__init__(sized, world_size, rank, shuffle=training, seed=seed)
         self.rows, self.batch_size, self.rounds, self.start = rows, batch_size, rounds, start
         self.units = units
         self.classes: list[np.ndarray] = []

@@ -53,8 +53,8 @@ def make_splits(
         pool = splits == TRAIN
         members, pool_labels = number(groups[pool]), labels.within(pool)
         wanted = total / folds if folds else total * share
-        if times is not None:
-            held = _latest(members, times[pool], wanted)
+        if times is not None:  # the same input at another time is another observation
+            held = times[pool] >= np.sort(times[pool])[-int(np.clip(round(wanted), 1, pool.sum()))]
         elif folds:
             line = _line_up(members, pool_labels, generator)
             held, folds = np.isin(members, line[settings.fold :: folds]), None
@@ -110,10 +110,3 @@ def _evenly(
     emptied = (np.bincount(labels.classes, ~held[owners]) == 0) & (counts > 0)
     held[some_owner[emptied]] = False
     return held[groups]
-
-
-def _latest(groups: np.ndarray, times: np.ndarray, wanted: float) -> np.ndarray:
-    """A mask of the last rows in time. Equal times stay together; a copy goes with the earliest."""
-    first = np.full(groups.max() + 1, np.inf)
-    np.minimum.at(first, groups, times)
-    return first[groups] >= np.sort(first[groups])[-max(1, round(wanted))]

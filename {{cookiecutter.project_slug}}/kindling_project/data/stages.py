@@ -1,6 +1,7 @@
 """The two costly stages of preparation, each kept in the cache as a Hugging Face dataset."""
 
 import itertools
+import sys
 from collections.abc import Iterable
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -33,6 +34,7 @@ def read(
         if settings.streaming:
             tables = _heads(parts, request, settings)
         _write(folder / "all.arrow", tables)
+        write_json(folder / "habits.json", request.habits)
         rows = _open(folder).data.table
         reasons = _leave_out(rows, settings)
         if not reasons.equals(rows["reason"]):
@@ -52,10 +54,11 @@ def read(
 
 
 def _heads(parts: list[Part], request: Request, settings: DataSettings) -> Iterable[pa.Table]:
-    """The first `stream_head` rows of each split that is given."""
-    for _, group in itertools.groupby(parts, lambda part: part.split):
-        left = settings.stream_head
-        for table in read_rows(list(group), request, settings):
+    """The first `stream_head` training rows, and the other splits whole if they surely end."""
+    for split, group in itertools.groupby(parts, lambda part: part.split):
+        own = list(group)
+        left = settings.stream_head if split == "train" or own[0].endless else sys.maxsize
+        for table in read_rows(own, request, settings):
             yield table.slice(0, left)
             if (left := left - len(table)) <= 0:
                 break
@@ -92,9 +95,8 @@ def encode(
     def build(folder: Path) -> None:
         check_dropped(table, table["reason"], settings)
         usable = table["reason"].is_null()
-        whole = table.drop_columns(list(preprocessor.file_roles))
-        whole = whole if pc.all(usable).as_py() else whole.filter(usable)
-        found = stats or survey(preprocessor, whole, settings)
+        found = stats or survey(preprocessor, _without_copying(table, usable), settings)
+        found = {"habits": read_json(source / "habits.json")} | found
         write_json(folder / "survey.json", found)
         encoder, size = Encoder(preprocessor, found), preprocessor.encode_rows
         # One row first: it gives the columns, and an error here has a plain traceback.
@@ -132,6 +134,14 @@ def encode(
     ]
     folder = cache.entry("encoded", key, build)
     return rows, _open(folder), read_json(folder / "survey.json"), folder.name
+
+
+def _without_copying(table: pa.Table, chosen: pa.ChunkedArray) -> pa.Table:
+    """The chosen rows as slices, unless they are scattered: the table may be larger than memory."""
+    edges = np.flatnonzero(np.diff(chosen.to_numpy(), prepend=False, append=False)).reshape(-1, 2)
+    if len(edges) > 10_000:
+        return table.filter(chosen)
+    return pa.concat_tables(table.slice(start, end - start) for start, end in edges)
 
 
 def _write(path: Path, tables: Iterable[pa.Table]) -> None:

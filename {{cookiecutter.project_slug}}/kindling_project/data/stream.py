@@ -20,7 +20,7 @@ from .. import ranks
 from ..errors import UserError
 from .encoding import hash_cells, input_keys
 from .prepare import Prepared
-from .rows import Examples, Rows
+from .rows import Rows
 from .sampling import Share
 from .settings import DataSettings
 from .sources.custom import LEFT_OUT
@@ -133,7 +133,9 @@ def _identities(rows: pa.Table, answers: tuple[str, ...]) -> list[np.ndarray]:
 
 
 def _file_identity(file: dict[str, Any] | None) -> str | None:
-    return file and (xxhash.xxh3_64_hexdigest(file["bytes"]) if file["bytes"] else file["path"])
+    if not file:
+        return None
+    return xxhash.xxh3_64_hexdigest(file["bytes"]) if file["bytes"] else file["path"]
 
 
 class StreamBatches(Dataset):
@@ -144,16 +146,15 @@ class StreamBatches(Dataset):
 
     def __getitem__(self, share: StreamShare) -> tuple[Any, StreamShare]:
         table, share.table = share.table, None
-        reasons = np.array(table["reason"].to_pylist(), object)
-        rows = Rows(self.head, self.spare)
-        if (encoded := self.encoder.encode(table)) is not None:
-            reasons[encoded["index"].to_numpy()] = encoded["reason"].to_pylist()
-        good = np.equal(reasons, None)
-        if encoded is not None and good.any():
-            usable = np.flatnonzero(good[encoded["index"].to_numpy()])
-            rows = Rows(Examples(encoded), usable, True, share.seed, share.place[good])
-        bad = [] if share.filler else np.flatnonzero(~good)
-        share.dropped = [(table["row"][row].as_py(), reasons[row]) for row in bad]
-        units = rows.array("units").sum() if "units" in rows.examples else len(rows)
-        share.units = float(units) if good.any() and not share.filler else 0.0
+        examples, usable, reasons = self.encoder.encode_now(table)
+        good = reasons.is_null().to_numpy(False)
+        rows = Rows(examples, usable, True, share.seed, share.place[good])
+        faults = zip(
+            table["row"].filter(~good).to_pylist(), reasons.drop_null().to_pylist(), strict=True
+        )
+        share.dropped = [] if share.filler else list(faults)
+        if share.filler or not len(rows):
+            rows, share.units = Rows(self.head, self.spare), 0.0
+        else:
+            share.units = float(rows.array("units").sum() if "units" in examples else len(rows))
         return self.encoder.collate(rows), share

@@ -35,7 +35,9 @@ def items(cell: str | None) -> list[str]:
         with suppress(ValueError, RecursionError):
             members = json.loads(cell)
             return [member if isinstance(member, str) else json.dumps(member) for member in members]
-    return [] if cell in (None, LIST_MARK) else cell.removesuffix(LIST_MARK).split(LIST_MARK)
+    return (
+        [] if cell is None or cell == LIST_MARK else cell.removesuffix(LIST_MARK).split(LIST_MARK)
+    )
 
 
 @dataclass
@@ -118,6 +120,13 @@ def survey_target(labels: cells.Cells, settings: DataSettings) -> tuple[Target, 
     target = Target(settings.target, merge=settings.merge_labels, decimal=settings.decimal)
     if target.kind in ("auto", "multi_label"):
         target.separator = settings.label_separator or _separator(texts, target.kind != "auto")
+        if target.separator and target.kind == "auto" and not settings.label_separator:
+            joined = pc.match_substring(labels, target.separator)
+            if pc.mean(joined).as_py() < 0.01:
+                raise UserError(
+                    f"A few rows hold two labels, such as {labels.filter(joined)[0].as_py()!r}. "
+                    "Correct them, or set data.target=multi_label or data.target=classes."
+                )
         if target.separator or any(LIST_MARK in text for text in texts):
             target.kind = "multi_label"
     if target.kind == "auto":
@@ -149,7 +158,7 @@ def survey_target(labels: cells.Cells, settings: DataSettings) -> tuple[Target, 
 
 
 def _numbers(labels: pa.Array, decimal: str | None) -> np.ndarray:
-    rewrite = cells.learn_spelling({"label": labels}, "the data", decimal, True).get("label")
+    rewrite = cells.learn_spelling({"label": labels}, "the data", decimal, True, {}).get("label")
     return cells.to_numbers(cells.respell(labels, rewrite) if rewrite else labels)
 
 

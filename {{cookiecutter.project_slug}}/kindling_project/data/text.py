@@ -40,7 +40,7 @@ def length_limit(folder: Path, tokenizer: Any, wanted: int) -> int:
 
 def token_column(sequences: list[list[int]], dtype: type = np.int32) -> pa.Array:
     offsets = np.cumsum([0, *map(len, sequences)])
-    values = np.fromiter(itertools.chain.from_iterable(sequences), dtype, offsets[-1])
+    values: np.ndarray = np.fromiter(itertools.chain.from_iterable(sequences), dtype, offsets[-1])
     return pa.LargeListArray.from_arrays(offsets, values)
 
 

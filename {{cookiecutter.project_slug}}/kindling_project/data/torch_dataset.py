@@ -106,13 +106,16 @@ class TorchRows(Preprocessor):
 def _content_hash(sets: list[Any], path: Path | None) -> int:
     """Covers the lengths, the arrays and lists that the datasets hold, and the files' sizes."""
     state = xxhash.xxh3_64(str(list(map(len, sets))).encode())
-    for value in (value for dataset in sets for value in vars(dataset).values()):
+    labels = [
+        np.asarray(getattr(own, name, 0)).tolist() for own in sets for name in ("targets", "groups")
+    ]
+    for value in (str(labels).encode(), *(value for own in sets for value in vars(own).values())):
         for item in value if isinstance(value, list | tuple) else [value]:
             if isinstance(item, torch.Tensor):
                 item = item.detach().cpu().flatten().view(torch.uint8).numpy()
             if type(item) is np.ndarray and item.dtype != object:
                 state.update(item.tobytes())
-            elif isinstance(item, int | float):
+            elif isinstance(item, int | float | bytes):
                 state.update(str(item).encode())
     files = sorted(path.rglob("*")) if path and path.is_dir() else [path] if path else []
     state.update(str([file.stat().st_size for file in files if file.is_file()]).encode())

@@ -1,4 +1,4 @@
-"""Language models that write. They compute logits only where there is a label, and return a loss."""
+"""Language models that write. They return a loss, from logits only where there is a label."""
 
 from pathlib import Path
 from typing import Any

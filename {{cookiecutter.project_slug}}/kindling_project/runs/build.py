@@ -69,7 +69,7 @@ def datamodule(config: Config, stats: Stats | None = None, test_only: bool = Fal
     except OmegaConfBaseException as error:
         raise UserError(f"data.{error.full_key}: {str(error).splitlines()[0]}.") from error
     make = factory("preprocessor", config["preprocessor"])
-    preprocessor = make and make()
+    preprocessor = make() if make else None
     if preprocessor:
         roles = {*preprocessor.roles, *preprocessor.optional_roles, "id", "group", "time", "ignore"}
         for role in {role for role, name in settings.columns.items() if name} - roles:

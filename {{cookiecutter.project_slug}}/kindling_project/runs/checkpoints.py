@@ -43,7 +43,10 @@ class Checkpoints(Checkpoint):
         self.handlers.enter_context(handling(self._receive))  # after Lightning's, so in its place
 
     def _receive(self, number: int, frame: object) -> None:
-        self.received = number
+        if self.received is None:
+            self.received, self.received_at = number, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self.received_at > 5:
+            raise KeyboardInterrupt  # the next step is not coming, as when a live feed is quiet
 
     def on_train_batch_start(
         self, trainer: Trainer, module: LightningModule, batch: Any, index: int
@@ -110,7 +113,8 @@ class Checkpoints(Checkpoint):
         shards = [getattr(p, "to_local", p.detach)() for p in trainer.lightning_module.parameters()]
         if ranks.total(not torch.stack([shard.sum() for shard in shards]).isfinite().all())[0]:
             raise UserError(self.loss.explain("The weights are not finite after", trainer))
-        ranks.once(lambda: [logger.save() for logger in trainer.loggers] and None)
+        for logger in trainer.loggers:
+            ranks.once(logger.save)
         files: Any = trainer.strategy.checkpoint_io
         files.extra[ENTRY] = {
             "format": FORMAT,

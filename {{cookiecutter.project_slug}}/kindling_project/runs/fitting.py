@@ -42,7 +42,10 @@ def fit(config: Config, run: RunFolder, data: DataModule) -> LightningModule | N
         ):
             say(f"These weights do not fit, and start anew: {listing(new)}.")
 
-    loss, best = TrainingLoss(), BestScore(settings["monitor"], settings["mode"], patience)
+    loss, best = (
+        TrainingLoss(config["trainer"]["log_every_n_steps"]),
+        BestScore(settings["monitor"], settings["mode"], patience),
+    )
     often = settings["every_n_steps"], settings["every_n_minutes"]
     callbacks: list[Callback] = [Seeding(config["seed"]), loss, best]
     callbacks.append(Checkpoints(run, data.prepared.stats, loss, best, *often))

@@ -31,12 +31,30 @@ from .launch import MACHINE_KEYS
 FORMAT = 1
 LIBRARIES = ("torch", "lightning", "datasets", "transformers", "torchmetrics", "hydra-core")
 #: What may differ when a run continues. The data's place may, as its fingerprint is compared.
-FREE_KEYS = (*MACHINE_KEYS, "run_dir", "extend", "logger", "experiment", "export_splits")
-FREE_KEYS += ("checkpoint.every_n_steps", "checkpoint.every_n_minutes", "data.max_dropped")
-FREE_KEYS += ("data.path", "data.validation_path", "data.test_path", "data.dataset.path")
-FREE_KEYS += ("task.compile", "task.activation_checkpointing", "trainer.accumulate_grad_batches")
-FREE_KEYS += ("trainer.log_every_n_steps", "trainer.enable_progress_bar", "trainer.profiler")
-FREE_KEYS += ("trainer.enable_model_summary", "trainer.detect_anomaly", "trainer.callbacks")
+FREE_KEYS = (
+    *MACHINE_KEYS,
+    "run_dir",
+    "extend",
+    "logger",
+    "experiment",
+    "export_splits",
+    "checkpoint.every_n_steps",
+    "checkpoint.every_n_minutes",
+    "data.max_dropped",
+    "data.path",
+    "data.validation_path",
+    "data.test_path",
+    "data.dataset.path",
+    "task.compile",
+    "task.activation_checkpointing",
+    "trainer.accumulate_grad_batches",
+    "trainer.log_every_n_steps",
+    "trainer.enable_progress_bar",
+    "trainer.profiler",
+    "trainer.enable_model_summary",
+    "trainer.detect_anomaly",
+    "trainer.callbacks",
+)
 LENGTH_KEYS = ("trainer.max_epochs", "trainer.max_steps", "auto_epochs", "early_stopping")
 SECRET = re.compile(r"(?i)(^|_)(token|secret|password|passwd|credentials|(api|access)_?key)$")
 
@@ -114,11 +132,14 @@ class RunFolder:
                 changed = self._check_same(config, fingerprint)
                 if status == "prepared" or (record["status"] == "finished" and not changed):
                     return
-            record = {"format": FORMAT, "id": uuid.uuid4().hex, "attempts": []} | record
-            record["attempts"].append(attempt := _environment(config))
+            record.setdefault("id", uuid.uuid4().hex)
+            attempt = _environment(config)
+            record["attempts"] = [*record.get("attempts", []), attempt]
             write_json(
                 self.path / "run.json",
-                record | attempt | {"status": status, "data_fingerprint": fingerprint},
+                record
+                | attempt
+                | {"format": FORMAT, "status": status, "data_fingerprint": fingerprint},
             )
             write_text(
                 self.path / "config.yaml",
@@ -153,7 +174,8 @@ def _new_name(config: Config) -> str:
     if job := os.environ.get("SLURM_JOB_ID"):
         same = [item for item in keys.flatten(config) if not keys.within(item[0], MACHINE_KEYS)]
         return f"outputs/{config['experiment']}-job{job}-{short_hash(same)}"
-    return f"outputs/{config['experiment']}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
+    now = datetime.datetime.now()
+    return f"outputs/{config['experiment']}-{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
 
 
 def _without_secrets(value: Any, key: str = "") -> Any:

@@ -12,8 +12,18 @@ from typing import Any
 from ..errors import UserError, nearest, suggestion
 
 #: Sections whose keys are the arguments of a callable, or a task's own roles.
-OPEN = ("model", "task", "preprocessor", "loss", "optimizer", "scheduler", "trainer", "logger")
-OPEN += ("data.dataset", "data.columns")
+OPEN = (
+    "model",
+    "task",
+    "preprocessor",
+    "loss",
+    "optimizer",
+    "scheduler",
+    "trainer",
+    "logger",
+    "data.dataset",
+    "data.columns",
+)
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -18,16 +18,25 @@ import socket
 import sys
 import threading
 import time
+import traceback
 import warnings
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from ..errors import UserError
 from ..signals import STOP_SIGNALS, Stopped, handling
 from . import devices
 
 #: Settings that suit a run to a machine. They do not change what is trained.
-MACHINE_KEYS = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy")
-MACHINE_KEYS += ("data.num_workers", "data.num_proc", "data.pin_memory", "data.cache_dir")
+MACHINE_KEYS = (
+    "trainer.accelerator",
+    "trainer.devices",
+    "trainer.num_nodes",
+    "trainer.strategy",
+    "data.num_workers",
+    "data.num_proc",
+    "data.pin_memory",
+    "data.cache_dir",
+)
 #: Lightning's advice on things that this project decides for itself.
 ADVICE = (
     "does not have many workers|smaller than the logging interval|ended before the epoch ended|"
@@ -120,20 +129,30 @@ def _rank(job: Job, config: dict[str, Any], distributed: bool) -> int:
     try:
         _set_up(config, rank, distributed)
         runpy.run_path(job.script)[job.function](config)
+        status = 0
     except UserError as error:
         time.sleep(3 * bool(rank))  # rank 0 most likely meets it too, and says it once
         print(f"Error: {error}", file=sys.stderr)
-        return 1
+        return _abandon(1) if distributed else 1
     except Stopped as stop:
         if rank == 0:
             print(stop, file=sys.stderr)
-        return 128 + stop.signal
+        status = 128 + stop.signal
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    finally:
-        if distributed:
-            importlib.import_module("torch.distributed").destroy_process_group()
-    return 0
+        return _abandon(128 + signal.SIGINT) if distributed else 128 + signal.SIGINT
+    except Exception:
+        traceback.print_exc()
+        return _abandon(1) if distributed else 1
+    if distributed:
+        importlib.import_module("torch.distributed").destroy_process_group()
+    return status
+
+
+def _abandon(status: int) -> NoReturn:
+    """An orderly end could wait for ever on ranks that are inside a collective."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
 
 
 def _set_up(config: dict[str, Any], rank: int, distributed: bool) -> None:

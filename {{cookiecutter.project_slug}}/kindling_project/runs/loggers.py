@@ -57,8 +57,7 @@ def wandb(run: RunFolder, step: int, **options: Any) -> Logger:
 
 
 def mlflow(run: RunFolder, step: int, **options: Any) -> Logger:
-    logger = MLFlowLogger(
-        run_id=run.record.get("mlflow_run_id"), **{"run_name": run.path.name} | options
-    )
+    options.setdefault("run_name", run.path.name)
+    logger = MLFlowLogger(run_id=run.record.get("mlflow_run_id"), **options)
     rank_zero_only(lambda: run.update(mlflow_run_id=logger.run_id))()
     return logger

@@ -24,21 +24,34 @@ from .launch import MACHINE_KEYS
 OWN = tuple(f"{PACKAGE.name}.{part}." for part in ("tasks", "models", "data.digits"))
 LAYERS = ("torch.nn.", "torchvision.transforms.")
 #: How the training files were found and cut down. Other files start from the defaults.
-SOURCE_KEYS = ("path", "validation_path", "test_path", "sheet", "encoding", "decimal", "filter")
-SOURCE_KEYS += ("subset", "overfit", "streaming", "hub_revision")
+SOURCE_KEYS = (
+    "path",
+    "validation_path",
+    "test_path",
+    "sheet",
+    "encoding",
+    "filter",
+    "subset",
+    "overfit",
+    "streaming",
+    "hub_revision",
+)
 
 
 def open_config(run: RunFolder, overrides: Config) -> Config:
     """The run's config, for this machine. `overrides` has a `data` and a `trainer` section."""
     if not run.record or not run.best.exists():
         raise UserError(f"{run.path} has no checkpoints/best.ckpt yet. Train it first.")
-    config = run.config | {"optimizer": None, "scheduler": None, "logger": None}
+    config: Config = run.config | {"optimizer": None, "scheduler": None, "logger": None}
     defaults, data = (
         yaml.safe_load((CONFIGS / "train.yaml").read_bytes())["data"],
         overrides["data"],
     )
     reset = [key for key in defaults if keys.within(f"data.{key}", MACHINE_KEYS)]
     reset += SOURCE_KEYS if "path" in data else ()
+    if str(data.get("path")).lower().endswith(".txt") and "column_names" not in data:
+        same_form = str(config["data"]["path"]).lower().endswith(".txt")
+        reset += [] if same_form else ["column_names"]  # lines of text, whose commas part nothing
     old_path = config["data"]["path"]
     config["data"] = _merge(defaults | config["data"] | {key: defaults[key] for key in reset}, data)
     if dataset := config["data"]["dataset"]:

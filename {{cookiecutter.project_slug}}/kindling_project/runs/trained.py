@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import torch
 from lightning.fabric.utilities import move_data_to_device
+from lightning_utilities import apply_to_collection
 
 from .. import ranks
 from ..data.encoding import Encoder
-from ..data.rows import Examples, Rows
+from ..data.rows import Rows
 from ..data.sources.standard import read_rows
 from ..errors import UserError
 from . import build, devices, storage
@@ -72,7 +72,7 @@ class TrainedModel:
             data.dataset = lambda: iter(source)
         parts, request, preprocessor = data.source(labelled=False)
         encoder, size = Encoder(preprocessor, self.stats), data.settings.batch_size // data.rounds
-        preprocessor.predicting = True
+        preprocessor.predicting, self.notes = True, data.notes
         step = max(size, min(preprocessor.encode_rows, 32 * size))
         tables = read_rows(parts, request, data.settings)
         pieces = (table.slice(n, step) for table in tables for n in range(0, len(table), step))
@@ -83,27 +83,15 @@ class TrainedModel:
 
     @torch.inference_mode()
     def _predict(self, rows: pa.Table, encoder: Encoder, size: int) -> pa.Table:
-        errors = np.array(rows["reason"].to_pylist(), object)
-        columns: dict[str, Any] = {}
-        if (encoded := encoder.encode(rows)) is not None:
-            errors[encoded["index"].to_numpy()] = encoded["reason"].to_pylist()
-            examples, usable = Examples(encoded), np.flatnonzero(encoded["reason"].is_null())
-            outputs = []
-            for start in range(0, len(usable), size):
-                batch = encoder.collate(Rows(examples, usable[start : start + size]))
-                output = self.task.predict(move_data_to_device(batch, self.task.device))
-                outputs.append(
-                    pa.table(
-                        {
-                            k: v.tolist() if isinstance(v, torch.Tensor) else v
-                            for k, v in output.items()
-                        }
-                    )
-                )
-            if outputs:
-                good = np.equal(errors, None)
-                spread = pa.concat_tables(outputs, promote_options="permissive").take(
-                    pa.array(good.cumsum() - 1, mask=~good)
-                )
-                columns = dict(zip(spread.column_names, spread.columns, strict=True))
-        return pa.table({"row": rows["row"], **columns, "error": pa.array(errors, pa.string())})
+        examples, usable, errors = encoder.encode_now(rows)
+        outputs, columns = [], {}
+        for start in range(0, len(usable), size):
+            batch = encoder.collate(Rows(examples, usable[start : start + size]))
+            output = self.task.predict(move_data_to_device(batch, self.task.device))
+            outputs.append(pa.table(apply_to_collection(output, torch.Tensor, torch.Tensor.tolist)))
+        if outputs:
+            good = errors.is_null().to_numpy(False)
+            found = pa.concat_tables(outputs, promote_options="permissive")
+            spread = found.take(pa.array(good.cumsum() - 1, mask=~good))
+            columns = dict(zip(spread.column_names, spread.columns, strict=True))
+        return pa.table({"row": rows["row"], **columns, "error": errors})

@@ -55,7 +55,8 @@ class TrainingLoss(Callback):
     Losses stay on the device until they are logged or a checkpoint is due, so no step waits for it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, every: int) -> None:
+        self.every = every
         self.waiting: list[tuple[torch.Tensor, int, Any]] = []
         self.sum, self.steps, self.step = 0.0, 0, 0
         self.share: Any = None
@@ -77,7 +78,7 @@ class TrainingLoss(Callback):
             self.waiting.append((outputs["loss"], self.step + 1, self.share))
         if trainer.global_step > self.step:
             self.step, self.steps = trainer.global_step, self.steps + 1
-            if self.step % trainer.log_every_n_steps == 0 or self.step == trainer.max_steps:
+            if self.step % self.every == 0 or self.step == trainer.max_steps:
                 self._log(trainer)
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:

@@ -77,7 +77,7 @@ class CausalPreprocessor(text.Tokenizing):
         answers = [n for n, message in enumerate(messages) if message["role"] == "assistant" and n]
         if self.predicting:  # a final answer is the one to predict
             return [(render(len(messages) - (len(messages) - 1 in answers), prompt=True), False)]
-        pieces, done = [], ""
+        pieces, done = list[Piece](), ""
         for number in answers:
             before, after = render(number, prompt=True), render(number + 1)
             if not after.startswith(before):

@@ -86,14 +86,16 @@ class ImagePreprocessor(Preprocessor):
     def survey(self, rows: pa.Table) -> Stats:
         # A set limit, and not the machine's memory: the result must not depend on the machine.
         gigabytes = len(rows) * self.short_side**2 * 4 / 1e9  # 3 channels, sides as 4 to 3
-        return {"input": self.input, "jpeg": gigabytes > self.decoded_cache_gb}
+        sample = (rows["image"][row].as_py() for row in range(0, len(rows), 1 + len(rows) // 100))
+        as_jpeg = gigabytes > self.decoded_cache_gb
+        return {"input": self.input, "jpeg": as_jpeg, "levels": images.find_levels(sample)}
 
     def encode(self, rows: pa.Table) -> dict[str, Any]:
         cv2.setNumThreads(0)  # images are small, and its thread pool does not survive a fork
         decoded, reasons = [], []
         for file in rows["image"].to_pylist():
             try:
-                pixels, reason = images.decode(file, self.short_side), None
+                pixels, reason = images.decode(file, self.short_side, self.stats["levels"]), None
             except images.DECODE_ERRORS as error:
                 cause = re.sub(r" <_io.BytesIO.*", "", str(error))
                 pixels, reason = np.zeros((1, 1, 3), np.uint8), f"unreadable image: {cause}"

@@ -57,7 +57,7 @@ class PairPreprocessor(text.Tokenizing):
 
     def collate(self, rows: Rows) -> dict[str, Any]:
         """A sequence for each reference. `firsts` says where each row's begin."""
-        inputs, batch = rows.lists("input_ids"), {}
+        inputs, batch = rows.lists("input_ids"), dict[str, Any]()
         if not self.predicting:
             pairs = zip(rows.lists("targets"), rows.lists("sizes"), strict=True)
             targets = [np.split(tokens, sizes.cumsum()[:-1]) for tokens, sizes in pairs]
@@ -105,7 +105,7 @@ class Seq2Seq(Task):
         scores = {"perplexity": math.exp(min(outputs["loss"], 700))}
         if "texts" not in outputs:
             return scores
-        references = defaultdict(list)
+        references: dict[int, list[str]] = defaultdict(list)
         for key, cell in zip(outputs["keys"], outputs["references"], strict=True):
             references[key] += items(cell) if LIST_MARK in cell else [cell]
         texts = dict(zip(outputs["keys"], outputs["texts"], strict=True))

@@ -45,7 +45,7 @@ class Supervised(Task):
         if weight is not None and len(weight) != self.target.width:
             raise UserError(f"loss.weight needs a number for each of {self.target.names}.")
         # With class weights, torch's own mean divides by a sum that differs between processes.
-        self.loss.reduction = "none"  # type: ignore[attr-defined]
+        self.loss.reduction = "none"  # type: ignore[union-attr]
 
     def logits(self, batch: Any) -> Tensor:
         logits = self(batch).float()
@@ -70,18 +70,25 @@ class Supervised(Task):
             }
             return scores | ({"r2": metrics.r2_score(values, truth)} if len(truth) > 1 else {})
         if target.kind == "classes":
-            chances, truth = logits.softmax(1), nn.functional.one_hot(labels, target.width).bool()
-            chosen = nn.functional.one_hot(logits.argmax(1), target.width).bool()
+            chances, chosen = logits.softmax(1), logits.argmax(1)
+            right = chosen == labels
+            hits, predicted, present = (
+                v.bincount(minlength=target.width) for v in (labels[right], chosen, labels)
+            )
         else:
-            chances, truth, chosen = logits.sigmoid(), labels.bool(), logits > 0
+            chances, chosen, truth = logits.sigmoid(), logits > 0, labels.bool()
+            right = (chosen == truth).all(1)
+            hits, predicted, present = (marks.sum(0) for marks in (chosen & truth, chosen, truth))
         # A class that neither occurs nor is predicted has no F1, and one-sided classes no AUROC.
-        hits, mentions = (chosen & truth).sum(0), chosen.sum(0) + truth.sum(0)
-        scores = {
-            "accuracy": (chosen == truth).all(1).double().mean(),
-            "f1": (2 * hits.double() / mentions)[mentions > 0].mean().nan_to_num(),
-        }
-        two_sided = (truth.any(0) & ~truth.all(0)).nonzero()[:, 0]
-        areas = [metrics.auroc(chances[:, c], truth[:, c].long(), "binary") for c in two_sided]
+        mentions = (predicted + present).double()
+        f1 = (2 * hits / mentions)[mentions > 0].mean().nan_to_num()
+        areas = [
+            metrics.auroc(
+                chances[:, c], (labels == c if labels.ndim == 1 else labels[:, c]).long(), "binary"
+            )
+            for c in ((present > 0) & (present < len(labels))).nonzero()[:, 0]
+        ]
+        scores = {"accuracy": right.double().mean(), "f1": f1}
         return scores | ({"auroc": torch.tensor(areas).double().mean()} if areas else {})
 
     def predict(self, batch: Any) -> Outputs:

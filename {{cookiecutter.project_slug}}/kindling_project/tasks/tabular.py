@@ -121,7 +121,7 @@ class TablePreprocessor(Preprocessor):
         leaks = []
         if stats["target"]["kind"] != "multi_label":
             leaks = find_leaks(numbers, codes, rows.array("label"))
-        facts = {
+        facts: dict[str, Any] = {
             kind: list(map(_shown, stats[kind])) for kind in ("numbers", "dates", "categories")
         }
         missing = {name: int(np.isnan(values).sum()) for name, values in numbers.items()}

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -21,6 +22,15 @@ _SPLIT_WORDS = {
     "test": "test testing testset",
 }
 SPLIT_NAMES = {word: split for split, words in _SPLIT_WORDS.items() for word in words.split()}
+
+
+def split_named(path: str) -> str | None:
+    """The split that a relative path names, in its first step that names exactly one."""
+    for step in path.lower().split("/"):
+        named = {SPLIT_NAMES[word] for word in re.findall("[a-z]+", step) if word in SPLIT_NAMES}
+        if len(named) == 1:
+            return named.pop()
+    return None
 
 
 def column_key(name: object) -> str:
@@ -43,6 +53,8 @@ class Request:
     #: See Preprocessor.
     plain_text: str = "lines"
     passage_characters: int = 0
+    #: How earlier files spelt things, for a file too small to show it. See cells.learn_spelling.
+    habits: dict[str, Any] = field(default_factory=dict)
 
     @property
     def batch_rows(self) -> int:
@@ -79,3 +91,5 @@ class Part:
     folder: Path = Path()
     #: A function of the user's for this part's rows alone.
     map: str | None = None
+    #: A generator, which may never end.
+    endless: bool = False

@@ -57,9 +57,11 @@ def parse_filter(text: str | None) -> list[tuple[str, str, str]]:
 def passes(column: cells.Cells, sign: str, value: str) -> np.ndarray:
     if sign not in COMPARISONS:
         choices = pa.array([part.strip().lower() for part in value.split("|")])
-        return pc.is_in(pc.utf8_lower(column.fill_null("")), choices).to_numpy(False) ^ (
-            sign == "!="
+        texts = pc.replace_substring_regex(
+            pc.utf8_lower(column.fill_null("")), r"^(-?\d+)\.0+$", r"\1"
         )
+        either = pc.or_(pc.is_in(texts, choices), pc.is_in(column, choices))
+        return either.to_numpy(False) ^ (sign == "!=")
     for convert in (cells.to_numbers, cells.to_dates):
         limit = convert(pa.array([value]))[0]
         if not pd.isna(limit):

@@ -1,6 +1,6 @@
 """Folders with one file per row: class folders, with or without split folders or split lists.
 
-Only the layout names splits, never a word in a file's or a class's name.
+Only the layout names splits, never a word in the name of a file or a class alone.
 """
 
 import os
@@ -15,7 +15,7 @@ import pyarrow as pa
 from ...errors import UserError
 from ..cache import digest, file_state
 from ..settings import ReadingSettings
-from .base import MAX_CELL_CHARACTERS, REASON, ROW, SPLIT_NAMES, Part, Request
+from .base import MAX_CELL_CHARACTERS, REASON, ROW, SPLIT_NAMES, Part, Request, split_named
 from .grids import open_text
 from .records import from_records
 
@@ -64,13 +64,22 @@ def class_folders(
 
 def _from_layout(files: list[str]) -> dict[str, list[Entry]]:
     paths = [file.split("/") for file in files]
-    tops = {path[0].lower() for path in paths if len(path) > 1}
-    named = tops & SPLIT_NAMES.keys()
-    with_classes = named & {path[0].lower() for path in paths if len(path) > 2}
-    has_splits = len(with_classes) > 1 or (bool(with_classes) and named == tops)
+    while len({path[0] for path in paths}) == 1 and min(map(len, paths)) > 2:
+        paths = [path[1:] for path in paths]  # a folder around everything
+    inside = defaultdict(set)
+    for path in paths:
+        if len(path) > 1:
+            inside[path[0]].update(path[1:-1][:1])
+    # Folders that are named like splits are splits if they hold class folders.
+    named = {top: split for top in inside if (split := split_named(top))}
+    holders = [inside[top] for top in named if inside[top]]
+    exact = all(top.lower() in SPLIT_NAMES for top in inside)
+    has_splits = bool(holders) and (
+        exact or (len(holders) > 1 and bool(set.intersection(*holders)))
+    )
     entries = defaultdict(list)
     for file, path in zip(files, paths, strict=True):
-        split = SPLIT_NAMES.get(path[0].lower()) if has_splits else "train"
+        split = named.get(path[0]) if has_splits else "train"
         label = path[has_splits] if len(path) > has_splits + 1 else None
         reason = None if split else "outside the split folders"
         entries[split or "train"].append((file, label, reason))
@@ -87,7 +96,7 @@ def _from_lists(
         for ending in ("/".join(steps[start:]) for start in range(len(steps))):
             endings[ending].append(file)
             endings[ending.rpartition(".")[0]].append(file)
-    entries = defaultdict(list)
+    entries: dict[str, list[Entry]] = defaultdict(list)
     for name in lists:
         with open_text(folder / name, settings.encoding) as text:
             lines = [line.strip("\ufeff \t\r\n").replace("\\", "/") for line in text]

@@ -69,8 +69,7 @@ def read_delimited(path: Path, request: Request, settings: ReadingSettings) -> I
         lines = read_lines(text, path)
         head = list(itertools.islice(lines, HEADER_WITHIN))
         readings = {mark: list(_records(head, mark)) for mark in SEPARATORS}
-        headers = {mark: _header(rows, request, settings) for mark, rows in readings.items()}
-        found = {mark: header for mark, header in headers.items() if header}
+        found = _headers(readings, request, settings)
         if found:
             mark = max(found, key=lambda mark: len(found[mark][0]))
             names, skip = found[mark]
@@ -97,10 +96,9 @@ def read_spreadsheet(path: Path, request: Request, settings: ReadingSettings) ->
     except CalamineError as error:
         raise UserError(f"{path} is not a readable spreadsheet ({error}). Save it anew.") from error
     grids = {name: [list(map(_cell_text, row)) for row in rows] for name, rows in sheets.items()}
-    headers = {
-        name: _header(grid[:HEADER_WITHIN], request, settings) for name, grid in grids.items()
-    }
-    found = {name: header for name, header in headers.items() if header}
+    found = _headers(
+        {name: grid[:HEADER_WITHIN] for name, grid in grids.items()}, request, settings
+    )
     if not grids or len(found) > 1:
         choices = listing(found or book.sheet_names)
         raise UserError(f"Choose a sheet of {path} with data.sheet=NAME: {choices}.")
@@ -158,22 +156,41 @@ def _usual_width(records: list[Record]) -> tuple[int, int]:
     return widths.most_common(1)[0] if widths else (1, 0)
 
 
-def _header(
-    records: list[Record], request: Request, settings: ReadingSettings
-) -> tuple[list[str], int] | None:
-    """The columns' names, and how many records come before the data."""
-    width = _usual_width(records)[0]
-    names = settings.column_names
-    if names and not (records and request.is_header(records[0])):
-        fits = len(names) in (1, width) and (request.is_header(names) or not request.in_file)
-        return (names, 0) if fits else None
+def _headers(
+    readings: dict[str, list[Record]], request: Request, settings: ReadingSettings
+) -> dict[str, tuple[list[str], int]]:
+    """For each reading that has one: its columns' names, and the records before its data."""
     # A test file may lack the label. For another file, that is reported once its split is known.
     unlabelled = Request({r: n for r, n in request.required.items() if r != "label"}, {})
     for wanted in (request, unlabelled) if request.in_file else (Request({}, {}),):
-        for number, record in enumerate(records):
-            if wanted.is_header(record) if wanted.required else _is_full(record, width):
-                return record, number + 1
+        headers = {
+            key: _header(rows, wanted, settings.column_names) for key, rows in readings.items()
+        }
+        if found := {key: header for key, header in headers.items() if header}:
+            return found
+    return {}
+
+
+def _header(
+    records: list[Record], wanted: Request, names: list[str] | None
+) -> tuple[list[str], int] | None:
+    width = _usual_width(records)[0]
+    first = set(map(column_key, records[0] if records else ()))
+    if names and not (wanted.is_header(first) and first & set(map(column_key, names))):
+        needed = [
+            name for name in names if column_key(name) in map(column_key, wanted.required.values())
+        ]
+        fitting = [names] if len(names) in (1, width) else [needed] * (len(needed) == width > 1)
+        return next(((own, 0) for own in fitting if wanted.is_header(own)), None)
+    for number, record in enumerate(records):
+        if wanted.is_header(record) if wanted.required else _is_header_like(record, width):
+            return record, number + 1
     return None
+
+
+def _is_header_like(record: Record, width: int) -> bool:
+    """Where no name is known. The commas of `1,5;2,5` must not make it three columns."""
+    return _is_full(record, width) and not any(";" in cell or "\t" in cell for cell in record)
 
 
 def _is_full(record: Record, width: int) -> bool:
@@ -197,12 +214,15 @@ def _tables(names: list[str], records: Iterable[Record], request: Request) -> It
     """Blank rows and rules are no rows. Rows of the wrong width are kept, with a reason."""
     width = len(names)
     named = max(place for place, name in enumerate(names) if name.strip()) + 1
-    rows = (row for row in records if not all(map(RULE.fullmatch, row)))
+    rows = (row for row in records if len(row) == width == 1 or not all(map(RULE.fullmatch, row)))
     while batch := list(itertools.islice(rows, request.batch_rows)):
         reasons: list[str | None] = [None] * len(batch)
+        trailing = width > named and 2 * sum(any(row[named:]) for row in batch) < len(batch)
         for number, row in enumerate(batch):
-            if len(row) != width:
-                if len(row) < named or any(map(str.strip, row[width:])):
+            if len(row) != width or width > named:
+                # An unnamed last column is either in use, or the header's trailing separator.
+                spills = any(map(str.strip, row[named if trailing else width :]))
+                if len(row) < named or spills:
                     reasons[number] = f"wrong number of cells: {len(row)} for {named} columns"
                 batch[number] = (row + [""] * width)[:width]
             elif row == names:

@@ -19,7 +19,7 @@ from ...errors import UserError, listing, nearest
 from ..cache import Cache, file_state
 from ..settings import DataSettings
 from . import archives, folders, grids, prose, records
-from .base import SPLIT_NAMES, Part, Request
+from .base import SPLIT_NAMES, Part, Request, split_named
 
 READERS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".data", ".test"), grids.read_delimited),
@@ -38,15 +38,6 @@ ARRAY_SUFFIXES = (".npy", ".h5", ".hdf5")
 
 def _suffix(name: str) -> str:
     return os.path.splitext(re.sub(r"\.(gz|bz2|zst)$", "", name.lower()))[1]
-
-
-def _split_named(file: str) -> str | None:
-    """The split that a relative path names, if it names exactly one."""
-    for step in file.lower().split("/"):
-        named = {SPLIT_NAMES[word] for word in re.findall("[a-z]+", step) if word in SPLIT_NAMES}
-        if len(named) == 1:
-            return named.pop()
-    return None
 
 
 class Locator:
@@ -73,13 +64,20 @@ class Locator:
         return sorted(parts, key=lambda part: ("train", "validation", "test").index(part.split))
 
     def _sources(self, key: str, paths: Any) -> list[Part]:
-        parts = []
+        parts, named = [], []
         for source in paths if isinstance(paths, list) else [paths]:
             source = source if isinstance(source, dict) else {"path": source}
             if not source.get("path") or source.keys() - {"path", "map"}:
                 raise UserError(f"data.{key} takes a path, or a list of paths or of {{path, map}}.")
             found = self._path(str(source["path"]))
             parts += [replace(part, map=source.get("map")) for part in found]
+            named += [split_named(Path(str(source["path"])).name)] * len(found)
+        if "train" in named:  # as in a folder, names give the splits if one is the training split
+            pairs = zip(parts, named, strict=True)
+            return [
+                replace(part, split=name) if name and part.split == "train" else part
+                for part, name in pairs
+            ]
         return parts
 
     def _path(self, text: str) -> list[Part]:
@@ -120,7 +118,7 @@ class Locator:
         splits = dataset if isinstance(dataset, Mapping) else {"train": dataset}
         parts = []
         for key, rows in splits.items():
-            if not (split := _split_named(str(key)) or ("train" if len(splits) == 1 else None)):
+            if not (split := split_named(str(key)) or ("train" if len(splits) == 1 else None)):
                 self.notes.append(f"Not read from {name}: its split {key!r}.")
                 continue
             state: object = [name, self.settings.hub_config, self.settings.hub_revision]
@@ -133,7 +131,8 @@ class Locator:
                 read = partial(records.read_dataset, rows, self.request)
             else:
                 read = partial(_read_generator, rows, self.settings.batch_size)
-            parts.append(Part(f"{name} ({key})", read, state, split, Path.cwd()))
+            endless = read.func is _read_generator
+            parts.append(Part(f"{name} ({key})", read, state, split, Path.cwd(), endless=endless))
         return parts
 
     def _file(self, path: Path) -> list[Part]:
@@ -180,7 +179,7 @@ class Locator:
             tables = [file for file in tables if not items or _suffix(file) != ".txt"]
         # Beside other data, a table counts only if it has the columns that the task needs.
         fitting = [file for file in tables if self._has_columns(folder / file)]
-        if items and not fitting:
+        if items and not (fitting and "label" in self.request.required):
             lists = [f for f in files if f.endswith(".txt") and Path(f).stem.lower() in SPLIT_NAMES]
             used = [file for file in items if file not in lists]
             parts = folders.class_folders(folder, used, lists, role, self.request, self.settings)
@@ -188,10 +187,15 @@ class Locator:
         else:
             others = [f for f in files if f.lower().endswith(ARRAY_SUFFIXES + archives.SUFFIXES)]
             like_fitting = [file for file in tables if _suffix(file) in map(_suffix, fitting)]
-            named = [file for file in like_fitting if file in fitting or _split_named(file)]
+            named = [file for file in like_fitting if file in fitting or split_named(file)]
             parts, used = self._tables(
                 folder, (named if items else like_fitting) or others or tables
             )
+            if items:
+                self.notes.append(
+                    f"The rows are those of {listing(used)}. Of the {len(items):,} files in "
+                    f"{folder}, any that it does not name are not used."
+                )
             used += items
         if not parts:
             wanted = listing([*(suffixes if self.request.file_roles else ()), *READERS], 12)
@@ -209,7 +213,7 @@ class Locator:
         return False
 
     def _tables(self, folder: Path, files: list[str]) -> tuple[list[Part], list[str]]:
-        splits = {file: _split_named(file) for file in files}
+        splits = {file: split_named(file) for file in files}
         if "train" in splits.values():
             files = [file for file in files if splits[file]]
         elif all(splits.values()):  # such as ab_test_2024.csv: with no training file, no splits

@@ -4,6 +4,7 @@ import importlib
 import io
 import itertools
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ import pyarrow.parquet as pq
 
 from ...errors import UserError, listing
 from ..settings import ReadingSettings
-from .base import REASON, Request, column_key
+from .base import REASON, SPLIT_NAMES, Request, column_key
 from .grids import open_text, read_lines
 
 #: A cell that holds a file, by content or by name. Hugging Face datasets use the same form.
@@ -62,12 +63,14 @@ def _text(value: Any) -> str | None:
         return json.dumps(value, ensure_ascii=False, default=str)
     if isinstance(value, str):  # JSON can spell half of a surrogate pair, which UTF-8 cannot
         return value if value.isascii() else value.encode(errors="replace").decode()
-    return None if value is None else str(value)
+    return None if value is None or (isinstance(value, float) and math.isnan(value)) else str(value)
 
 
 def read_json(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
     """JSON Lines, an array of records, or an object around one. Numbers keep their spelling."""
-    parse = json.JSONDecoder(parse_float=str, parse_int=str, strict=False).decode
+    parse = json.JSONDecoder(
+        parse_float=str, parse_int=str, parse_constant=lambda _: None, strict=False
+    ).decode
 
     def parse_line(line: str) -> Any:
         try:
@@ -79,10 +82,7 @@ def read_json(path: Path, request: Request, settings: ReadingSettings) -> Iterat
         start = text.read(1 << 20).lstrip("\ufeff \r\n\t")
     with open_text(path, settings.encoding) as text:
         first = [parse_line(line) for line in start.splitlines()[:20] if line.startswith("{")]
-        if (
-            any(REASON not in row and request.is_header(row) for row in first)
-            or sum(REASON not in r for r in first) > 1
-        ):
+        if path.suffix.lower() in (".jsonl", ".ndjson") or sum(REASON not in r for r in first) > 1:
             records: Any = map(parse_line, filter(str.strip, read_lines(text, path)))
         else:
             try:
@@ -90,11 +90,23 @@ def read_json(path: Path, request: Request, settings: ReadingSettings) -> Iterat
             except (json.JSONDecodeError, RecursionError) as error:
                 raise UserError(f"{path} is not valid JSON or JSON Lines: {error}.") from error
             if isinstance(records, dict):
-                lists = [value for value in records.values() if isinstance(value, list)]
-                records = max(lists, key=len, default=[records])
+                records = _unwrap(records, path)
             if not isinstance(records, list):
                 raise UserError(f"{path} holds one value. It should hold a list of records.")
         yield from from_records(records, request.batch_rows)
+
+
+def _unwrap(value: dict[str, Any], path: Path) -> list[Any]:
+    """The records in an object: under one of its keys, as its columns, or the object itself."""
+    lists = {key: item for key, item in value.items() if isinstance(item, list) and item}
+    holders = [key for key, item in lists.items() if isinstance(item[0], dict)]
+    if len(holders) > 1:
+        raise UserError(f"{path} has records under {listing(holders)}. Give each its own file.")
+    if holders:
+        return lists[holders[0]]
+    if lists.keys() == value.keys() and len(set(map(len, lists.values()))) == 1:
+        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    return [value]
 
 
 def read_parquet(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
@@ -135,7 +147,10 @@ def read_arrays(paths: list[Path], request: Request) -> Iterator[pa.Table]:
     for path in paths:
         try:
             if path.suffix.lower() == ".npy":
-                arrays[path.stem] = np.load(path, mmap_mode="r", allow_pickle=False)
+                words = [
+                    word for word in column_key(path.stem).split("_") if word not in SPLIT_NAMES
+                ]
+                arrays["_".join(words) or "x"] = np.load(path, mmap_mode="r", allow_pickle=False)
             else:
                 file = importlib.import_module("h5py").File(path)
                 arrays |= {name: item for name, item in file.items() if getattr(item, "ndim", 0)}

@@ -40,7 +40,7 @@ def read_rows(parts: list[Part], request: Request, settings: ReadingSettings) ->
                 batch.check(request, roles)
                 typed = [key for role, key in roles.items() if role.startswith((FEATURE, "time"))]
                 typed += [key for key, sign, _ in conditions if sign in custom.COMPARISONS]
-                spelling = batch.learn_spelling(typed, settings)
+                spelling = batch.learn_spelling(typed, settings, request.habits)
             batch.spelling = spelling
             yield batch.standard(request, roles, conditions, count)
             count += len(table)
@@ -97,7 +97,7 @@ class _Batch:
         found = self.columns.get(key, [pa.chunked_array([pa.nulls(len(self.table))])])
         if len(found) > 1:  # a JSON key may be spelt differently from record to record
             found = [_text(column) for column in found]
-            if sum(column.is_valid().to_numpy(False) for column in found).max() > 1:
+            if np.sum([column.is_valid().to_numpy(False) for column in found], 0).max() > 1:
                 raise UserError(f"{self.part.name} has two columns named {key!r}. Rename one.")
             return pc.coalesce(*found)
         return found[0]
@@ -107,10 +107,12 @@ class _Batch:
         return cells.respell(column, self.spelling[key]) if key in self.spelling else column
 
     def learn_spelling(
-        self, keys: list[str], settings: ReadingSettings
+        self, keys: list[str], settings: ReadingSettings, habits: dict[str, Any]
     ) -> dict[str, cells.Respell]:
         texts = {key: self.text(key) for key in keys if _is_text(self.column(key))}
-        return cells.learn_spelling(texts, self.part.name, settings.decimal, settings.day_first)
+        return cells.learn_spelling(
+            texts, self.part.name, settings.decimal, settings.day_first, habits
+        )
 
     def files(self, key: str) -> pa.Array:
         column = self.column(key)
@@ -172,5 +174,7 @@ def _text(column: cells.Cells) -> cells.Cells:
     if pa.types.is_nested(kind):
         values = column.to_pylist()
         return pa.array([json.dumps(v, default=str) if v else None for v in values], pa.string())
+    if pa.types.is_floating(kind):
+        column = pc.if_else(pc.is_nan(column), None, column)
     column = pc.utf8_trim_whitespace(column.cast(pa.string()))
     return pc.if_else(pc.equal(column, ""), None, column)

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from PIL import Image
 from reading import cells, prepared
 from test_folders import make, picture
 from test_resume import wait_until
@@ -117,3 +118,25 @@ def test_parallel_encoding_gives_the_same_examples(tmp_path):
     assert Rows(parallel.examples, index).array("length").tolist() == list(
         map(int, parallel.ids(index))
     )
+
+
+def left_half(row):
+    with Image.open(row["image"]) as image:
+        return {"image": image.crop((0, 0, 24, 48))}
+
+
+def test_a_source_with_its_own_preprocessing_follows_its_files(tmp_path):
+    wide, plain = (
+        make(tmp_path / "wide", "cat/a.png"),
+        make(tmp_path / "plain", "cat/b.png", "dog/c.png"),
+    )
+    paths = [{"path": str(wide), "map": "test_cache.left_half"}, str(plain)]
+    before = prepared("image", paths, tmp_path)
+    assert cells(before, "row", "label") == [
+        ("cat/a.png", "cat"),
+        ("cat/b.png", "cat"),
+        ("dog/c.png", "dog"),
+    ]
+    assert before.examples.column("height").to_pylist() == [36, 18, 18]
+    picture(9).save(wide / "cat/a.png")
+    assert prepared("image", paths, tmp_path).report["fingerprint"] != before.report["fingerprint"]

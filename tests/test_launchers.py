@@ -8,6 +8,7 @@ import sys
 import pytest
 from probes import OVERRIDES, seen
 
+from kindling_project.runs import devices
 from tests.harness import QUIET, ROOT, TIME_LIMIT, Command, read_json, train
 
 
@@ -83,3 +84,15 @@ def test_a_sweep_on_two_devices_goes_past_a_failure_and_skips_what_is_finished(l
         "optimizer.lr=0.02": "finished",
     }
     assert Command(lab, "train", *arguments).is_refused().count("finished already") == 2
+
+
+@pytest.mark.parametrize(
+    ("nodes", "first"),
+    [("gpu[07-09,12],big3", "gpu07"), ("a1,b[2-3]", "a1"), ("r[1-2]n[03,05]", "r1n03")],
+)
+def test_ranks_and_the_first_node_come_from_slurm(monkeypatch, nodes, first):
+    step = {"JOB_ID": "9", "STEP_ID": "0", "STEP_NUM_TASKS": "8", "STEP_TASKS_PER_NODE": "4(x2)"}
+    step |= {"STEP_NODELIST": nodes, "NODEID": "1", "LOCALID": "2"}
+    monkeypatch.setattr(os, "environ", {f"SLURM_{key}": value for key, value in step.items()})
+    assert devices.adopt_launcher()
+    assert [os.environ[key] for key in ("MASTER_ADDR", "RANK", "WORLD_SIZE")] == [first, "6", "8"]

@@ -434,3 +434,19 @@ def test_predictions_read_a_small_file_as_training_did(tmp_path):
         ).succeeds()
     small, plain = (float(read_csv(tmp_path / f"{name}.out.csv")[0]["score"]) for name in "ab")
     assert small == pytest.approx(plain, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "text", ["\u2212731.62", "¯\\_(ツ)_/¯ ™©", "Ã©", "Где моя карта?", "\x1b[32m±±±"]
+)
+def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path, text):
+    path = write_csv(tmp_path / "d.csv", [HEADER, (text, "a"), ("plain", "b")])
+    assert cells(prepared("text", path), "text")[0] == (text,)
+
+
+def test_another_alphabet_is_refused_until_its_encoding_is_named(tmp_path):
+    rows = [("Где моя карта?", "да"), ("Я забыл пароль", "нет")]
+    (tmp_path / "d.csv").write_bytes(delimited([HEADER, *rows]).encode("cp1251"))
+    with pytest.raises(UserError, match=r"data\.encoding"):
+        prepared("text", tmp_path / "d.csv")
+    assert cells(prepared("text", tmp_path / "d.csv", encoding="cp1251"), "text", "label") == rows

@@ -22,7 +22,7 @@ def evaluate(overrides: cli.Config) -> None:
             "The data or its preprocessing has changed, so the test split may hold training rows. "
             "Name the rows to score with data.path."
         )
-    scores, _ = fitting.score(config, run, data)
+    scores = fitting.score(config, run, data)
     if other_data:
         scores = {name: value for name, value in scores.items() if name.startswith("test/")}
     say_scores(scores)

@@ -21,10 +21,10 @@ def train(config: cli.Config) -> None:
         else:
             ranks.once(lambda: report_data(data, run.path))
             module = fitting.fit(config, run, data)
-            scores, module = fitting.score(config, run, data, module)
+            scores = fitting.score(config, run, data, module)
             if ranks.rank() == 0:
                 write_json(run.path / "metrics.json", scores)
-                report_run(run.path, module, data)
+                report_run(run.path, data.prepared.report["warnings"])
                 run.update(status="finished")
         if ranks.rank() == 0:
             say_scores(read_json(run.path / "metrics.json"))

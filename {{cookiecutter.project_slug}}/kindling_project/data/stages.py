@@ -21,7 +21,7 @@ from .preprocessor import Preprocessor, Stats
 from .settings import DataSettings, ReadingSettings
 from .sources import custom
 from .sources.base import Part, Request
-from .sources.standard import add_reason, read_rows
+from .sources.standard import add_reason, read_rows, with_whole_paths
 
 
 def read(
@@ -47,10 +47,20 @@ def read(
         [(part.state, part.split, part.map) for part in parts],
         [asdict(request), origin, code_state(read, *map(custom.find_function, maps))],
         [getattr(settings, field.name) for field in fields(ReadingSettings)],
+        maps and request.file_roles and not settings.streaming and _named_files(parts, request),
         settings.subset and (settings.subset, settings.split.seed),
         settings.streaming and settings.stream_head,
     ]
     return cache.entry("rows", key, build)
+
+
+def _named_files(parts: list[Part], request: Request) -> str:
+    """The state of the files that a function of the user's may read, and put into the rows."""
+    tables = (with_whole_paths(table, part, request) for part in parts for table in part.read())
+    columns = (t[name] for t in tables for name in t.column_names if request.is_file_column(name))
+    return file_state(
+        path for c in columns if c.type == pa.string() for path in c.drop_null().to_pylist()
+    )
 
 
 def _heads(parts: list[Part], request: Request, settings: DataSettings) -> Iterable[pa.Table]:

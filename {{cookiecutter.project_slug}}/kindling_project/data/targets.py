@@ -66,7 +66,7 @@ class Target:
         """Equal for spellings of one class. Single letters keep their case: 'a' is not 'A'."""
         if not self.merge:
             return name
-        name = " ".join(unicodedata.normalize("NFC", name).split()).rstrip(".") or name
+        name = " ".join(unicodedata.normalize("NFKC", name).split()).rstrip(".") or name
         name = re.sub(r"^(-?\d+)\.0$", r"\1", name)
         return name.casefold() if len(name) > 1 else name
 

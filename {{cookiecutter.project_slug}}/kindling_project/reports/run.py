@@ -5,7 +5,6 @@ import math
 from pathlib import Path
 from typing import Any
 
-from ..data.datamodule import DataModule
 from ..files import read_json
 from .pages import write_page
 
@@ -17,9 +16,8 @@ def read_history(path: Path) -> list[dict[str, float]]:
         return [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)]
 
 
-def report_run(folder: Path, module: Any, data: DataModule) -> None:
+def report_run(folder: Path, warnings: list[str]) -> None:
     scores, history = read_json(folder / "metrics.json"), read_history(folder / "history.csv")
-    warnings = data.prepared.report["warnings"]
     names = dict.fromkeys(key.partition("/")[2] for key in scores)
     curves: dict[str, dict[str, list[tuple[float, float]]]] = {}
     for row in history:

@@ -45,5 +45,7 @@ def say_data(report: dict[str, Any]) -> None:
         )
     for line in report["notes"]:
         say(line)
-    for warning in report["warnings"]:
+    for warning in report["warnings"][-15:]:
         say(f"Warning: {warning}")
+    if len(report["warnings"]) > 15:
+        say("The data report has more warnings.")

@@ -111,7 +111,9 @@ class Checkpoints(Checkpoint):
     def _save(self, trainer: Trainer, path: Any, weights_only: bool) -> None:
         self.loss.collect(trainer)
         shards = [getattr(p, "to_local", p.detach)() for p in trainer.lightning_module.parameters()]
-        if ranks.total(not torch.stack([shard.sum() for shard in shards]).isfinite().all())[0]:
+        if ranks.total(
+            not torch.stack([shard.sum(dtype=torch.float32) for shard in shards]).isfinite().all()
+        )[0]:
             raise UserError(self.loss.explain("The weights are not finite after", trainer))
         for logger in trainer.loggers:
             ranks.once(logger.save)

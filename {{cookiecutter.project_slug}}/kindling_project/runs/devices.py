@@ -18,14 +18,13 @@ def adopt_launcher() -> bool:
     tasks = int(environ.get("SLURM_STEP_NUM_TASKS", environ.get("SLURM_NTASKS", 1)))
     in_step = int(environ.get("SLURM_STEP_ID", -1)) in range(1 << 31)  # not a batch or salloc shell
     if "LOCAL_RANK" not in environ and in_step and tasks > 1:
-        from lightning.fabric.plugins.environments import SLURMEnvironment
-
         layout = environ.get("SLURM_STEP_TASKS_PER_NODE", environ.get("SLURM_TASKS_PER_NODE", ""))
         if not (even := re.fullmatch(r"(\d+)(\(x\d+\))?", layout)):
             raise UserError(f"srun gave the nodes {layout} tasks. Use --ntasks-per-node.")
         nodes = environ.get("SLURM_STEP_NODELIST", environ.get("SLURM_NODELIST", "localhost"))
-        one_node = int(even[1]) == tasks
-        address = "127.0.0.1" if one_node else SLURMEnvironment.resolve_root_node_address(nodes)
+        # The first of a list such as gpu[07-09,12],big3
+        first = re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).partition(",")[0]
+        address = "127.0.0.1" if int(even[1]) == tasks else first
         port = 10000 + (97 * int(environ["SLURM_JOB_ID"]) + int(environ["SLURM_STEP_ID"])) % 20000
         environ.setdefault("MASTER_ADDR", address)
         environ.setdefault("MASTER_PORT", str(port))

@@ -2,9 +2,9 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from lightning import Callback, LightningModule
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from ..data.datamodule import DataModule
@@ -22,60 +22,60 @@ from .watching import BestScore, Seeding, StreamFaults, TrainingLoss, scores_of
 
 def fit(config: Config, run: RunFolder, data: DataModule) -> LightningModule | None:
     """Returns the module if it can be scored as it is, once it has the best weights."""
-    limits, settings = trainers.length(config, data), config["checkpoint"]
-    check_choice("checkpoint.mode", settings["mode"], ("auto", "min", "max"))
-    step, patience = 0, config["early_stopping"]["patience"]
-    if resuming := run.last.exists():
-        saved = storage.load(run.last, mmap=True)
+    limits, patience = trainers.length(config, data), config["early_stopping"]["patience"]
+    step, resume_from = 0, run.last if run.last.exists() else None
+    if resume_from:
+        saved = storage.load(resume_from, mmap=True)
         step, position = saved["global_step"], Position(*saved[ENTRY]["position"])
         waited = saved["callbacks"][BestScore.__name__]["waited"]
-        del saved
+        del saved  # while it is mapped, Windows would not let the file be replaced
         if step >= limits["max_steps"] or (patience and waited >= patience):
             return None
         data.start = position[:2]
         say(f"Continuing from step {step:,} of {limits['max_steps']:,}.")
+
     module = build.task(config, data.prepared.stats)
-    if config["init_from"] and not resuming:
+    if config["init_from"] and not resume_from:
         source = Path(config["init_from"]).expanduser()
-        if new := storage.load_matching(
-            module, RunFolder(source).best if source.is_dir() else source
-        ):
+        source = RunFolder(source).best if source.is_dir() else source
+        if new := storage.load_matching(module, source):
             say(f"These weights do not fit, and start anew: {listing(new)}.")
 
-    loss, best = (
-        TrainingLoss(config["trainer"]["log_every_n_steps"]),
-        BestScore(settings["monitor"], settings["mode"], patience),
-    )
-    often = settings["every_n_steps"], settings["every_n_minutes"]
-    callbacks: list[Callback] = [Seeding(config["seed"]), loss, best]
-    callbacks.append(Checkpoints(run, data.prepared.stats, loss, best, *often))
-    if data.settings.streaming:
-        callbacks.append(StreamFaults(run, data.settings.max_dropped))
-    loggers: list[Any] = [History(run, step)]
-    if make_logger := build.factory("logger", config["logger"]):
-        try:
-            loggers.append(make_logger(run, step))
-        except ModuleNotFoundError as error:
-            raise UserError(f"The logger is not installed: {error}") from error
-        same = {
-            k: v for k, v in keys.flatten(run.config) if not keys.within(k, FREE_KEYS + LENGTH_KEYS)
-        }
-        if not resuming:
-            loggers[-1].log_hyperparams(same)
+    callbacks, loggers = _callbacks(config, run, data), _loggers(config, run, step)
     trainer = trainers.for_training(config, module, limits, callbacks, loggers)
     with closing(data):
-        trainer.fit(
-            module, datamodule=data, ckpt_path=run.last if resuming else None, weights_only=True
-        )
-    plain = config["trainer"]["strategy"] != "fsdp" and trainer.precision.endswith(
-        ("mixed", "32-true")
-    )
-    return module if plain else None
+        trainer.fit(module, datamodule=data, ckpt_path=resume_from, weights_only=True)
+    in_float32 = trainer.precision.endswith(("mixed", "32-true"))
+    return module if in_float32 and config["trainer"]["strategy"] != "fsdp" else None
+
+
+def _callbacks(config: Config, run: RunFolder, data: DataModule) -> list[Callback]:
+    settings = config["checkpoint"]
+    check_choice("checkpoint.mode", settings["mode"], ("auto", "min", "max"))
+    loss = TrainingLoss(config["trainer"]["log_every_n_steps"])
+    best = BestScore(settings["monitor"], settings["mode"], config["early_stopping"]["patience"])
+    often = settings["every_n_steps"], settings["every_n_minutes"]
+    checkpoints = Checkpoints(run, data.prepared.stats, loss, best, *often)
+    faults = [StreamFaults(run, data.settings.max_dropped)] if data.settings.streaming else []
+    return [Seeding(config["seed"]), loss, best, checkpoints, *faults]
+
+
+def _loggers(config: Config, run: RunFolder, step: int) -> list[Logger]:
+    if not (make := build.factory("logger", config["logger"])):
+        return [History(run, step)]
+    try:
+        logger = make(run, step)
+    except ModuleNotFoundError as error:
+        raise UserError(f"The logger is not installed: {error}") from error
+    if not step:  # from the saved config, which holds no secrets
+        settings, free = keys.flatten(run.config), FREE_KEYS + LENGTH_KEYS
+        logger.log_hyperparams({key: v for key, v in settings if not keys.within(key, free)})
+    return [History(run, step), logger]
 
 
 def score(
     config: Config, run: RunFolder, data: DataModule, module: LightningModule | None = None
-) -> tuple[dict[str, float], LightningModule]:
+) -> dict[str, float]:
     """The best checkpoint's scores: those it had in validation, and new ones on the test split."""
     saved = storage.load(run.best, mmap=True)
     module = module or build.task(config, saved[ENTRY]["stats"])
@@ -87,4 +87,4 @@ def score(
         with closing(data):
             trainer.test(module, datamodule=data, verbose=False)
         scores |= {f"test/{name}": value for name, value in scores_of(trainer, "test").items()}
-    return scores, module
+    return scores

@@ -4,18 +4,13 @@ All ranks call these methods, and rank 0 alone writes.
 """
 
 import datetime
-import importlib.metadata
 import os
-import platform
-import re
-import subprocess
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 from filelock import FileLock, Timeout
 
@@ -24,12 +19,11 @@ from ..errors import UserError
 from ..files import read_json, write_json, write_text, writing
 from ..pretrained import copy_description, model_folder
 from ..signals import Stopped
-from . import keys, storage
-from .cli import ROOT, Config, short_hash
+from . import keys, provenance, storage
+from .cli import Config, short_hash
 from .launch import MACHINE_KEYS
 
 FORMAT = 1
-LIBRARIES = ("torch", "lightning", "datasets", "transformers", "torchmetrics", "hydra-core")
 #: What may differ when a run continues. The data's place may, as its fingerprint is compared.
 FREE_KEYS = (
     *MACHINE_KEYS,
@@ -56,7 +50,6 @@ FREE_KEYS = (
     "trainer.callbacks",
 )
 LENGTH_KEYS = ("trainer.max_epochs", "trainer.max_steps", "auto_epochs", "early_stopping")
-SECRET = re.compile(r"(?i)(^|_)(token|secret|password|passwd|credentials|(api|access)_?key)$")
 
 
 class RunFolder:
@@ -127,13 +120,13 @@ class RunFolder:
                 raise UserError(
                     f"Another job is running in {self.path}. Choose another run_dir."
                 ) from None
-            config, record = _without_secrets(config), self.record if is_run else {}
+            config, record = provenance.without_secrets(config), self.record if is_run else {}
             if self.last.exists() or self.best.exists():
                 changed = self._check_same(config, fingerprint)
                 if status == "prepared" or (record["status"] == "finished" and not changed):
                     return
             record.setdefault("id", uuid.uuid4().hex)
-            attempt = _environment(config)
+            attempt = provenance.environment(config)
             record["attempts"] = [*record.get("attempts", []), attempt]
             write_json(
                 self.path / "run.json",
@@ -176,37 +169,3 @@ def _new_name(config: Config) -> str:
         return f"outputs/{config['experiment']}-job{job}-{short_hash(same)}"
     now = datetime.datetime.now()
     return f"outputs/{config['experiment']}-{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
-
-
-def _without_secrets(value: Any, key: str = "") -> Any:
-    if isinstance(value, dict):
-        return {name: _without_secrets(item, str(name)) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_without_secrets(item, key) for item in value]
-    if not isinstance(value, str):
-        return value
-    for name, secret in os.environ.items():
-        if SECRET.search(name) and len(secret) >= 8:
-            value = value.replace(secret, "***")
-    return "***" if SECRET.search(key) else re.sub(r"(?<=://)[^/@\s]+@", "***@", value)
-
-
-def _environment(config: Config) -> dict[str, Any]:
-    commit = None
-    with suppress(OSError):
-        git = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        commit = (
-            subprocess.run(git, cwd=ROOT, capture_output=True, text=True).stdout.strip() or None
-        )
-    trainer = config["trainer"]
-    hardware = {name: trainer[name] for name in ("accelerator", "devices", "num_nodes")}
-    hardware["device"] = (
-        torch.cuda.get_device_name() if trainer["accelerator"] == "cuda" else platform.machine()
-    )
-    versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
-    return {
-        "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "git_commit": commit,
-        "versions": {"python": platform.python_version(), **versions},
-        "hardware": hardware,
-    }

@@ -4,11 +4,7 @@ Lightning's own launcher starts the other ranks late, reruns the whole command l
 a whole sweep), and leaves them behind if the first is killed. Here one small parent starts them.
 """
 
-import ctypes
-import datetime
-import gc
 import importlib
-import logging
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -19,12 +15,11 @@ import sys
 import threading
 import time
 import traceback
-import warnings
 from typing import Any, NamedTuple, NoReturn
 
 from ..errors import UserError
 from ..signals import STOP_SIGNALS, Stopped, handling
-from . import devices
+from . import devices, process
 
 #: Settings that suit a run to a machine. They do not change what is trained.
 MACHINE_KEYS = (
@@ -36,12 +31,6 @@ MACHINE_KEYS = (
     "data.num_proc",
     "data.pin_memory",
     "data.cache_dir",
-)
-#: Lightning's advice on things that this project decides for itself.
-ADVICE = (
-    "does not have many workers|smaller than the logging interval|ended before the epoch ended|"
-    "sync_dist=True|`srun` command is available|GPU available but not used|LeafSpec|"
-    "not supported by the model summary|This DataLoader will create|no `val_dataloader`"
 )
 
 
@@ -127,7 +116,7 @@ def _child(
 def _rank(job: Job, config: dict[str, Any], distributed: bool) -> int:
     rank = int(os.environ["RANK"]) if distributed else 0
     try:
-        _set_up(config, rank, distributed)
+        process.set_up(config.get("trainer", {}), rank, distributed)
         runpy.run_path(job.script)[job.function](config)
         status = 0
     except UserError as error:
@@ -153,45 +142,3 @@ def _abandon(status: int) -> NoReturn:
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)
-
-
-def _set_up(config: dict[str, Any], rank: int, distributed: bool) -> None:
-    gc.disable()
-    import datasets
-    import torch
-    import transformers
-    from lightning.pytorch.utilities import rank_zero_only
-
-    from .. import ranks
-    from . import build  # noqa: F401
-
-    gc.freeze()  # also keeps forked workers from copying the imported objects' pages
-    gc.enable()
-    warnings.filterwarnings("ignore", f"(?s).*({ADVICE})")
-    for library in ("lightning.pytorch", "lightning.fabric", "timm"):
-        logging.getLogger(library).setLevel(logging.WARNING)
-    logging.getLogger("lightning.pytorch.profilers").setLevel(logging.INFO)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    if not sys.stderr.isatty():
-        datasets.disable_progress_bars()
-    _keep_freed_memory()
-    if not distributed:
-        return
-    rank_zero_only.rank = rank  # type: ignore[attr-defined]
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(ranks.cores())
-    device = devices.own_device(config["trainer"])
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    backend = "nccl" if device.type == "cuda" and torch.distributed.is_nccl_available() else "gloo"
-    torch.distributed.init_process_group(backend, timeout=datetime.timedelta(hours=1))
-    ranks.host_group()
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system, and each step would fault them in again."""
-    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "mallopt"):
-        trim_threshold, mmap_threshold = -1, -3
-        library.mallopt(trim_threshold, 2**31 - 1)
-        library.mallopt(mmap_threshold, 1 << 30)

@@ -3,7 +3,6 @@
 import itertools
 import json
 import math
-import random
 import re
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 
 from .. import ranks
+from ..data.torch_dataset import seed_globals
 from ..errors import UserError, listing, suggestion
 from ..files import writing
 from ..reports.terminal import say, show_scores
@@ -43,8 +43,7 @@ class Seeding(Callback):
     ) -> None:
         # A hash of whole numbers is the same in every process, and ten times quicker than NumPy's.
         seed = hash((self.seed, trainer.current_epoch, index, trainer.global_rank)) % (1 << 32)
-        random.seed(seed)
-        torch.default_generator.manual_seed(seed)
+        seed_globals(seed)
         if module.device.type != "cpu":
             torch.get_device_module(module.device).manual_seed(seed)
 

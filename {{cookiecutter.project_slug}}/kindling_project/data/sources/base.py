@@ -63,6 +63,10 @@ class Request:
     def is_header(self, names: Iterable[object]) -> bool:
         return set(map(column_key, self.required.values())) <= set(map(column_key, names))
 
+    def is_file_column(self, name: str) -> bool:
+        names = self.required | self.optional
+        return any(column_key(name) == column_key(names[role]) for role in self.file_roles)
+
     def missing_column(self, place: str, names: Iterable[object]) -> UserError:
         names = [str(name) for name in names if name not in (ROW, REASON)]
         keys = list(map(column_key, names))

@@ -16,7 +16,7 @@ from ...errors import UserError
 from ..cache import digest, file_state
 from ..settings import ReadingSettings
 from .base import MAX_CELL_CHARACTERS, REASON, ROW, SPLIT_NAMES, Part, Request, split_named
-from .grids import open_text
+from .decoding import open_text
 from .records import from_records
 
 Entry = tuple[str, str | None, str | None]  # relative path, label, reason

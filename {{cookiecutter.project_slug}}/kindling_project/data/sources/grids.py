@@ -6,61 +6,25 @@ separator is the one that makes such a row appear. Every cell stays text.
 
 import csv
 import datetime
-import io
 import itertools
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
 
-import charset_normalizer
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
 from ...errors import UserError, listing
 from ..settings import ReadingSettings
 from .base import MAX_CELL_CHARACTERS, REASON, Request, column_key
+from .decoding import open_text, read_lines
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50
 RULE = re.compile(r"\s*([-=_*]{3,}\s*)?")
 
 Record = list[str]
-
-
-def detect_encoding(path: Path) -> str:
-    """Among those that programs save by default. Given all, the library misreads even UTF-8."""
-    with pa.input_stream(str(path)) as stream:
-        head = stream.read(1 << 22)
-    head = head if len(head) < 1 << 22 else head[: head.rfind(b"\n")]
-    match = charset_normalizer.from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    return match.encoding if match else "utf_8"
-
-
-@contextmanager
-def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
-    """The file as text, decompressed if its name ends in .gz, .bz2 or .zst."""
-    encoding = encoding or detect_encoding(path)
-    try:
-        with io.TextIOWrapper(pa.input_stream(str(path)), encoding, newline="") as text:
-            yield text
-    except UnicodeError as error:
-        raise UserError(
-            f"{path} is not {encoding} text ({error}). Save it as UTF-8, or name its encoding, "
-            "as in data.encoding=cp1252."
-        ) from error
-
-
-def read_lines(text: TextIO, path: Path) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: text.readline(MAX_CELL_CHARACTERS + 1), "")):
-        if len(line) > MAX_CELL_CHARACTERS:
-            raise UserError(
-                f"Line {number + 1:,} of {path} is over the limit of {MAX_CELL_CHARACTERS:,} "
-                "characters. Split it into shorter rows."
-            )
-        yield line if number else line.removeprefix("\ufeff")
 
 
 def read_delimited(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:

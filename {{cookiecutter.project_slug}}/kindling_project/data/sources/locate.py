@@ -18,7 +18,7 @@ import pyarrow as pa
 from ...errors import UserError, listing, nearest
 from ..cache import Cache, file_state
 from ..settings import DataSettings
-from . import archives, folders, grids, prose, records
+from . import archives, decoding, folders, grids, prose, records
 from .base import SPLIT_NAMES, Part, Request, split_named
 
 READERS = {
@@ -162,7 +162,7 @@ class Locator:
     def _note_encoding(self, path: Path) -> None:
         note = f"{path.name} is read as Windows-1252. If its letters are others, set data.encoding."
         with suppress(OSError):  # which the reader reports
-            if note not in self.notes and grids.detect_encoding(path) == "cp1252":
+            if note not in self.notes and decoding.detect_encoding(path) == "cp1252":
                 self.notes.append(note)
 
     def _arrays(self, paths: list[Path]) -> Part:
@@ -178,7 +178,11 @@ class Locator:
             items = [file for file in items if "/" in file and whole]
             tables = [file for file in tables if not items or _suffix(file) != ".txt"]
         # Beside other data, a table counts only if it has the columns that the task needs.
-        fitting = [file for file in tables if self._has_columns(folder / file)]
+        fitting, kinds = [], set[str]()
+        for file in tables:  # of shards, one is enough to look into
+            if (items or _suffix(file) not in kinds) and self._has_columns(folder / file):
+                fitting.append(file)
+                kinds.add(_suffix(file))
         if items and not (fitting and "label" in self.request.required):
             lists = [f for f in files if f.endswith(".txt") and Path(f).stem.lower() in SPLIT_NAMES]
             used = [file for file in items if file not in lists]
@@ -186,7 +190,7 @@ class Locator:
             used += lists
         else:
             others = [f for f in files if f.lower().endswith(ARRAY_SUFFIXES + archives.SUFFIXES)]
-            like_fitting = [file for file in tables if _suffix(file) in map(_suffix, fitting)]
+            like_fitting = [file for file in tables if _suffix(file) in kinds]
             named = [file for file in like_fitting if file in fitting or split_named(file)]
             parts, used = self._tables(
                 folder, (named if items else like_fitting) or others or tables

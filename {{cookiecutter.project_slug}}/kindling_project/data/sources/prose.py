@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..settings import ReadingSettings
 from .base import REASON, Request
-from .grids import open_text, read_lines
+from .decoding import open_text, read_lines
 from .records import from_records
 
 #: A line may also start with # because that is its word.

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from ...errors import UserError, listing
 from ..settings import ReadingSettings
 from .base import REASON, SPLIT_NAMES, Request, column_key
-from .grids import open_text, read_lines
+from .decoding import open_text, read_lines
 
 #: A cell that holds a file, by content or by name. Hugging Face datasets use the same form.
 FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
@@ -82,7 +82,9 @@ def read_json(path: Path, request: Request, settings: ReadingSettings) -> Iterat
         start = text.read(1 << 20).lstrip("\ufeff \r\n\t")
     with open_text(path, settings.encoding) as text:
         first = [parse_line(line) for line in start.splitlines()[:20] if line.startswith("{")]
-        if path.suffix.lower() in (".jsonl", ".ndjson") or sum(REASON not in r for r in first) > 1:
+        if (path.suffix.lower() in (".jsonl", ".ndjson") and not start.startswith("[")) or sum(
+            REASON not in r for r in first
+        ) > 1:
             records: Any = map(parse_line, filter(str.strip, read_lines(text, path)))
         else:
             try:

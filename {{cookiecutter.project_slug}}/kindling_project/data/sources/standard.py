@@ -33,7 +33,7 @@ def read_rows(parts: list[Part], request: Request, settings: ReadingSettings) ->
     count = 0
     for part in parts:
         spelling = None
-        for table in _tables(part, settings):
+        for table in _tables(part, request, settings):
             batch = _Batch(table, part)
             roles = roles or batch.roles(request)
             if spelling is None:
@@ -48,14 +48,29 @@ def read_rows(parts: list[Part], request: Request, settings: ReadingSettings) ->
             raise UserError(f"{part.name} has no rows.")
 
 
-def _tables(part: Part, settings: ReadingSettings) -> Iterator[pa.Table]:
+def _tables(part: Part, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
     try:
         for table in filter(len, part.read()):
             for function in filter(None, (part.map, settings.map)):
-                table = custom.apply_map(table, function)
+                table = custom.apply_map(with_whole_paths(table, part, request), function)
             yield table
     except (OSError, pa.ArrowInvalid) as error:
         raise UserError(f"Cannot read {part.name}: {error}") from error
+
+
+def with_whole_paths(table: pa.Table, part: Part, request: Request) -> pa.Table:
+    """So that a function of the user's can open the files. The path as given stays the row's id."""
+    for number, name in enumerate(table.column_names):
+        if request.is_file_column(name) and _is_text(table[name]):
+            if ROW not in table.column_names:
+                table = table.append_column(ROW, table[name])
+            paths = [path and _whole_path(part, path) for path in _text(table[name]).to_pylist()]
+            table = table.set_column(number, name, pa.array(paths, pa.string()))
+    return table
+
+
+def _whole_path(part: Part, path: str) -> str:
+    return os.path.join(part.folder, path.replace("\\", "/"))
 
 
 def add_reason(reasons: cells.Cells, where: Any, reason: str) -> cells.Cells:
@@ -124,7 +139,7 @@ class _Batch:
             files = [content and {"bytes": content} for content in column.to_pylist()]
         for file in files:
             if file and not file.get("bytes") and (path := file.get("path")):
-                file["path"] = os.path.join(self.part.folder, path.replace("\\", "/"))
+                file["path"] = _whole_path(self.part, path)
         return pa.array(files, FILE)
 
     def standard(

@@ -1,0 +1,49 @@
+"""Files as lines of text."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+import charset_normalizer
+import pyarrow as pa
+
+from ...errors import UserError
+from .base import MAX_CELL_CHARACTERS
+
+
+def detect_encoding(path: Path) -> str:
+    """Among those that programs save by default. Given all, the library misreads even UTF-8."""
+    with pa.input_stream(str(path)) as stream:
+        head = stream.read(1 << 22)
+    head = head if len(head) < 1 << 22 else head[: head.rfind(b"\n")]
+    usual = ["utf_8", "utf_16", "cp1252"]
+    matches = charset_normalizer.from_bytes(head, cp_isolation=usual, threshold=100)
+    # Bytes that are valid Unicode are that, however odd. Other alphabets look messy as cp1252.
+    sound = [match.encoding for match in matches if match.encoding != "cp1252" or match.chaos < 0.2]
+    return min(sound, key=usual.index, default="utf_8")
+
+
+@contextmanager
+def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    """The file as text, decompressed if its name ends in .gz, .bz2 or .zst."""
+    encoding = encoding or detect_encoding(path)
+    try:
+        with io.TextIOWrapper(pa.input_stream(str(path)), encoding, newline="") as text:
+            yield text
+    except UnicodeError as error:
+        raise UserError(
+            f"{path} is not {encoding} text ({error}). Save it as UTF-8, or name its encoding, "
+            "as in data.encoding=cp1252."
+        ) from error
+
+
+def read_lines(text: TextIO, path: Path) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: text.readline(MAX_CELL_CHARACTERS + 1), "")):
+        if len(line) > MAX_CELL_CHARACTERS:
+            raise UserError(
+                f"Line {number + 1:,} of {path} is over the limit of {MAX_CELL_CHARACTERS:,} "
+                "characters. Split it into shorter rows."
+            )
+        yield line if number else line.removeprefix("\ufeff")

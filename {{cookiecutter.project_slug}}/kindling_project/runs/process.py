@@ -39,7 +39,8 @@ def set_up(trainer: dict[str, Any], rank: int, distributed: bool) -> None:
     transformers.logging.disable_progress_bar()
     if not sys.stderr.isatty():
         datasets.disable_progress_bars()
-    _keep_freed_memory()
+    if trainer.get("accelerator") == "cpu":
+        _keep_freed_memory()
     if not distributed:
         return
     rank_zero_only.rank = rank  # type: ignore[attr-defined]
@@ -58,4 +59,4 @@ def _keep_freed_memory() -> None:
     if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "mallopt"):
         trim_threshold, mmap_threshold = -1, -3
         library.mallopt(trim_threshold, 2**31 - 1)
-        library.mallopt(mmap_threshold, 1 << 30)
+        library.mallopt(mmap_threshold, 1 << 28)

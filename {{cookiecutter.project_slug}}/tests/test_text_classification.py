@@ -6,7 +6,7 @@ from kindling_project.data import text
 from kindling_project.models.text import TextClassifier
 
 from . import tiny
-from .harness import Command, read_csv, read_json, train, write_csv
+from .harness import Command, read_csv, read_json, train, weights, write_csv
 
 FAST = ("optimizer.lr=3e-3", "task.new_lr_factor=1", "trainer.max_epochs=25", "data.batch_size=8")
 WORDS = ["a", "b", "c", "d"]
@@ -80,3 +80,16 @@ def test_a_number_is_learnt_from_the_second_text_of_a_pair(tmp_path):
     assert read_json(tmp_path / "run/data_report.json")["target"] == "regression"
     assert scores["test/r2"] > 0.9
     assert 0.01 < scores["test/mae"] < 30  # in the label's own units
+
+
+def test_a_head_for_several_labels_starts_at_their_frequencies(tmp_path):
+    rows = [(n, "a|b" if n % 10 == 0 else "b" if n == 1 else "a") for n in range(200)]
+    write_csv(tmp_path / "d.csv", [("text", "label"), *rows])
+    options = (
+        f"model.name={tiny.encoder(tmp_path / 'model')}",
+        "optimizer.lr=0",
+        "debug=one_batch",
+    )
+    train(tmp_path, "text_classification", "run", "data.path=d.csv", *options)
+    bias = weights(tmp_path / "run")["model.network.classifier.bias"]
+    assert bias.sigmoid().tolist() == pytest.approx([0.99, 0.11], abs=0.015)

@@ -56,9 +56,8 @@ class Encoder:
 
     def fit(self, train: Rows) -> Stats:
         stats = self.preprocessor.stats | self.preprocessor.fit(train)
-        if self.target and self.target.kind == "regression":
-            values = train.array("label")
-            stats["target"] |= {"mean": float(values.mean()), "std": float(values.std()) or 1.0}
+        if self.target:
+            stats["target"] = stats["target"] | self.target.fit(train)
         return stats
 
     def collate(self, rows: Rows) -> Any:

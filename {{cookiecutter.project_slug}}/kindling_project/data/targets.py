@@ -50,6 +50,7 @@ class Target:
     decimal: str | None = None
     mean: float = 0.0
     std: float = 1.0
+    shares: list[float] = field(default_factory=list)  # of the training rows, for several labels
 
     @property
     def width(self) -> int:
@@ -98,6 +99,17 @@ class Target:
             reasons[row] = f"label is {fault}: {texts[row]!r}" if texts[row] else "missing label"
         which = pc.index_in(labels, distinct, skip_nulls=False).to_numpy()
         return values.take(which), reasons[which].tolist()
+
+    def fit(self, train: Rows) -> dict[str, Any]:
+        """The fields that come from the training split."""
+        if self.kind == "regression":
+            values = train.array("label")
+            return {"mean": float(values.mean()), "std": float(values.std()) or 1.0}
+        if self.kind == "classes":
+            return {}
+        labels = pc.list_flatten(train.examples.column("label").take(train.index)).to_numpy()
+        counts = np.bincount(labels, minlength=self.width)
+        return {"shares": ((counts + 0.5) / (len(train) + 1)).tolist()}
 
     def collate(self, rows: Rows) -> torch.Tensor:
         """Class indices [rows], standardised numbers [rows], or 0 and 1 as [rows, classes]."""

@@ -27,6 +27,12 @@ class Supervised(Task):
         """`label_smoothing` applies in training, to classes, where the config names no loss."""
         super().__init__(**task)
         self.label_smoothing = label_smoothing if self.loss is None else 0.0
+        heads = [layer for layer in self.model.modules() if isinstance(layer, nn.Linear)][-1:]
+        for head in heads:
+            # Labels are mostly absent. A head that must first learn this drags all features the
+            # same way, and takes hundreds of steps to recover.
+            if head.bias is not None and len(self.target.shares) == head.out_features:
+                head.bias.data.copy_(torch.tensor(self.target.shares).logit())
 
     @cached_property
     def target(self) -> Target:

@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 import numpy as np
+from PIL import Image
 
 from ..files import write_text
 
@@ -23,8 +24,6 @@ def write_page(path: Path, **values: Any) -> None:
 
 def picture(pixels: np.ndarray) -> str:
     """uint8 [height, width, 3] as a data address."""
-    from PIL import Image  # only projects with images have it
-
     image, buffer = Image.fromarray(pixels), io.BytesIO()
     image.thumbnail((160, 160))
     image.save(buffer, "JPEG", quality=90)

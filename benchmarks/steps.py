@@ -27,19 +27,27 @@ WARM_UP, ROUNDS = 2, 2
 #: The timed steps, and the overrides.
 TASKS = {
     "text_classification": (30, "data.path={}/banking77/train.csv data.columns.label=category"),
-    "token_classification": (8, "data.path={}/wnut17/wnut17train.conll"),
-    "masked_lm": (6, "data.path={}/banking77/train.csv"),
+    "token_classification": (6, "data.path={}/wnut17/wnut17train.conll"),
+    "masked_lm": (4, "data.path={}/banking77/train.csv"),
     "seq2seq": (
         10,
         "data.path={}/e2e_nlg/devset.csv data.columns.prompt=mr data.columns.response=ref "
         "model.name=google-t5/t5-small",
     ),
     "causal_lm": (
-        4,
+        3,
         "data.path={}/gsm8k/test.jsonl data.columns.prompt=question data.columns.response=answer "
         "model.name=HuggingFaceTB/SmolLM2-135M data.batch_size=4",
     ),
 }
+
+HEADS = dict(
+    zip(
+        TASKS,
+        ("SequenceClassification", "TokenClassification", "MaskedLM", "Seq2SeqLM", "CausalLM"),
+        strict=True,
+    )
+)
 
 
 class Clock(lightning.Callback, transformers.TrainerCallback):
@@ -83,7 +91,11 @@ def run_trainer(task: str, steps: int, overrides: list[str]) -> None:
     data = build.datamodule(config)
     loaded = itertools.islice(data.loader("train", workers=0), WARM_UP + steps)
     batches = [padded(batch, task) for batch, _ in loaded]
-    module: Any = build.task(config, data.prepared.stats)  # its hooks do nothing outside Kindling
+    stats = data.prepared.stats
+    classes = stats.get("tags") or stats.get("target", {}).get("names")
+    head = {"num_labels": len(classes)} if classes else {}
+    auto_class = getattr(transformers, f"AutoModelFor{HEADS[task]}")
+    network = auto_class.from_pretrained(config["model"]["name"], dtype=torch.float32, **head)
     arguments = transformers.TrainingArguments(
         "trainer",
         per_device_train_batch_size=1,
@@ -94,7 +106,7 @@ def run_trainer(task: str, steps: int, overrides: list[str]) -> None:
         remove_unused_columns=False,
         disable_tqdm=True,
     )
-    network, clock = module.model.network, Clock(steps)
+    clock = Clock(steps)
     transformers.Trainer(
         network, arguments, lambda rows: rows[0], batches, callbacks=[clock]
     ).train()

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from kindling_project.data import text
+from kindling_project.models.dropout import QuickDropout
 from kindling_project.models.text import TextClassifier
 
 from . import tiny
@@ -20,6 +21,14 @@ def test_pack_keeps_each_sequence_whole():
     assert packed["segments"].tolist() == [[1, 1, 1, 3], [0, 0, 2, -1]]
     assert packed["positions"].tolist() == [[0, 1, 2, 0], [0, 1, 0, 0]]
     assert packed["starts"].tolist() == [4, 0, 6, 3]
+
+
+def test_quick_dropout_drops_its_share_and_keeps_the_mean():
+    torch.manual_seed(0)
+    dropout, ones = QuickDropout(0.2), torch.ones(100_000, 4)
+    assert dropout(ones).unique().tolist() == [0, 1.25]
+    assert dropout(ones).mean(0).tolist() == pytest.approx([1] * 4, abs=0.01)
+    assert torch.equal(dropout.eval()(ones), ones)
 
 
 def test_a_model_that_mixes_neighbours_is_not_packed(tmp_path):
@@ -57,14 +66,12 @@ def test_logits_are_those_of_each_text_alone(tmp_path, kind, options, packs):
 def test_several_labels_are_learnt_and_predicted(tmp_path):
     marks = np.random.default_rng(0).random((200, 4)) < 0.4
     chosen = [np.array(WORDS)[row].tolist() for row in marks]
-    rows = [(f"{' '.join(names)} {n}", "|".join(names)) for n, names in enumerate(chosen)]
+    rows = [(" ".join([*names, "."]), "|".join(names)) for names in chosen]
     write_csv(tmp_path / "d.csv", [("text", "label"), *rows])
     model = f"model.name={tiny.encoder(tmp_path / 'model')}"
-    assert (
-        train(tmp_path, "text_classification", "run", model, "data.path=d.csv", *FAST)["test/f1"]
-        > 0.9
-    )
-    write_csv(tmp_path / "new.csv", [("id", "text"), ("x", "a c 7"), ("y", "")])
+    options = (model, "data.path=d.csv", "data.split.duplicates_together=false", *FAST)
+    assert train(tmp_path, "text_classification", "run", *options)["test/f1"] > 0.9
+    write_csv(tmp_path / "new.csv", [("id", "text"), ("x", "a c ."), ("y", "")])
     Command(tmp_path, "predict", "run_dir=run", "input=new.csv", "output=out.csv").succeeds()
     found = [
         (row["row"], row["prediction"], row["error"]) for row in read_csv(tmp_path / "out.csv")

@@ -9,6 +9,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
+from .dropout import quicken_dropout
 from .hub import load_transformer
 from .text import PackedModel
 
@@ -96,6 +97,7 @@ class Translator(nn.Module, Writer):
     ) -> None:
         super().__init__()
         self.network, _ = load_transformer(AutoModelForSeq2SeqLM, name, pretrained, options)
+        quicken_dropout(self.network)
         self.folder, self.picks = name, None
         self.network.get_output_embeddings().register_forward_pre_hook(self._pick)
         if lora_rank:

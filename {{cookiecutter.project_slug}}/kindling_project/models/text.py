@@ -8,6 +8,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from .dropout import quicken_dropout
 from .hub import fine_tuning_rate, load_transformer
 
 
@@ -32,6 +33,7 @@ class PackedModel(nn.Module):
             auto_class, name, pretrained, options, **fixed if outputs else {}
         )
         self.folder, self.new_parameters = name, {f"network.{key}" for key in new}
+        quicken_dropout(self.network)
         self.learning_rate = fine_tuning_rate(self.network) if pretrained else 1e-3
         config = self.network.config
         if getattr(config, "pad_token_id", None) is None:  # decoders find a text's end by it

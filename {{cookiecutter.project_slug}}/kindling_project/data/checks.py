@@ -101,7 +101,7 @@ def check_copies(
             facts["conflicting_labels"].append([ids[row].as_py() for row in members])
         if len(disputed):
             warnings.append(
-                f"{len(disputed):,} sets of duplicate rows have conflicting labels, such as the "
+                f"{len(disputed):,} sets of (near-)duplicates have conflicting labels, such as the "
                 f"rows {listing(facts['conflicting_labels'][0], 3)}."
             )
     facts["overlap"], shared = check_overlap(ids, copies, splits, "are duplicates of")

@@ -57,6 +57,10 @@ def _members(cell: str | None) -> list[str]:
     return items(cell) if _is_list(cell) else (cell or "").split()
 
 
+def _tags(cell: str | None, names: dict[str, str]) -> list[str]:
+    return [names.get(tag, tag.strip()) for tag in _members(cell)]
+
+
 class WordPreprocessor(text.Tokenizing):
     """`tag_names` are for tags that are indices."""
 
@@ -65,7 +69,7 @@ class WordPreprocessor(text.Tokenizing):
 
     def __init__(self, name: Path, max_length: int, tag_names: Any = None) -> None:
         super().__init__(name, max_length)
-        self.tag_names = given_names(tag_names) if tag_names else []
+        self.tag_names = tag_names
         marked = self.tokenizer("a", return_special_tokens_mask=True)
         inner = np.flatnonzero(np.equal(marked["special_tokens_mask"], 0))
         self.before, self.after = (
@@ -73,12 +77,9 @@ class WordPreprocessor(text.Tokenizing):
             marked["input_ids"][inner[-1] + 1 :],
         )
 
-    def _tags(self, cell: str | None) -> list[str]:
-        named = dict(enumerate(self.tag_names))
-        return [named.get(int(t), t) if t.isdecimal() else t.strip() for t in _members(cell)]
-
     def survey(self, rows: pa.Table) -> Stats:
-        tags = sorted({tag for cell in rows["label"] for tag in self._tags(cell.as_py())})
+        names = {str(index): name for index, name in enumerate(given_names(self.tag_names or []))}
+        tags = sorted({tag for cell in rows["label"] for tag in _tags(cell.as_py(), names)})
         if not 2 <= len(tags) <= MAX_TAGS:
             raise UserError(
                 f"There are {len(tags):,} tags ({listing(tags)}). Check data.columns.label."
@@ -87,7 +88,7 @@ class WordPreprocessor(text.Tokenizing):
             raise UserError(
                 "The tags are numbers. Name them, as in data.label_names=[O,B-PER,I-PER]."
             )
-        return super().survey(rows) | {"tags": tags}
+        return super().survey(rows) | {"tags": tags, "tag_names": names}
 
     def encode(self, rows: pa.Table) -> dict[str, Any]:
         sources, bounds, texts = [], [], []
@@ -125,7 +126,7 @@ class WordPreprocessor(text.Tokenizing):
             flat = [list(itertools.chain(*spans)) for spans in bounds]
             return columns | {"source": sources, "bounds": text.token_column(flat)}
         index = {tag: number for number, tag in enumerate(self.stats["tags"])}
-        tagged = list(map(self._tags, rows["label"].to_pylist()))
+        tagged = [_tags(cell, self.stats["tag_names"]) for cell in rows["label"].to_pylist()]
         for row, (words, tags) in enumerate(zip(texts, tagged, strict=True)):
             if len(words) != len(tags):
                 reasons[row] = f"words and tags differ in number: {len(words)} and {len(tags)}"

@@ -68,7 +68,7 @@ def test_several_labels_are_learnt_and_predicted(tmp_path):
     chosen = [np.array(WORDS)[row].tolist() for row in marks]
     rows = [(" ".join([*names, "."]), "|".join(names)) for names in chosen]
     write_csv(tmp_path / "d.csv", [("text", "label"), *rows])
-    model = f"model.name={tiny.encoder(tmp_path / 'model')}"
+    model = f"model.name={tiny.encoder(tmp_path / 'model', initializer_range=0.15)}"
     options = (model, "data.path=d.csv", "data.split.duplicates_together=false", *FAST)
     assert train(tmp_path, "text_classification", "run", *options)["test/f1"] > 0.9
     write_csv(tmp_path / "new.csv", [("id", "text"), ("x", "a c ."), ("y", "")])

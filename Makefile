@@ -13,7 +13,7 @@ $(VENV)/installed: $(PROJECT)/pyproject.toml $(PROJECT)/constraints.txt Makefile
 		print(*p["dependencies"], *sum(p["optional-dependencies"].values(), []), sep="\n")' \
 		< '$(PROJECT)/pyproject.toml' > $(VENV)/requirements.txt
 	$(BIN)/pip install --quiet -c '$(PROJECT)/constraints.txt' -r $(VENV)/requirements.txt \
-		cookiecutter hatchling openpyxl pytest-xdist seqeval
+		cookiecutter cruft hatchling mlflow openpyxl pycocotools pytest-xdist seqeval wandb
 	touch $@
 
 demo: $(VENV)/installed

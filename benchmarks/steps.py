@@ -92,7 +92,7 @@ def run_trainer(task: str, steps: int, overrides: list[str]) -> None:
     loaded = itertools.islice(data.loader("train", workers=0), WARM_UP + steps)
     batches = [padded(batch, task) for batch, _ in loaded]
     stats = data.prepared.stats
-    classes = stats.get("tags") or stats.get("target", {}).get("names")
+    classes = stats.get("labels") or stats.get("target", {}).get("names")
     head = {"num_labels": len(classes)} if classes else {}
     auto_class = getattr(transformers, f"AutoModelFor{HEADS[task]}")
     network = auto_class.from_pretrained(config["model"]["name"], dtype=torch.float32, **head)

@@ -19,8 +19,10 @@ STRAY = ("__pycache__", ".*_cache", ".cache", ".venv", "outputs")
 def needs(task: str, kind: str) -> set[str]:
     """A task's files or dependencies. Whatever no task lists belongs to every project."""
     own = [f"{PACKAGE}/tasks/{task}.py", f"configs/experiment/{task}.yaml"]
-    own += [f"docs/tasks/{task}.md", f"tests/test_{task}.py"]
-    listed = [item.replace("PACKAGE", PACKAGE) for item in ANSWERS["_tasks"][task].get(kind, [])]
+    own += [f"docs/tasks/{task}.md", f"tests/test_{task}.py", f"{PACKAGE}/exports/usage/{task}.py"]
+    entry = ANSWERS["_tasks"][task]
+    entries = [entry, *(ANSWERS["_parts"][name] for name in entry["parts"])]
+    listed = [item.replace("PACKAGE", PACKAGE) for part in entries for item in part.get(kind, [])]
     return {*listed, *(own if kind == "files" else [])}
 
 
@@ -76,7 +78,11 @@ def main() -> None:
             'license = "MIT"': f"license = {toml(licence)}",
             LOGGERS["tensorboard"]: LOGGERS[logger],
         },
-        drop=(*(f'    "{name}>' for name in libraries), *(() if author else ("authors = ",))),
+        drop=(
+            *(f'    "{name}>' for name in libraries),
+            *(["-audit = ", '"audit.py"'] if "audit.py" in files else []),
+            *([] if author else ["authors = "]),
+        ),
     )
     edit("constraints.txt", {}, drop=tuple(f"{name}==" for name in libraries))
     edit("configs/train.yaml", {"logger: tensorboard": f"logger: {logger}"})

@@ -11,13 +11,14 @@ ANSWERS = json.loads(r"""{{ cookiecutter | jsonify }}""")
 
 #: A package of one of these names would hide, or be hidden by, something that the project imports.
 TAKEN = """
-    cache configs docs evaluate export licenses outputs predict prepare samples scripts tests train
-    accelerate aiohttp attr attrs charset_normalizer click cv2 datasets dill filelock fsspec h5py
-    huggingface_hub hydra hydra_core jinja2 lightning lightning_utilities matplotlib mlflow mypy
-    networkx numpy omegaconf packaging pandas peft pillow pip pyarrow pytest pytorch_lightning
-    regex requests rich ruff safetensors scikit_learn scipy setuptools sklearn submitit sympy
-    tensorboard timm tokenizers torch torchmetrics torchvision tqdm transformers triton wandb xxhash
-    yaml
+    audit cache compare configs docs evaluate export licenses outputs predict prepare samples
+    scripts search tests train usage
+    accelerate aiohttp attr attrs charset_normalizer click cv2 datasets dill faster_coco_eval
+    filelock fsspec h5py huggingface_hub hydra hydra_core jinja2 lightning lightning_utilities
+    matplotlib mlflow mypy networkx numpy omegaconf onnx onnxruntime onnxscript optuna packaging
+    pandas peft pillow pip pyarrow pytest pytorch_lightning regex requests rich ruff sacrebleu
+    safetensors scikit_learn scipy setuptools sklearn soundfile soxr submitit sympy tensorboard timm
+    tokenizers torch torchmetrics torchvision tqdm transformers triton wandb xxhash yaml
 """.split()  # noqa: SIM905
 
 

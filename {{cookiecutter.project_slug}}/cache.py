@@ -25,4 +25,4 @@ def show(config: cli.Config) -> None:
 
 
 if __name__ == "__main__":
-    cli.main(show, "cache", on_devices=False)
+    cli.main(show, "cache", light=True)

@@ -5,7 +5,6 @@ from kindling_project.runs import cli
 
 def evaluate(overrides: cli.Config) -> None:
     from kindling_project import ranks
-    from kindling_project.errors import UserError
     from kindling_project.files import write_json
     from kindling_project.reports.terminal import say_data, say_scores
     from kindling_project.runs import build, fitting
@@ -17,12 +16,9 @@ def evaluate(overrides: cli.Config) -> None:
     data = build.datamodule(config, run.stats if other_data else None, test_only=other_data)
     if other_data:
         say_data(data.prepared.report | {"notes": data.notes})
-    elif (data.fingerprint, data.prepared.stats) != (run.record["data_fingerprint"], run.stats):
-        raise UserError(
-            "The data or its preprocessing has changed, so the test split may hold training rows. "
-            "Name the rows to score with data.path."
-        )
-    scores = fitting.score(config, run, data)
+    else:
+        run.check_data(data.fingerprint, data.prepared.stats)
+    scores = fitting.score(config, run, data, fitting.best(config, run))
     if other_data:
         scores = {name: value for name, value in scores.items() if name.startswith("test/")}
     say_scores(scores)

@@ -7,18 +7,18 @@ from kindling_project.runs import cli
 
 def predict(config: cli.Config) -> None:
     from kindling_project import ranks
-    from kindling_project.data.tables import check_format, write_table
+    from kindling_project.data.tables import write_table
     from kindling_project.errors import UserError
     from kindling_project.reports.terminal import say
     from kindling_project.runs.trained import TrainedModel
 
     output = Path(config["output"]).expanduser()
-    check_format(output)
     if output.resolve() == Path(config["input"]).expanduser().resolve():
         raise UserError(f"output would overwrite the input, {output}. Choose another name.")
     model = TrainedModel(config["run_dir"], config["trainer"], **config["data"])
     batches = model.batches(config["input"])
-    rows = write_table(output, batches) if ranks.rank() == 0 else len(list(batches))
+    write = getattr(model.task, "writers", {}).get(output.suffix.lower(), write_table)
+    rows = write(output, batches) if ranks.rank() == 0 else len(list(batches))
     for note in model.notes:
         say(note)
     say(f"Wrote {rows:,} rows to {output}.")

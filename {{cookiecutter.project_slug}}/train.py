@@ -10,7 +10,7 @@ def train(config: cli.Config) -> None:
     from kindling_project.reports.data import report_data
     from kindling_project.reports.run import report_run
     from kindling_project.reports.terminal import say, say_scores
-    from kindling_project.runs import build, fitting
+    from kindling_project.runs import build, devices, fitting
     from kindling_project.runs.folder import RunFolder
 
     build.check(config)
@@ -20,12 +20,13 @@ def train(config: cli.Config) -> None:
             say(f"{run.path} is finished already.")
         else:
             ranks.once(lambda: report_data(data, run.path))
-            module = fitting.fit(config, run, data)
+            module = fitting.best(config, run, fitting.fit(config, run, data))
             scores = fitting.score(config, run, data, module)
             if ranks.rank() == 0:
                 write_json(run.path / "metrics.json", scores)
-                report_run(run.path, data.prepared.report["warnings"])
-                run.update(status="finished")
+                fitting.log_test_scores(config, run, scores)
+                report_run(run.path, data, module.to(devices.own_device(config["trainer"])))
+                run.update(status="finished", monitor=run.entry["monitor"])
         if ranks.rank() == 0:
             say_scores(read_json(run.path / "metrics.json"))
             say(f"Report: {run.path / 'report.html'}")

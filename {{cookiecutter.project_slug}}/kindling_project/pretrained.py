@@ -9,6 +9,8 @@ from huggingface_hub import HfApi, snapshot_download
 
 from .errors import UserError
 
+#: The keys that name a pretrained model, and where a run keeps that model's description.
+FOLDER_KEYS = {"name": "model", "image_name": "image_model"}
 DESCRIPTION_SUFFIXES = (".json", ".txt", ".model", ".jinja", ".codes")
 WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
 

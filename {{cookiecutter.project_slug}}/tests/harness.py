@@ -99,6 +99,16 @@ def train(folder, experiment, name, *arguments, **environment):
     return read_json(folder / name / "metrics.json")
 
 
+def prepare(folder, experiment, *overrides):
+    """An experiment's prepared data, in this process."""
+    from kindling_project.runs import build, cli
+
+    cache = (f"data.cache_dir='{folder / '.cache'}'", "data.num_proc=0")
+    data = build.datamodule(cli.compose(experiment, *cache, *overrides))
+    data.prepared.report["warnings"] += data.notes
+    return data.prepared
+
+
 def read_json(path):
     return json.loads(path.read_bytes())
 

@@ -64,7 +64,7 @@ def test_packed_and_chunked_loss_is_that_of_each_text_alone(
     logits = torch.cat([own.logits[0, :-1] for own in alone])
     torch.testing.assert_close(model.logits(batch), logits, atol=1e-4, rtol=1e-4)
     parameters = list(model.parameters())
-    torch.testing.assert_close(loss := model(batch), expected)
+    torch.testing.assert_close(loss := model(batch).mean(), expected)
     torch.testing.assert_close(
         *(torch.autograd.grad(value, parameters) for value in (loss, expected)),
         atol=1e-4,

@@ -6,7 +6,8 @@ from .harness import ROOT, train
 
 
 def test_hinge_loss():
-    assert hinge_loss(torch.tensor([2.0, 0.5, 1.0]), torch.tensor([1, 1, 0])) == (0 + 0.25 + 4) / 3
+    losses = hinge_loss(torch.tensor([2.0, 0.5, 1.0]), torch.tensor([1, 1, 0]))
+    assert losses.tolist() == [0, 0.25, 4]
 
 
 def test_only_training_adds_noise():

@@ -23,13 +23,7 @@ def trained(request, tmp_path_factory):
         "scheduler=constant",
         "scheduler.warmup=0",
     ]
-    model = re.search(r"/model: (\w+)", TEXTS[name])[1]
-    if model in tiny.MODELS:
-        overrides.append(f"model.name={tiny.MODELS[model](folder / 'model')}")
-    if "max_new_tokens" in TEXTS[name]:
-        overrides.append("task.max_new_tokens=4")
-    if "\ndropout:" in (ROOT / f"configs/model/{model}.yaml").read_text("utf-8"):
-        overrides.append("model.dropout=0")
+    overrides += tiny.overrides(name, folder)
     train(folder, name, "one", *overrides)
     return folder, name, overrides
 
@@ -40,7 +34,8 @@ def test_two_processes_give_the_scores_of_one(trained):
         folder, name, "two", *overrides, "trainer.devices=2", "trainer.accumulate_grad_batches=2"
     )
     assert two == pytest.approx(read_json(folder / "one/metrics.json"), rel=1e-4, abs=1e-4)
-    assert two["test/rows"] == read_json(folder / "one/data_report.json")["rows"]["test"]
+    rows = read_json(folder / "one/data_report.json")["rows"]["test"]
+    assert two["test/rows"] == rows or "horizon:" in TEXTS[name]  # whose rows are windows
 
 
 def test_a_run_in_two_parts_ends_with_the_same_weights(trained):

@@ -18,7 +18,7 @@ def test_the_loss_is_the_stock_models_over_every_reference(tmp_path):
     stock = model.network(
         **{name: batch[name] for name in ("input_ids", "attention_mask", "labels")}
     )
-    torch.testing.assert_close(model(batch), stock.loss)
+    torch.testing.assert_close(model(batch).mean(), stock.loss)
 
 
 def test_a_text_is_scored_against_all_its_references():

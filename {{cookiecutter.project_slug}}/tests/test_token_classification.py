@@ -32,7 +32,7 @@ def test_each_word_is_picked_once_at_its_first_piece_in_any_window(tmp_path):
         batch["input_ids"].flatten()[batch["picks"]].tolist()
     )
     assert picked == [word[0] for word in words]
-    assert [preprocessor.stats["tags"][tag] for tag in batch["labels"]] == ["O", "B-x"] * 13
+    assert [preprocessor.stats["labels"][tag] for tag in batch["labels"]] == ["O", "B-x"] * 13
     assert encoded["reason"][1] == "words and tags differ in number: 2 and 1"
 
 

@@ -89,6 +89,33 @@ def image_model(folder):
     return folder
 
 
+def listener(folder, kind="wav2vec2", **options):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes |= {"intermediate_size": 32, "classifier_proj_size": 16, "num_conv_pos_embeddings": 16}
+    sizes |= {"conv_dim": (16, 16), "conv_kernel": (64, 16), "conv_stride": (32, 8)}
+    sizes |= {"num_conv_pos_embedding_groups": 2, "mask_time_prob": 0.0}
+    sizes |= {f"{part}_dropout": 0.0 for part in ("hidden", "attention", "activation", "final")}
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **sizes | options)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    return folder
+
+
 #: What stands in for the pretrained model of each option in configs/model/.
 MODELS = dict.fromkeys(("text_encoder", "mask_filler", "word_classifier"), encoder)
 MODELS |= {"image_backbone": image_model, "causal_lm": decoder, "translator": translator}
+MODELS |= {"detector": image_model, "audio_encoder": listener, "fusion": encoder}
+
+
+def overrides(experiment, folder):
+    """What makes an experiment tiny, offline and free of dropout."""
+    text = (ROOT / f"configs/experiment/{experiment}.yaml").read_text("utf-8")
+    model = re.search(r"/model: (\w+)", text)[1]
+    text += (ROOT / f"configs/model/{model}.yaml").read_text("utf-8")
+    found = [f"model.name={MODELS[model](folder / 'model')}"] if model in MODELS else []
+    if "image_name:" in text:
+        found.append(f"model.image_name={image_model(folder / 'image_model')}")
+    smaller = {"max_new_tokens:": "task.max_new_tokens=4", "\ndropout:": "model.dropout=0"}
+    smaller |= {"min_score:": "task.min_score=0.01", "zoom:": "preprocessor.size=64"}
+    return found + [override for mark, override in smaller.items() if mark in text]

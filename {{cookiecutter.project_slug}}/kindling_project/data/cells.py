@@ -61,6 +61,12 @@ def to_dates(cells: Cells) -> pd.DatetimeIndex:
     return pd.to_datetime(cells.to_numpy(False), format="ISO8601", errors="coerce", utc=True)
 
 
+def to_times(cells: Cells) -> np.ndarray:
+    """A date's seconds since 1970, a number as it is, and NaN for anything else."""
+    seconds = (to_dates(cells) - pd.Timestamp(0, tz="UTC")).total_seconds().to_numpy()
+    return np.where(np.isnan(seconds), to_numbers(cells), seconds)
+
+
 def respell(cells: Cells, rewrite: Respell) -> Cells:
     distinct = pc.unique(cells).drop_null()
     return pa.array(rewrite(distinct.to_pylist()), pa.string()).take(pc.index_in(cells, distinct))

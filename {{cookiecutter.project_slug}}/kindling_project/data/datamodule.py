@@ -56,7 +56,7 @@ class DataModule(LightningDataModule):
         self.notes: list[str] = []
         self._loaders: list[Loader] = []
         if settings.streaming and stats is None:
-            check_streaming(settings)
+            check_streaming(settings, preprocessor)
 
     def source(self, labelled: bool = True) -> tuple[list[Part], Request, Preprocessor]:
         made = self._make_dataset(training=False)
@@ -132,7 +132,7 @@ class DataModule(LightningDataModule):
             labels = class_labels(data.examples)
             if not len(labels.rows):
                 raise UserError("data.sampler=balanced needs classes. Use data.sampler=shuffle.")
-            strata = labels.within(data.splits == 0).rarest(len(rows))
+            strata = labels.within(data.batched(split)).rarest(len(rows))
         return BatchPlan(
             rows,
             settings.batch_size,
@@ -141,7 +141,7 @@ class DataModule(LightningDataModule):
             rank=ranks.rank(),
             world_size=ranks.world_size(),
             rounds=self.rounds,
-            units=data.examples.column("units").to_numpy() if "units" in data.examples else None,
+            units=data.units,
             strata=strata,
             visit_all=settings.visit_all,
             start=self.start,

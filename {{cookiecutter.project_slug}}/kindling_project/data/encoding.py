@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from .preprocessor import Preprocessor, Stats
 from .rows import Examples, Rows
@@ -18,6 +19,9 @@ from .settings import DataSettings
 from .sources.base import FEATURE, Request
 from .sources.standard import BOOKKEEPING
 from .targets import Target, survey_target
+
+#: Roles that any task can have. They are read only if `data.columns` names them.
+BY_NAME = ("group", "split")
 
 
 class Encoder:
@@ -83,6 +87,12 @@ def input_keys(rows: pa.Table, answers: tuple[str, ...]) -> np.ndarray:
     return hash_cells(rows, [name for name in rows.column_names if name not in skipped])
 
 
+def file_identity(file: dict[str, Any] | None) -> str | None:
+    if not file:
+        return None
+    return xxhash.xxh3_64_hexdigest(file["bytes"]) if file["bytes"] else file["path"]
+
+
 def hash_cells(rows: pa.Table, names: list[str]) -> np.ndarray:
     keys = np.zeros(len(rows), np.uint64)
     for name in names:
@@ -103,14 +113,15 @@ def make_request(
     ignore = settings.columns.get("ignore") or []
     optional = [*preprocessor.optional_roles, "id"]
     if stats is None:
-        required = [*preprocessor.roles, *(role for role in (*optional, "group") if role in named)]
+        required = [*preprocessor.roles, *(role for role in (*optional, *BY_NAME) if role in named)]
         required += ["time"] if settings.split.by == "time" else []
     else:
-        wanted = {*stats["inputs"], *["label"] * labelled}
+        wanted = {*stats["inputs"], *["label"] * (labelled and "label" in preprocessor.roles)}
         required = [role for role in (*preprocessor.roles, *optional) if role in wanted]
         required += [role for role in stats["inputs"] if role.startswith(FEATURE)]
         required = [role for role in required if labelled or role not in preprocessor.answer_roles]
         optional = ["id"]
+    optional += preprocessor.extra_roles
     sources = settings.path if isinstance(settings.path, list) else []
     mapped = settings.map or any(isinstance(item, dict) and "map" in item for item in sources)
     return Request(
@@ -121,6 +132,9 @@ def make_request(
         ignore=[str(name) for name in (ignore if isinstance(ignore, list) else [ignore])],
         in_file=not mapped,
         habits=copy.deepcopy(stats["habits"]) if stats else {},
+        typed=("time",) if "label" in preprocessor.answer_roles else ("time", "label"),
+        shared_role=preprocessor.shared_role,
+        layout=preprocessor.layout,
         plain_text=preprocessor.plain_text if labelled else "lines",
         passage_characters=preprocessor.passage_characters,
     )

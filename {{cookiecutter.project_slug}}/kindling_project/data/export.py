@@ -19,7 +19,7 @@ def export_splits(data: Prepared, folder: Path, format: str) -> None:
     index = data.examples.column("index").to_numpy()
     for split in SPLITS[:DROPPED]:
         chosen = np.zeros(len(data.source), bool)
-        chosen[index[data.rows(split)]] = True
+        chosen[index[data.splits == SPLITS.index(split)]] = True
         if chosen.any():
             write_table(folder / f"{split}.{format}", _batches(data, chosen, format))
 

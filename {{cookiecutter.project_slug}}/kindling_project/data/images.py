@@ -1,21 +1,28 @@
-"""Decoding images once into the cache, and cropping them from it straight into a batch.
+"""Decoding images once into the cache, and reading them from it.
 
 Images are uint8, [height, width, 3], RGB.
 """
 
 import io
-import math
+import json
+import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
+import pyarrow as pa
+import xxhash
+from PIL import ExifTags, Image, ImageOps
 
-SUFFIXES = (
+from ..errors import UserError
+from .preprocessor import Stats
+from .rows import list_column
+
+SUFFIXES: tuple[str, ...] = (
     ".jpg",
     ".jpeg",
     ".jpe",
@@ -26,15 +33,78 @@ SUFFIXES = (
     ".tif",
     ".tiff",
     ".webp",
-    ".ppm",
-    ".pgm",
-    ".avif",
-    ".heic",
-    ".heif",
 )
+SUFFIXES += (".ppm", ".pgm", ".avif", ".heic", ".heif")
 MAX_PIXELS = 170_000_000
+NUMPY = b"\x93NUMPY"
 #: What a damaged or oversized file raises. Pillow's decoders use all of these.
 DECODE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+
+
+def input_settings(folder: Path | None) -> dict[str, Any]:
+    """The size, centre crop and normalisation that a model was trained with."""
+    if folder is None:
+        return {"size": 32, "crop": 1.0, "mean": [0.5] * 3, "std": [0.5] * 3}
+    if timm := json.loads((folder / "config.json").read_bytes()).get("pretrained_cfg"):
+        size, crop = timm["input_size"][-1], timm.get("crop_pct", 1.0)
+        return {"size": size, "crop": crop, "mean": timm["mean"], "std": timm["std"]}
+    from transformers import AutoImageProcessor  # a second of imports that timm's models spare
+
+    try:
+        processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False).to_dict()
+    except (OSError, ValueError) as error:
+        raise UserError(f"model.name: {folder} has no image processor: {error}") from error
+    resized = processor["size"].get("shortest_edge") or processor["size"]["height"]
+    size = processor["crop_size"]["height"] if processor.get("do_center_crop") else resized
+    crop = processor.get("crop_pct") or min(1.0, size / resized)
+    if "height" in processor["size"] and size == resized:
+        crop = None  # it squeezes the whole image into a square
+    mean, std = processor.get("image_mean"), processor.get("image_std")
+    if not processor.get("do_normalize"):
+        mean, std = [0.0] * 3, [1.0] * 3
+    return {"size": size, "crop": crop, "mean": list(mean), "std": list(std)}
+
+
+def survey(files: pa.ChunkedArray, area: float, decoded_cache_gb: float) -> Stats:
+    """How to cache images of about `area` pixels. The machine's memory must not decide that."""
+    sample = (files[row].as_py() for row in range(0, len(files), 1 + len(files) // 100))
+    return {"jpeg": 3 * area * len(files) / 1e9 > decoded_cache_gb, "levels": find_levels(sample)}
+
+
+def encode(
+    files: list[dict[str, Any]], stats: Stats, short_side: Callable[[dict[str, Any]], int]
+) -> dict[str, Any]:
+    """The columns that `restore` reads, with those that find duplicates."""
+    cv2.setNumThreads(0)  # images are small, and its thread pool does not survive a fork
+    decoded, reasons = [], []
+    for file in files:
+        try:
+            pixels, reason = decode(file, short_side(file), stats["levels"]), None
+        except DECODE_ERRORS as error:
+            cause = re.sub(r" <_io.BytesIO.*", "", str(error))
+            pixels, reason = np.zeros((1, 1, 3), np.uint8), f"unreadable image: {cause}"
+        decoded.append(pixels)
+        reasons.append(reason)
+    return {
+        "pixels": list_column([store(pixels, stats["jpeg"]) for pixels in decoded], np.uint8),
+        "height": np.array([len(pixels) for pixels in decoded]),
+        "key": np.array([xxhash.xxh3_64_intdigest(p.data) for p in decoded], np.uint64),
+        "look": np.array([perceptual_hash(pixels) for pixels in decoded], np.uint64),
+        "reason": reasons,
+    }
+
+
+def geometry(file: dict[str, Any]) -> tuple[int, int, int]:
+    """The upright width and height, and the EXIF orientation, from the header alone."""
+    if (content := file["bytes"]) and content.startswith(NUMPY):
+        height, width = _to_rgb(_read(file, 1)).shape[:2]
+        return width, height, 1
+    source = io.BytesIO(content) if content else Path(file["path"] or "")
+    with warnings.catch_warnings(action="ignore"), Image.open(source) as image:
+        turn = image.getexif().get(ExifTags.Base.Orientation, 1)
+        if turn not in range(1, 9) or image.format == "TIFF":  # whose size is upright already
+            turn = 1
+        return (image.height, image.width, turn) if turn > 4 else (*image.size, turn)
 
 
 def decode(
@@ -66,7 +136,7 @@ def find_levels(files: Iterable[dict[str, Any]]) -> list[float]:
 
 def _read(file: dict[str, Any], short_side: int, only_deep: bool = False) -> np.ndarray:
     content = file["bytes"]
-    if content and content.startswith(b"\x93NUMPY"):
+    if content and content.startswith(NUMPY):
         return np.load(io.BytesIO(content), allow_pickle=False)
     source = io.BytesIO(content) if content else Path(file["path"] or "")
     with warnings.catch_warnings(action="ignore"), Image.open(source) as image:
@@ -112,23 +182,3 @@ def store(pixels: np.ndarray, as_jpeg: bool) -> np.ndarray:
 
 def restore(stored: np.ndarray, height: int, as_jpeg: bool) -> np.ndarray:
     return cv2.imdecode(stored, cv2.IMREAD_COLOR_RGB) if as_jpeg else stored.reshape(height, -1, 3)
-
-
-def centre_box(height: int, width: int, share: float) -> tuple[slice, slice]:
-    side = max(1, round(min(height, width) * share))
-    return _box((height - side) // 2, (width - side) // 2, side, side)
-
-
-def random_box(
-    height: int, width: int, least_area: float, stretch: float, draws: list[float]
-) -> tuple[slice, slice]:
-    """A box with `least_area` to all of the image's area, from four numbers in [0, 1)."""
-    area = height * width * (least_area + (1 - least_area) * draws[0])
-    ratio = stretch ** (2 * draws[1] - 1)
-    tall = max(1, min(height, round(math.sqrt(area / ratio))))
-    wide = max(1, min(width, round(math.sqrt(area * ratio))))
-    return _box(int((height - tall + 1) * draws[2]), int((width - wide + 1) * draws[3]), tall, wide)
-
-
-def _box(top: int, left: int, height: int, width: int) -> tuple[slice, slice]:
-    return slice(top, top + height), slice(left, left + width)

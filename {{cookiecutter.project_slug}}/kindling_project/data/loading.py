@@ -28,7 +28,20 @@ class Batches(Dataset):
 class Loader(DataLoader):
     """Its workers outlive a stop signal sent to the whole job, so the step in hand can end."""
 
+    #: The seconds that its consumer has waited for batches.
+    waited = 0.0
+
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        return self._timed(self._start())
+
+    def _timed(self, batches: Iterator[Any]) -> Iterator[Any]:
+        asked = time.perf_counter()
+        for batch in batches:
+            self.waited += time.perf_counter() - asked
+            yield batch
+            asked = time.perf_counter()
+
+    def _start(self) -> Iterator[Any]:
         if not hasattr(signal, "pthread_sigmask"):
             return super().__iter__()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # workers inherit this

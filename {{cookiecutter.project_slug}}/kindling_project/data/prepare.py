@@ -1,6 +1,7 @@
 """All that happens before training: read, encode, split, fit on train, check."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from .preprocessor import Preprocessor, Stats
 from .rows import Examples, Rows
 from .settings import DataSettings
 from .sources.base import Part, Request
-from .splits import DROPPED, SPLITS, TRAIN, Labels, make_splits
+from .splits import DROPPED, SPLITS, TEST, TRAIN, VALIDATION, Labels, make_splits
 from .tables import write_table
 
 
@@ -41,8 +42,22 @@ class Prepared:
     def stats(self) -> Stats:
         return self.encoder.preprocessor.stats
 
+    @cached_property
+    def units(self) -> np.ndarray | None:
+        return self.encoder.preprocessor.units(self.examples, self.splits)
+
+    def batched(self, split: str) -> np.ndarray:
+        """A mask of the examples that a split's batches are made of."""
+        inside = self.splits == SPLITS.index(split)
+        return inside if self.units is None else inside & (self.units > 0)
+
     def rows(self, split: str) -> np.ndarray:
-        return np.flatnonzero(self.splits == SPLITS.index(split))
+        return np.flatnonzero(self.batched(split))
+
+    @property
+    def clusters(self) -> np.ndarray:
+        """For each example a number, shared by those that are no independent observations."""
+        return np.load(self.folder / "clusters.npy")
 
     def ids(self, examples: np.ndarray) -> list[str]:
         index = Rows(self.examples, examples).array("index")
@@ -67,6 +82,7 @@ def prepare(
         splitter = _Splitter(source, examples, Encoder(preprocessor, found), settings)
         splits = splitter.split()
         np.save(folder / "splits.npy", splits)
+        np.save(folder / "clusters.npy", splitter.spread(splitter.clusters, -1))
         write_table(folder / "splits.csv", [splitter.listing(splits)])
         train = Rows(examples, np.flatnonzero(splits == TRAIN))
         preprocessor.stats = stats or splitter.encoder.fit(train)
@@ -115,12 +131,28 @@ class _Splitter:
         self.labels = class_labels(examples).within(self.usable)
         self.ids = self.cells("row")
         self.copies, self.alike = duplicates.number(self.encoded("key")), 0
+        #: Other numbers that tie rows together, by what such rows share.
+        self.ties: dict[str, np.ndarray] = {}
         if "look" in examples:
             near, self.alike = duplicates.near_duplicates(self.encoded("look"))
-            self.copies = duplicates.join([self.copies, near])
-        self.groups = None
+            if "shared" in examples:
+                self.ties["an image"] = duplicates.join([self.encoded("shared"), near])
+            else:
+                self.copies = duplicates.join([self.copies, near])
         if "group" in source.column_names:  # 'Acme' and 'ACME' are one customer
-            self.groups = pd.factorize(pc.utf8_lower(self.cells("group")).to_numpy(False))[0]
+            groups = pc.utf8_lower(self.cells("group")).to_numpy(False)
+            self.ties["a group"] = pd.factorize(groups)[0]
+        alone = np.arange(len(self.copies))
+        together = [self.copies if settings.split.duplicates_together else alone]
+        self.clusters = (
+            duplicates.join([*together, *self.ties.values()]) if self.ties else together[0]
+        )
+
+    def spread(self, values: np.ndarray, unusable: int) -> np.ndarray:
+        """The values with an entry for every example."""
+        result = np.full(len(self.usable), unusable, values.dtype)
+        result[self.usable] = values
+        return result
 
     def cells(self, name: str) -> pa.ChunkedArray:
         return self.source[name].take(self.index[self.usable])
@@ -132,26 +164,20 @@ class _Splitter:
         settings, labels = self.settings.split, self.labels
         made = pc.index_in(self.cells("split"), pa.array(SPLITS)).to_numpy().astype(np.int8)
         if (made == TRAIN).any():
-            together = [self.copies if settings.duplicates_together else np.arange(len(made))]
-            together += [] if self.groups is None else [self.groups]
             if self.encoder.target and self.encoder.target.kind == "regression":
                 values = self.encoded("label")
                 cuts = np.quantile(values, np.linspace(0, 1, min(10, len(values) // 20), False)[1:])
                 labels = Labels(np.arange(len(values)), np.searchsorted(cuts, values))
-            groups = duplicates.join(together) if len(together) > 1 else together[0]
-            made = make_splits(made, groups, labels, settings, self.times())
+            made = make_splits(made, self.clusters, labels, settings, self.times())
         elif not pc.all(pc.equal(self.source["split"], "test")).as_py():
             raise UserError("No training row is left. Check data.path and data.filter.")
-        splits = np.full(len(self.usable), DROPPED, np.int8)
-        splits[self.usable] = made
-        return splits
+        return self.spread(made, DROPPED)
 
     def times(self) -> np.ndarray | None:
         if self.settings.split.by != "time":
             return None
         column = self.cells("time")
-        seconds = (cells.to_dates(column) - pd.Timestamp(0, tz="UTC")).total_seconds().to_numpy()
-        times = np.where(np.isnan(seconds), cells.to_numbers(column), seconds)
+        times = cells.to_times(column)
         if len(bad := np.flatnonzero(np.isnan(times))):
             raise UserError(
                 f"data.split.by=time needs dates or numbers in data.columns.time, and row "
@@ -162,8 +188,9 @@ class _Splitter:
     def listing(self, splits: np.ndarray) -> pa.Table:
         names = pa.array(SPLITS).take(pa.array(splits).take(self.where).fill_null(DROPPED))
         source = self.source
+        columns = {"row": source["row"], "split": names, "reason": self.reasons}
         return pa.table(
-            {"row": source["row"], "split": names, "reason": self.reasons, "file": source["file"]}
+            columns | {k: source[k] for k in ("file", "group") if k in source.column_names}
         )
 
     def answers(self) -> np.ndarray | None:
@@ -184,20 +211,22 @@ class _Splitter:
             splits,
             self.encoded("answer") if answers is None else answers,
         )
+        given_test = pc.any(pc.equal(self.cells("split"), "test")).as_py()
         hashes = [xxhash.xxh3_128_hexdigest(part.tobytes()) for part in content]
         report: dict[str, Any] = {
             "fingerprint": digest(hashes, target and target.names),
             "rows": dict(zip(SPLITS, counts.tolist(), strict=True)),
             "target": target and target.kind,
-            "labels": target.names if target else [],
+            "labels": target.names if target else preprocessor.stats.get("labels", []),
+            "fold_split": self.settings.split.folds and SPLITS[VALIDATION if given_test else TEST],
             "dropped": checks.dropped_rows(self.source, self.reasons),
             "warnings": list(preprocessor.stats["notes"]),
         }
         if not counts[TRAIN]:
             return report
         facts, warnings = checks.check_copies(self.ids, self.copies, answers, splits)
-        if self.groups is not None:
-            warnings += checks.check_overlap(self.ids, self.groups, splits, "share a group with")[1]
+        for thing, ties in self.ties.items():
+            warnings += checks.check_overlap(self.ids, ties, splits, f"share {thing} with")[1]
         if self.alike:
             warnings.append(
                 f"{self.alike:,} images look too much alike to tell near-duplicates among them. If "

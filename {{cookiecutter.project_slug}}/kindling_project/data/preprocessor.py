@@ -10,9 +10,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 
-from .rows import Rows
+from .rows import Examples, Rows
 
 Stats = dict[str, Any]
 
@@ -22,10 +23,18 @@ class Preprocessor:
     roles: ClassVar[tuple[str, ...]] = ()
     #: Columns that it uses if the data has them.
     optional_roles: ClassVar[tuple[str, ...]] = ()
+    #: Columns that it is given whenever the data has them, whatever the training data had.
+    extra_roles: ClassVar[tuple[str, ...]] = ()
     #: Those of its roles that hold the answer, and so are absent when predicting.
     answer_roles: ClassVar[tuple[str, ...]] = ("label",)
     #: Roles whose cells are files, with the suffixes that a folder is searched for.
     file_roles: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    #: A file role whose files many rows share. All rows of a file are encoded in one call.
+    shared_role: ClassVar[str | None] = None
+    #: A module in sources/ whose `find_parts` is asked first what a path holds.
+    layout: ClassVar[str | None] = None
+    #: Whether a batch is made from other rows too, so that the data cannot come as a stream.
+    needs_all_rows: ClassVar[bool] = False
     #: Whether it takes all other columns too. They arrive named "feature:<name>".
     uses_features: ClassVar[bool] = False
     #: Whether the pipeline should read the `label` role as classes or numbers (see targets.py),
@@ -65,12 +74,17 @@ class Preprocessor:
           key     uint64, equal for duplicates. Default: a hash of the input cells.
           stratum a whole number to stratify by and balance over, where there is no target.
           look    uint64, a perceptual hash. Rows that differ in a few bits are near-duplicates.
+          shared  uint64, equal for rows that share a file. They stay in one split.
         """
         raise NotImplementedError
 
     def fit(self, train: Rows) -> Stats:
         """Statistics of the training split, such as means."""
         return {}
+
+    def units(self, examples: Examples, splits: np.ndarray) -> np.ndarray | None:
+        """The `units` column, unless it depends on the splits. A row with 0 is in no batch."""
+        return examples.column("units").to_numpy() if "units" in examples else None
 
     def collate(self, rows: Rows) -> dict[str, Any]:
         """One batch of tensors. Augment only if `rows.training`, drawing from `rows.random`."""

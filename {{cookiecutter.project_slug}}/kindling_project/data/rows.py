@@ -19,6 +19,8 @@ class Examples:
     def __init__(self, table: Table | pa.Table) -> None:
         self.table = table
         self._chunks: dict[str, tuple[np.ndarray, list[Any]]] = {}
+        #: What a preprocessor has worked out from the whole table, once in each process.
+        self.derived: Any = None
 
     def __reduce__(self) -> tuple[type, tuple[Any]]:
         return Examples, (self.table,)
@@ -95,6 +97,10 @@ class Rows:
             values, offsets = chunks[holder]
             views.append(values[offsets[row] : offsets[row + 1]])
         return views
+
+    def others(self, index: np.ndarray) -> "Rows":
+        """Other rows in these rows' places, and so with their random numbers."""
+        return Rows(self.examples, index, self.training, self.seed, self.place)
 
     def random(self, count: int) -> np.ndarray:
         """[rows, count] numbers, uniform in [0, 1). Call it once for a batch: it repeats itself."""

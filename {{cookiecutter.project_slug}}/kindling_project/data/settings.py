@@ -33,6 +33,17 @@ class SplitSettings:
 
 
 @dataclass
+class PairSettings:
+    path: str | None
+    time: str | None
+    tolerance: float
+
+    def __post_init__(self) -> None:
+        if self.tolerance < 0:
+            raise UserError("data.pair.tolerance is a number of seconds, 0 or more.")
+
+
+@dataclass
 class ReadingSettings:
     """All that decides which rows come out of the sources, and so keys their cache."""
 
@@ -60,6 +71,8 @@ class DataSettings(ReadingSettings):
     path: Any
     validation_path: Any
     test_path: Any
+    files_in: str | None
+    pair: PairSettings
     columns: dict[str, Any]
     subset: int | None
     max_dropped: float
@@ -67,6 +80,7 @@ class DataSettings(ReadingSettings):
     label_separator: str | None
     label_names: Any
     merge_labels: bool
+    corrections: Any
     split: SplitSettings
     overfit: bool
     sampler: str
@@ -94,5 +108,6 @@ class DataSettings(ReadingSettings):
         if self.split.by == "time" and self.columns.get("group"):
             raise UserError(
                 "A group can span any cut in time, so data.split.by=time cannot keep "
-                "data.columns.group together. Choose one of the two."
+                "data.columns.group together. Choose one of the two. To forecast several series, "
+                "set data.columns.series."
             )

@@ -2,9 +2,11 @@
 
 import itertools
 import sys
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +18,13 @@ from ..files import read_json, write_json
 from ..pretrained import description_files
 from .cache import Cache, code_state, digest, file_state
 from .checks import check_dropped
-from .encoding import Encoder, survey
+from .corrections import correct
+from .encoding import Encoder, file_identity, survey
 from .preprocessor import Preprocessor, Stats
 from .settings import DataSettings, ReadingSettings
 from .sources import custom
 from .sources.base import Part, Request
+from .sources.locate import Locator
 from .sources.standard import add_reason, read_rows, with_whole_paths
 
 
@@ -36,20 +40,27 @@ def read(
         _write(folder / "all.arrow", tables)
         write_json(folder / "habits.json", request.habits)
         rows = _open(folder).data.table
+        for file in corrections:
+            rows = correct(rows, file, settings)
         reasons = _leave_out(rows, settings)
-        if not reasons.equals(rows["reason"]):
+        if corrections or not reasons.equals(rows["reason"]):
             _write(folder / "rows.tmp", [rows.set_column(3, "reason", reasons)])
             del rows
             (folder / "rows.tmp").replace(folder / "all.arrow")
 
+    given = settings.corrections or []
+    corrections = [
+        Path(file).expanduser() for file in ([given] if isinstance(given, str) else given)
+    ]
     maps = [name for name in (settings.map, *(part.map for part in parts)) if name]
     key = [
-        [(part.state, part.split, part.map) for part in parts],
-        [asdict(request), origin, code_state(read, *map(custom.find_function, maps))],
+        [(part.state, part.split, part.map, request.file_roles and part.folder) for part in parts],
+        [asdict(request), origin, code_state(read, Locator, *map(custom.find_function, maps))],
         [getattr(settings, field.name) for field in fields(ReadingSettings)],
         maps and request.file_roles and not settings.streaming and _named_files(parts, request),
         settings.subset and (settings.subset, settings.split.seed),
         settings.streaming and settings.stream_head,
+        file_state(corrections),
     ]
     return cache.entry("rows", key, build)
 
@@ -116,13 +127,23 @@ def encode(
         processes = settings.num_proc
         if processes == "auto":
             processes = min(ranks.cores(shared=False), len(rows) // (4 * size))
-        rows.with_format("arrow").map(
-            lambda batch, index: encoder.encode(batch, index) or nothing,
+        arrow = work = rows.with_format("arrow")
+        if preprocessor.shared_role:
+            work = _rows_of_each_file(table[preprocessor.shared_role])
+
+        def encode_batch(batch: pa.Table, index: Any) -> pa.Table:
+            if work is not arrow:
+                index = pc.list_flatten(batch["rows"]).to_pylist()
+                batch = arrow[index]
+            return encoder.encode(batch, index) or nothing
+
+        work.map(
+            encode_batch,
             batched=True,
             with_indices=True,
             batch_size=size,
             writer_batch_size=size,
-            remove_columns=rows.column_names,
+            remove_columns=work.column_names,
             num_proc=int(processes) if int(processes) > 1 else None,
             cache_file_name=str(folder / "part.arrow"),
             new_fingerprint=digest(folder.name),
@@ -144,6 +165,13 @@ def encode(
     ]
     folder = cache.entry("encoded", key, build)
     return rows, _open(folder), read_json(folder / "survey.json"), folder.name
+
+
+def _rows_of_each_file(files: pa.ChunkedArray) -> Dataset:
+    rows = defaultdict(list)
+    for number, file in enumerate(files):
+        rows[file_identity(file.as_py())].append(number)
+    return Dataset.from_dict({"rows": list(rows.values())}).with_format("arrow")
 
 
 def _without_copying(table: pa.Table, chosen: pa.ChunkedArray) -> pa.Table:

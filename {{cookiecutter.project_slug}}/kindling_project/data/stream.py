@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
 from torch.utils.data import Dataset
 
 from .. import ranks
 from ..errors import UserError
-from .encoding import hash_cells, input_keys
+from .encoding import file_identity, hash_cells, input_keys
 from .prepare import Prepared
+from .preprocessor import Preprocessor
 from .rows import Rows
 from .sampling import Share
 from .settings import DataSettings
@@ -28,11 +28,14 @@ from .sources.standard import add_reason
 from .splits import TEST, VALIDATION
 
 
-def check_streaming(settings: DataSettings) -> None:
+def check_streaming(settings: DataSettings, preprocessor: Preprocessor | None) -> None:
     refused = {
         "data.sampler=balanced": settings.sampler == "balanced",
         "data.split.folds": settings.split.folds,
         "data.split.by=time": settings.split.by == "time",
+        "data.columns.split": settings.columns.get("split"),
+        "This task": preprocessor and preprocessor.needs_all_rows,
+        "data.corrections": settings.corrections,
         "data.subset": settings.subset,
         "data.overfit": settings.overfit,
     }
@@ -66,9 +69,9 @@ class StreamPlan:
         self.read, self.settings, self.seed = read, settings, seed
         self.steps, self.rounds, self.first = steps, rounds, first
         index = head.examples.column("index").to_numpy()
-        self.answers = head.encoder.preprocessor.answer_roles
+        self.preprocessor = head.encoder.preprocessor
         held_out = head.source.take(index[np.isin(head.splits, (VALIDATION, TEST))])
-        self.held_out = _identities(held_out, self.answers)
+        self.held_out = _identities(held_out, self.preprocessor)
 
     def __len__(self) -> int:
         return self.steps * self.rounds
@@ -108,7 +111,7 @@ class StreamPlan:
         while True:
             count = 0
             for table in self.read():
-                pairs = zip(_identities(table, self.answers), self.held_out, strict=True)
+                pairs = zip(_identities(table, self.preprocessor), self.held_out, strict=True)
                 held = np.any([np.isin(mine, theirs) for mine, theirs in pairs], axis=0)
                 reasons = add_reason(table["reason"], held, LEFT_OUT)
                 table = table.filter(pc.invert(pc.starts_with(reasons, LEFT_OUT).fill_null(False)))
@@ -120,22 +123,18 @@ class StreamPlan:
                 )
 
 
-def _identities(rows: pa.Table, answers: tuple[str, ...]) -> list[np.ndarray]:
-    """Hashes by which a held-out row is known again: of its input, and of its group."""
+def _identities(rows: pa.Table, preprocessor: Preprocessor) -> list[np.ndarray]:
+    """Hashes by which a held-out row is known again: of its input, shared file and group."""
     files = [name for name in rows.column_names if pa.types.is_struct(rows[name].type)]
     for name in files:
-        cells = [_file_identity(file) for file in rows[name].to_pylist()]
+        cells = [file_identity(file) for file in rows[name].to_pylist()]
         rows = rows.set_column(rows.column_names.index(name), name, pa.array(cells, pa.string()))
-    keys = [input_keys(rows, answers)]
+    keys = [input_keys(rows, preprocessor.answer_roles)]
+    if preprocessor.shared_role:
+        keys.append(hash_cells(rows, [preprocessor.shared_role]))
     if "group" in rows.column_names:
         keys.append(hash_cells(pa.table({"group": pc.utf8_lower(rows["group"])}), ["group"]))
     return keys
-
-
-def _file_identity(file: dict[str, Any] | None) -> str | None:
-    if not file:
-        return None
-    return xxhash.xxh3_64_hexdigest(file["bytes"]) if file["bytes"] else file["path"]
 
 
 class StreamBatches(Dataset):

@@ -162,10 +162,12 @@ def survey_target(labels: cells.Cells, settings: DataSettings) -> tuple[Target, 
     else:
         target.names = given_names(settings.label_names)
         target.numbered = not spellings.keys() <= set(map(target.identity, target.names))
+    merged = [listing(group) for group in spellings.values() if len(group) > 1]
+    if len(merged) > 5:
+        merged = ["; ".join(merged[:3]) + f"; and {len(merged) - 3:,} more such sets each"]
     return target, [
-        f"The labels {listing(group)} are read as one class. data.merge_labels=false parts them."
-        for group in spellings.values()
-        if len(group) > 1
+        f"The labels {group} are read as one class. data.merge_labels=false parts them."
+        for group in merged
     ]
 
 

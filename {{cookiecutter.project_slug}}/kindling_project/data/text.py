@@ -67,6 +67,39 @@ class Tokenizing(Preprocessor):
     def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
         return describe_lengths(train, self.max_length)
 
+    def example(self, rows: int, length: int, pairs: bool = False) -> dict[str, Tensor]:
+        """Random tokens, as the tokenizer would give them. The first row is padded."""
+        tokens = torch.randint(5, len(self.tokenizer), (rows, min(length, self.max_length)))
+        inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+        tokens[0, -1], inputs["attention_mask"][0, -1] = self.tokenizer.pad_token_id or 0, 0
+        if pairs and "token_type_ids" in self.tokenizer.model_input_names:
+            inputs["token_type_ids"] = torch.randint_like(tokens, 2)
+        return inputs
+
+
+class WholeTexts(Tokenizing):
+    """A text, or a pair, for a model that gives one answer for all of it."""
+
+    def encode(self, rows: pa.Table) -> dict[str, Any]:
+        roles = [role for role in ("text", "text_pair") if role in rows.column_names]
+        texts = [cut_cells(rows[role], self.max_length) for role in roles]
+        encoded = self.tokenizer(
+            *texts, truncation=True, max_length=self.max_length, return_attention_mask=False
+        )
+        tokens = encoded["input_ids"]
+        columns = {
+            "input_ids": token_column([ids or [0] for ids in tokens]),
+            "reason": [None if ids else "no tokens" for ids in tokens],
+        }
+        if len(texts) > 1 and "token_type_ids" in encoded:
+            columns["token_type_ids"] = token_column(encoded["token_type_ids"], np.int8)
+        return columns
+
+    def collate(self, rows: Rows) -> dict[str, Any]:
+        names = [name for name in ("input_ids", "token_type_ids") if name in rows.examples]
+        batch = pack(**{name: rows.lists(name) for name in names})
+        return batch | {"picks": batch["starts"]}
+
 
 def cut_cells(cells: pa.ChunkedArray, max_length: int) -> list[str]:
     """Far more than fits. It spares the tokenizer a cell that holds a whole book."""

@@ -1,4 +1,4 @@
-"""Language models that write. They return a loss, from logits only where there is a label."""
+"""Language models that write. They give a loss for each label, and compute no other logits."""
 
 from pathlib import Path
 from typing import Any
@@ -31,27 +31,29 @@ class Writer:
     network: Any
     folder: Path
 
+    def set_up_writing(self) -> None:
+        self.tokenizer = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
+        own = self.network.generation_config
+        if (self.folder / "generation_config.json").exists():
+            own = GenerationConfig.from_pretrained(self.folder)
+        known, end = own.eos_token_id, self.tokenizer.eos_token_id
+        ends = {end, *(known if isinstance(known, list) else [known])} - {None}
+        # Only its special tokens: a model's own settings for sampling suit its earlier task.
+        special = {key: value for key, value in own.to_dict().items() if key.endswith("_token_id")}
+        special |= {"eos_token_id": sorted(ends), "pad_token_id": end}
+        self.network.generation_config = GenerationConfig(**special)
+
     def write(self, batch: dict[str, Tensor], **options: Any) -> list[str]:
         if not hasattr(self, "tokenizer"):
-            self.tokenizer = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
-            if (self.folder / "generation_config.json").exists():
-                self.network.generation_config = GenerationConfig.from_pretrained(self.folder)
-        known = self.network.generation_config.eos_token_id
-        ends = {self.tokenizer.eos_token_id, *(known if isinstance(known, list) else [known])}
-        tokens = self.network.generate(
-            input_ids=batch["input_ids"],
-            attention_mask=batch["attention_mask"],
-            eos_token_id=sorted(ends - {None}),
-            pad_token_id=self.tokenizer.eos_token_id,
-            do_sample=False,
-            **options,
-        )
+            self.set_up_writing()
+        inputs = {name: batch[name] for name in ("input_ids", "attention_mask")}
+        tokens = self.network.generate(**inputs, **options)
         start = 0 if self.network.config.is_encoder_decoder else batch["input_ids"].shape[1]
         return self.tokenizer.batch_decode(tokens[:, start:], skip_special_tokens=True)
 
 
 class CausalLanguageModel(PackedModel, Writer):
-    """A packed batch to the mean loss of predicting `labels` from the slots in `picks`."""
+    """A packed batch to the losses of predicting `labels` from the slots in `picks`."""
 
     auto_class, causal = "AutoModelForCausalLM", True
 
@@ -66,13 +68,13 @@ class CausalLanguageModel(PackedModel, Writer):
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         labels = batch["labels"]
         if self.offset is None:
-            return cross_entropy(self.logits(batch).float(), labels)
+            return cross_entropy(self.logits(batch).float(), labels, reduction="none")
         states, size = self._states(batch), max(1, CHUNK_LOGITS // self.network.config.vocab_size)
         if len(labels) <= size:
-            return self._summed_loss(states, labels) / len(labels)
+            return self._losses(states, labels)
         chunks = zip(states.split(size), labels.split(size), strict=True)
-        losses = [checkpoint(self._summed_loss, *chunk, use_reentrant=False) for chunk in chunks]
-        return torch.stack(losses).sum() / len(labels)
+        losses = [checkpoint(self._losses, *chunk, use_reentrant=False) for chunk in chunks]
+        return torch.cat(losses)
 
     def logits(self, batch: dict[str, Tensor]) -> Tensor:
         """The same path as the loss's, so a model that rescales its logits fails the probe."""
@@ -84,13 +86,13 @@ class CausalLanguageModel(PackedModel, Writer):
         states = self.network.base_model(**self.packed(batch), use_cache=False)[0]
         return states.flatten(0, 1)[batch["picks"]]
 
-    def _summed_loss(self, states: Tensor, labels: Tensor) -> Tensor:
+    def _losses(self, states: Tensor, labels: Tensor) -> Tensor:
         logits = self.network.get_output_embeddings()(states)
-        return cross_entropy(logits.float(), labels, reduction="sum")
+        return cross_entropy(logits.float(), labels, reduction="none")
 
 
 class Translator(nn.Module, Writer):
-    """Padded inputs and `labels` (-100 for none) to the mean loss over the slots in `picks`."""
+    """Padded inputs and `labels` (-100 for none) to the losses at the slots in `picks`."""
 
     def __init__(
         self, name: Path, pretrained: bool = True, lora_rank: int = 0, **options: Any
@@ -114,7 +116,7 @@ class Translator(nn.Module, Writer):
             ).logits
         finally:
             self.picks = None
-        return cross_entropy(logits.float(), labels.flatten()[batch["picks"]])
+        return cross_entropy(logits.float(), labels.flatten()[batch["picks"]], reduction="none")
 
     def _shifted(self, labels: Tensor) -> Tensor:
         if hasattr(self.network, "prepare_decoder_input_ids_from_labels"):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 from torch import Tensor, nn
 from transformers import AutoModelForImageClassification
 
@@ -13,14 +14,29 @@ from ..pretrained import has_weights
 from .hub import fine_tuning_rate, load_transformer
 
 
+class Normalise(nn.Module):
+    """uint8 [rows, height, width, 3] to a model's input. It is channels-last, which is quickest."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, mean: list[float], std: list[float]) -> None:
+        super().__init__()
+        means, stds = torch.tensor([mean, std])[..., None, None]
+        self.register_buffer("scale", 1 / (255 * stds), persistent=False)
+        self.register_buffer("shift", -means / stds, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images.permute(0, 3, 1, 2).to(self.scale.dtype).mul_(self.scale).add_(self.shift)
+
+
 class ImageClassifier(nn.Module):
     """A timm or a transformers model, as its config.json says, with a new head."""
 
     def __init__(self, outputs: int, name: Path, pretrained: bool = True, **options: Any) -> None:
         super().__init__()
-        config = json.loads((name / "config.json").read_bytes())
-        if "architecture" in config:
-            self.network, new = _load_timm(name, config, outputs, pretrained, options)
+        if is_timm(name):
+            self.network, new = _timm_classifier(name, outputs, pretrained, options)
         else:
             auto_class = AutoModelForImageClassification
             self.network, new = load_transformer(
@@ -36,17 +52,23 @@ class ImageClassifier(nn.Module):
         return output if isinstance(output, Tensor) else output.logits
 
 
-def _load_timm(
-    folder: Path, config: dict[str, Any], outputs: int, pretrained: bool, options: dict[str, Any]
-) -> tuple[nn.Module, set[str]]:
+def is_timm(folder: Path) -> bool:
+    return "architecture" in json.loads((folder / "config.json").read_bytes())
+
+
+def load_timm(folder: Path, pretrained: bool, **options: Any) -> Any:
     if pretrained and not has_weights(folder):
         raise UserError(f"{folder} has no weights. To start from scratch: model.pretrained=false.")
     try:
-        network: Any = timm.create_model(
-            f"local-dir:{folder}", pretrained, num_classes=outputs, **options
-        )
+        return timm.create_model(f"local-dir:{folder}", pretrained, **options)
     except TypeError as error:
-        raise UserError(f"timm's {config['architecture']} refuses an argument: {error}") from error
+        raise UserError(f"The timm model in {folder} refuses an argument: {error}") from error
+
+
+def _timm_classifier(
+    folder: Path, outputs: int, pretrained: bool, options: dict[str, Any]
+) -> tuple[nn.Module, set[str]]:
+    network = load_timm(folder, pretrained, num_classes=outputs, **options)
     if not pretrained:
         return network, set()
     head = list(network.get_classifier().parameters())

@@ -16,7 +16,7 @@ from .. import ranks
 from ..data.datamodule import DataModule
 from ..data.rows import Rows
 from ..files import replacing, write_json
-from .pages import picture, write_page
+from .pages import figure, write_page
 from .terminal import say, say_data
 
 
@@ -45,7 +45,7 @@ def report_data(data: DataModule, folder: Path, time_loader: bool = False) -> No
     write_page(folder / "data_report.html", report=report, pictures=pictures)
 
 
-def _batch(data: DataModule) -> tuple[dict[str, Any], list[tuple[str, str]]]:
+def _batch(data: DataModule) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
     """The tensors of a training batch, and its pictures with their rows' ids."""
     prepared = data.prepared
     index = np.random.default_rng(0).permutation(prepared.rows("train"))[: data.settings.batch_size]
@@ -55,7 +55,7 @@ def _batch(data: DataModule) -> tuple[dict[str, Any], list[tuple[str, str]]]:
         if isinstance(batch, dict)
         else enumerate(batch if isinstance(batch, list | tuple) else [batch])
     )
-    facts, pictures = {}, []
+    facts = {}
     for name, tensor in items:
         if isinstance(tensor, torch.Tensor) and tensor.numel():
             values = tensor.double().nan_to_num()
@@ -64,11 +64,28 @@ def _batch(data: DataModule) -> tuple[dict[str, Any], list[tuple[str, str]]]:
                 "type": str(tensor.dtype).removeprefix("torch."),
                 "range": [values.min().item(), values.max().item()],
             }
-            if tensor.dtype == torch.uint8 and tensor.ndim == 4 and tensor.shape[3] == 3:
-                pictures = list(
-                    zip(prepared.ids(index), map(picture, tensor[:32].numpy()), strict=False)
-                )
-    return facts, pictures
+    pictures = []
+    for row, pixels in enumerate(pictures_in(batch)[:32]):
+        marks = (
+            zip(batch["boxes"][row], batch["classes"][row], strict=True) if "boxes" in batch else ()
+        )
+        boxes = [
+            {"kind": "truth", "corners": corners.tolist(), "label": prepared.stats["labels"][label]}
+            for corners, label in marks
+            if label >= 0
+        ]
+        pictures.append(figure(pixels, boxes))
+    return facts, list(zip(prepared.ids(index), pictures, strict=False))
+
+
+def pictures_in(batch: Any) -> list[np.ndarray]:
+    images = batch.get("image") if isinstance(batch, dict) else None
+    shown = (
+        isinstance(images, torch.Tensor)
+        and images.dtype == torch.uint8
+        and images.shape[3:] == (3,)
+    )
+    return list(batch["image"].numpy()) if shown else []
 
 
 def _limits(folder: Path, cache: Path) -> tuple[dict[str, Any], list[str]]:

@@ -1,50 +1,79 @@
-"""report.html: a run's scores and curves."""
+"""report.html: a run's scores, curves and speed, and what its model gets wrong."""
 
-import csv
-import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from lightning import LightningModule
+
+from ..data.datamodule import DataModule
 from ..files import read_json
+from ..tasks.base import Task
+from . import charts
+from .examples import show_rows
+from .intervals import bootstrap
 from .pages import write_page
 
 
-def read_history(path: Path) -> list[dict[str, float]]:
-    if not path.exists():
-        return []
-    with path.open(newline="", encoding="utf-8") as file:
-        return [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)]
-
-
-def report_run(folder: Path, warnings: list[str]) -> None:
-    scores, history = read_json(folder / "metrics.json"), read_history(folder / "history.csv")
-    names = dict.fromkeys(key.partition("/")[2] for key in scores)
-    curves: dict[str, dict[str, list[tuple[float, float]]]] = {}
-    for row in history:
-        for key, value in row.items():
-            if key not in ("step", "epoch") and math.isfinite(value):
-                split, _, name = key.rpartition("/")
-                curves.setdefault(name, {}).setdefault(split, []).append((row["step"], value))
-    charts = {name: _chart(lines) for name, lines in curves.items()}
+def report_run(folder: Path, data: DataModule, module: LightningModule) -> None:
+    """`module` has the best weights, and has just been tested."""
+    scores, pace = read_json(folder / "metrics.json"), read_json(folder / "run.json").get("pace")
+    tested = isinstance(module, Task) and "test/rows" in scores
     write_page(
         folder / "report.html",
         title=folder.absolute().name,
-        names=names,
+        names=dict.fromkeys(key.partition("/")[2] for key in scores),
         scores=scores,
-        charts=charts,
-        warnings=warnings,
+        curves=charts.curves(charts.read_history(folder / "history.csv")),
+        warnings=data.prepared.report["warnings"],
+        pace=pace,
+        advice=pace and _advice(pace),
+        **_findings(module.eval(), data) if tested else {},
     )
 
 
-def _chart(lines: dict[str, list[tuple[float, float]]]) -> dict[str, Any]:
-    """The lines' points within a box of 300 by 150, and the values at its edges."""
-    steps, values = zip(*(point for line in lines.values() for point in line), strict=True)
-    last, low, high = max(steps), min(values), max(values)
-    points = {
-        split: [
-            f"{300 * step / (last or 1):.1f},{150 * (high - value) / (high - low or 1):.1f}"
-            for step, value in line[:: 1 + len(line) // 1000]
-        ]
-        for split, line in lines.items()
+def _findings(task: Any, data: DataModule) -> dict[str, Any]:
+    outputs, prepared = task.outputs, data.prepared
+    examples, target = outputs["example"], prepared.encoder.target
+    clusters = np.array(outputs.get("cluster") or prepared.clusters[examples])
+    units = np.ones(len(examples)) if prepared.units is None else prepared.units[examples]
+    breakdown = sorted(
+        task.breakdown(outputs).items(), key=lambda item: next(iter(item[1].values()))
+    )
+    found = {
+        "intervals": bootstrap(task.score, outputs, task.scores, clusters, units),
+        "breakdown": breakdown,
     }
-    return {"lines": points, "last": last, "low": low, "high": high}
+    if target and target.kind == "classes" and "logits" in outputs:
+        truth = outputs["labels"].numpy()
+        found["confusion"] = charts.confusion(
+            truth, outputs["logits"].argmax(1).numpy(), target.names
+        )
+        balance = prepared.report["balance"]
+        commonest = max(balance, key=lambda name: balance[name]["train"])
+        found["majority"] = commonest, np.mean(truth == target.names.index(commonest))
+    if "losses" in outputs:
+        order = np.argsort(-outputs["losses"].numpy(), kind="stable")
+        # One row of each cluster, or the worst would be near-copies of each other.
+        worst = order[np.sort(np.unique(clusters[order], return_index=True)[1])][: task.shown_rows]
+        typical = order[len(order) // 2 :][: task.shown_rows // 4 or 1]
+        shown, size = np.append(worst, typical), data.settings.batch_size // data.rounds
+        cards = show_rows(task, prepared, examples[shown], size)
+        for card, loss in zip(cards, outputs["losses"][shown].tolist(), strict=True):
+            card["loss"] = loss
+        found["cards"] = {
+            "The worst rows": cards[: len(worst)],
+            "Typical rows": cards[len(worst) :],
+        }
+    return found
+
+
+def _advice(pace: dict[str, float]) -> str | None:
+    if pace["waiting"] < 0.15 or pace["seconds"] * pace["waiting"] < 5:
+        return None
+    if pace["workers"] < pace["cores"] - 1:
+        return f"Raise data.num_workers from {pace['workers']}, up to {pace['cores'] - 1}."
+    return (
+        "Every core is busy. Ask for more cores, put data.cache_dir on a local disk, or lighten "
+        "the augmentation. For images, a larger preprocessor.decoded_cache_gb spares the decoding."
+    )

@@ -12,10 +12,11 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ..data.datamodule import DataModule
+from ..data.encoding import BY_NAME
 from ..data.preprocessor import Stats
 from ..data.settings import DataSettings
 from ..errors import UserError, suggestion
-from ..pretrained import model_folder
+from ..pretrained import FOLDER_KEYS, model_folder
 from . import keys
 from .cli import Config
 
@@ -36,8 +37,9 @@ def factory(name: str, section: Config | None) -> "partial[Any] | None":
         raise UserError(f"{name}._target_: {error}".partition("\nAre you sure")[0]) from error
     keys.check_arguments(name, section, target)
     values = {key: _value(f"{name}.{key}", v) for key, v in section.items() if key[0] != "_"}
-    if name in ("model", "preprocessor") and values.get("name") is not None:
-        values["name"] = model_folder(str(values["name"]))
+    for key in FOLDER_KEYS if name in ("model", "preprocessor") else ():
+        if values.get(key) is not None:
+            values[key] = model_folder(str(values[key]))
     return partial(target, **values)
 
 
@@ -71,7 +73,14 @@ def datamodule(config: Config, stats: Stats | None = None, test_only: bool = Fal
     make = factory("preprocessor", config["preprocessor"])
     preprocessor = make() if make else None
     if preprocessor:
-        roles = {*preprocessor.roles, *preprocessor.optional_roles, "id", "group", "time", "ignore"}
+        roles = {
+            *preprocessor.roles,
+            *preprocessor.optional_roles,
+            *BY_NAME,
+            "id",
+            "time",
+            "ignore",
+        }
         for role in {role for role, name in settings.columns.items() if name} - roles:
             raise UserError(
                 f"This task has no data.columns.{role}. {suggestion(role, roles, 'data.columns.')}"

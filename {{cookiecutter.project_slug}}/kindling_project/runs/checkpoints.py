@@ -16,9 +16,9 @@ from lightning.pytorch.callbacks import Checkpoint
 from .. import ranks
 from ..errors import UserError
 from ..signals import STOP_SIGNALS, Stopped, handling
-from .folder import FORMAT, RunFolder
+from .folder import RunFolder
 from .position import Position, write_counters
-from .storage import ENTRY
+from .storage import ENTRY, FORMAT
 from .watching import BestScore, TrainingLoss
 
 
@@ -123,6 +123,7 @@ class Checkpoints(Checkpoint):
             "stats": self.stats,
             "position": tuple(self.position),
             "validation": self.best.scores,
+            "monitor": self.best.chosen_by,
         }
         trainer.save_checkpoint(path, weights_only=weights_only)
         if error := ranks.once(lambda: files.error):

@@ -7,6 +7,7 @@ import re
 import runpy
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,28 +36,43 @@ def command() -> None:
     runpy.run_path(str(ROOT / f"{name}.py"), run_name="__main__")
 
 
-def main(job: Callable[[Config], object], config_name: str, on_devices: bool = True) -> None:
-    """Runs `job` with the config that the command line describes, in a process for each device."""
+def main(
+    job: Callable[[Config], object], config_name: str, on_devices: bool = True, light: bool = False
+) -> None:
+    """Runs `job` with the config that the command line describes, in a process for each device.
+
+    A `light` job is called as it is, without waiting for torch's import.
+    """
     gc.disable()  # until the imports are done: it would spend a fifth of their time finding nothing
-    OmegaConf.register_new_resolver("project", lambda path: str(ROOT / path), replace=True)
+    _register_resolver()
     multirun = bool({"-m", "--multirun"} & set(sys.argv))
     parsed = [overrides.parse(argument, CONFIGS, multirun) for argument in sys.argv[1:]]
     typed = [override for override in parsed if override]
     sys.argv[1:] = [str(new or old) for new, old in zip(parsed, sys.argv[1:], strict=True)]
+    in_files: Config = {}
     if not {"-h", "--help", "--hydra-help", "--info"} & set(sys.argv):
-        try:
-            _check(config_name, typed)
-        except (UserError, HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-            sys.exit(f"Error: {str(error).partition('Config search path')[0].strip()}")
+        in_files = check(config_name, typed)
     swept = [override.key for override in typed if len(override.choices) > 1]
     if multirun:
-        sys.argv.insert(1 + (sys.argv[1] in ("-m", "--multirun")), _sweep_folder(typed))
+        given = {override.key: override.choices[0] for override in typed}
+        folds = str(given.get("data.split.folds", in_files.get("data.split.folds")))
+        added = [f"hydra.sweep.dir={overrides.quoted(sweep := sweep_folder(typed))}"]
+        if folds.isdecimal() and "data.split.fold" not in given:
+            added.append(f"data.split.fold=range({folds})")
+            swept.append("data.split.fold")
+        first = 1 + (sys.argv[1] in ("-m", "--multirun"))
+        sys.argv[first:first] = added
 
     def run(composed: DictConfig) -> Any:
         try:
             config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
         except OmegaConfBaseException as error:
             sys.exit(f"Error: {str(error).splitlines()[0]}. See --help.")
+        if light:
+            try:
+                return job(config)
+            except UserError as error:
+                sys.exit(f"Error: {error}")
         if config_name == "train":
             config["experiment"] = HydraConfig.get().runtime.choices["experiment"]
         if multirun:
@@ -72,15 +88,45 @@ def main(job: Callable[[Config], object], config_name: str, on_devices: bool = T
     script = launch.Job(os.path.abspath(job.__code__.co_filename), job.__name__)
     failed: list[str] = []
     hydra.main(str(CONFIGS), config_name, version_base="1.3")(run)()
+    if multirun and len(list(Path(sweep).glob("*/metrics.json"))) > 1:
+        from ..reports.comparison import compare
+
+        with suppress(UserError):  # trials that cannot be compared have run all the same
+            compare(Path(sweep))
     if failed:
         sys.exit(f"Error: these trials failed: {', '.join(failed)}")
+
+
+def compose(experiment: str, *settings: str) -> Config:
+    """train.py's config for a notebook or a test: compose("NAME", "data.batch_size=8")."""
+    _register_resolver()
+    typed = [
+        overrides.parse(text, CONFIGS, False) for text in (f"experiment={experiment}", *settings)
+    ]
+    with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        config: Any = OmegaConf.to_container(
+            hydra.compose("train", list(map(str, typed))), resolve=True
+        )
+    return config | {"experiment": experiment}
+
+
+def _register_resolver() -> None:
+    OmegaConf.register_new_resolver("project", lambda path: str(ROOT / path), replace=True)
 
 
 def _options(group: str) -> list[str]:
     return sorted(file.stem for file in (CONFIGS / group).glob("*.yaml"))
 
 
-def _check(config_name: str, typed: list[overrides.Override]) -> None:
+def check(config_name: str, typed: list[overrides.Override]) -> Config:
+    """Exits at a key or a group that is not known. Returns the values that the files give."""
+    try:
+        return _check(config_name, typed)
+    except (UserError, HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        sys.exit(f"Error: {str(error).partition('Config search path')[0].strip()}")
+
+
+def _check(config_name: str, typed: list[overrides.Override]) -> Config:
     groups = [override for override in typed if override.is_group]
     for group in groups:
         for choice in set(group.choices) - {*_options(group.key), "null"}:
@@ -117,18 +163,19 @@ def _check(config_name: str, typed: list[overrides.Override]) -> None:
             summary = lines[1] if len(lines) > 1 and lines[1].startswith("#") else ""
             print(f"  {name:24}{summary.lstrip('# ')}")
         sys.exit(bool(typed))
+    return in_files
 
 
-def _sweep_folder(typed: list[overrides.Override]) -> str:
+def sweep_folder(typed: list[overrides.Override], kind: str = "sweep") -> str:
     """The same for the same command, so that a repeated sweep skips its finished trials."""
     values = {override.key: override for override in typed}
     if "run_dir" in values:
-        return f"hydra.sweep.dir={values['run_dir'].value}"
+        return os.path.expanduser(overrides.unquoted(values["run_dir"].value))
     fixed = sorted(
         str(o) for o in typed if len(o.choices) == 1 and not keys.within(o.key, launch.MACHINE_KEYS)
     )
     name = values["experiment"].choices[0] if "experiment" in values else "trials"
-    return f"hydra.sweep.dir=outputs/{name}-sweep-{short_hash(fixed)}"
+    return f"outputs/{name}-{kind}-{short_hash(fixed)}"
 
 
 def _trial_name(swept: list[str]) -> str:

@@ -1,12 +1,15 @@
 """Training from where the run's folder stands, and scoring its best checkpoint."""
 
+import time
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
-from lightning import Callback, LightningModule
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from .. import ranks
 from ..data.datamodule import DataModule
 from ..errors import UserError, check_choice, listing
 from ..reports.terminal import say
@@ -44,20 +47,35 @@ def fit(config: Config, run: RunFolder, data: DataModule) -> LightningModule | N
     callbacks, loggers = _callbacks(config, run, data), _loggers(config, run, step)
     trainer = trainers.for_training(config, module, limits, callbacks, loggers)
     with closing(data):
+        start = time.perf_counter()
         trainer.fit(module, datamodule=data, ckpt_path=resume_from, weights_only=True)
+        _record_pace(run, trainer, data, trainer.global_step - step, time.perf_counter() - start)
     in_float32 = trainer.precision.endswith(("mixed", "32-true"))
     return module if in_float32 and config["trainer"]["strategy"] != "fsdp" else None
+
+
+def _record_pace(
+    run: RunFolder, trainer: Trainer, data: DataModule, steps: int, seconds: float
+) -> None:
+    loader: Any = trainer.train_dataloader
+    waited, plan = ranks.gather(loader.waited), loader.sampler
+    batch = getattr(plan, "epoch_rows", plan.steps * data.settings.batch_size) / plan.steps
+    pace = {"seconds": seconds, "rows_per_second": steps * batch / seconds}
+    pace |= {"waiting": max(waited, default=0) / seconds, "workers": loader.num_workers}
+    ranks.once(lambda: run.update(pace=pace | {"cores": ranks.cores()}))
 
 
 def _callbacks(config: Config, run: RunFolder, data: DataModule) -> list[Callback]:
     settings = config["checkpoint"]
     check_choice("checkpoint.mode", settings["mode"], ("auto", "min", "max"))
     loss = TrainingLoss(config["trainer"]["log_every_n_steps"])
-    best = BestScore(settings["monitor"], settings["mode"], config["early_stopping"]["patience"])
+    best_score = BestScore(
+        settings["monitor"], settings["mode"], config["early_stopping"]["patience"]
+    )
     often = settings["every_n_steps"], settings["every_n_minutes"]
-    checkpoints = Checkpoints(run, data.prepared.stats, loss, best, *often)
+    checkpoints = Checkpoints(run, data.prepared.stats, loss, best_score, *often)
     faults = [StreamFaults(run, data.settings.max_dropped)] if data.settings.streaming else []
-    return [Seeding(config["seed"]), loss, best, checkpoints, *faults]
+    return [Seeding(config["seed"]), loss, best_score, checkpoints, *faults]
 
 
 def _loggers(config: Config, run: RunFolder, step: int) -> list[Logger]:
@@ -73,14 +91,26 @@ def _loggers(config: Config, run: RunFolder, step: int) -> list[Logger]:
     return [History(run, step), logger]
 
 
-def score(
-    config: Config, run: RunFolder, data: DataModule, module: LightningModule | None = None
-) -> dict[str, float]:
-    """The best checkpoint's scores: those it had in validation, and new ones on the test split."""
+def log_test_scores(config: Config, run: RunFolder, scores: dict[str, float]) -> None:
+    step = storage.load(run.last, mmap=True)["global_step"]
+    for logger in _loggers(config, run, step)[1:]:
+        logger.log_metrics({k: v for k, v in scores.items() if k.startswith("test/")}, step)
+        logger.finalize("success")
+
+
+def best(config: Config, run: RunFolder, module: LightningModule | None = None) -> LightningModule:
+    """The module with the best checkpoint's weights."""
     saved = storage.load(run.best, mmap=True)
     module = module or build.task(config, saved[ENTRY]["stats"])
     module.load_state_dict(saved["state_dict"])
-    scores = {f"validation/{name}": value for name, value in saved[ENTRY]["validation"].items()}
+    return module
+
+
+def score(
+    config: Config, run: RunFolder, data: DataModule, module: LightningModule
+) -> dict[str, float]:
+    """The best checkpoint's scores: those it had in validation, and new ones on the test split."""
+    scores = {f"validation/{name}": value for name, value in run.entry["validation"].items()}
     tests = len(data.prepared.rows("test")) and config["trainer"].get("limit_test_batches") != 0
     if tests and is_overridden("test_step", module):
         trainer = trainers.for_scoring(config, data)

@@ -17,13 +17,13 @@ from filelock import FileLock, Timeout
 from .. import ranks
 from ..errors import UserError
 from ..files import read_json, write_json, write_text, writing
-from ..pretrained import copy_description, model_folder
+from ..pretrained import FOLDER_KEYS, copy_description, model_folder
 from ..signals import Stopped
 from . import keys, provenance, storage
 from .cli import Config, short_hash
 from .launch import MACHINE_KEYS
+from .storage import FORMAT
 
-FORMAT = 1
 #: What may differ when a run continues. The data's place may, as its fingerprint is compared.
 FREE_KEYS = (
     *MACHINE_KEYS,
@@ -39,6 +39,9 @@ FREE_KEYS = (
     "data.validation_path",
     "data.test_path",
     "data.dataset.path",
+    "data.pair.path",
+    "data.files_in",
+    "data.corrections",
     "task.compile",
     "task.activation_checkpointing",
     "trainer.accumulate_grad_batches",
@@ -76,8 +79,20 @@ class RunFolder:
         return yaml.safe_load((self.path / "config.yaml").read_bytes())
 
     @property
+    def entry(self) -> dict[str, Any]:
+        """What this project added to the best checkpoint."""
+        return storage.load(self.best, mmap=True)[storage.ENTRY]
+
+    @property
     def stats(self) -> dict[str, Any]:
-        return storage.load(self.best, mmap=True)[storage.ENTRY]["stats"]
+        return self.entry["stats"]
+
+    def check_data(self, fingerprint: str, stats: dict[str, Any]) -> None:
+        if (fingerprint, stats) != (self.record["data_fingerprint"], self.stats):
+            raise UserError(
+                f"The data or its preprocessing has changed since {self.path} was trained, so its "
+                "splits are not known. Restore it, or name the rows to score with data.path."
+            )
 
     def update(self, **values: Any) -> None:
         write_json(self.path / "run.json", self.record | values)
@@ -138,8 +153,9 @@ class RunFolder:
                 self.path / "config.yaml",
                 yaml.safe_dump(config, sort_keys=False, allow_unicode=True),
             )
-            if name := (config["model"] or {}).get("name"):
-                copy_description(model_folder(str(name)), self.path / "model")
+            for key, place in FOLDER_KEYS.items():
+                if name := (config["model"] or {}).get(key):
+                    copy_description(model_folder(str(name)), self.path / place)
 
     def _check_same(self, config: Config, fingerprint: str) -> bool:
         """Refuses any change but a new length with `extend`, and says whether there is one."""

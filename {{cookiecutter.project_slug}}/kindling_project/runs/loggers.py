@@ -11,7 +11,7 @@ from lightning.pytorch.loggers import Logger, MLFlowLogger, TensorBoardLogger, W
 from lightning.pytorch.utilities import rank_zero_only
 
 from ..data.tables import write_table
-from ..reports.run import read_history
+from ..reports.charts import read_history
 from .folder import RunFolder
 
 
@@ -51,9 +51,18 @@ def tensorboard(run: RunFolder, step: int) -> Logger:
     )
 
 
+class _FinishingWandbLogger(WandbLogger):
+    """Lightning leaves the run to W&B's exit handler, which a child process never calls."""
+
+    @rank_zero_only
+    def finalize(self, status: str) -> None:
+        super().finalize(status)
+        self.experiment.finish(exit_code=int(status == "failed"))
+
+
 def wandb(run: RunFolder, step: int, **options: Any) -> Logger:
     identity = {"id": run.record["id"], "name": run.path.name, "resume": "allow"}
-    return WandbLogger(save_dir=run.path, **identity | options)
+    return _FinishingWandbLogger(save_dir=run.path, **identity | options)
 
 
 def mlflow(run: RunFolder, step: int, **options: Any) -> Logger:

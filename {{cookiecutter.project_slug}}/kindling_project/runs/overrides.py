@@ -15,7 +15,7 @@ from hydra.errors import HydraException
 
 #: Keys whose values are text, even where they look like a number, a list or a sweep.
 TEXT_KEYS = re.compile(
-    r"(.*[._])?(path|dir|name|input|output|init_from|sheet|filter|separator|revision|config)"
+    r"(.*[._])?(path|dir|name|input|output|init_from|files_in|corrections|sheet|filter|separator|revision|config)"
     r"|data\.columns\.(?!ignore).*"
 )
 NAME_LISTS = (
@@ -49,16 +49,16 @@ def parse(argument: str, configs: Path, multirun: bool) -> Override | None:
             r"[{'\"]|\],\[", value
         ):
             items = filter(None, map(str.strip, value[1:-1].split(",")))
-            value = f"[{','.join(map(_quoted, items))}]"
+            value = f"[{','.join(map(quoted, items))}]"
     elif (TEXT_KEYS.fullmatch(key) or key in NAME_LISTS) and not re.fullmatch(
         r"null|'.*'|\".*\"", value
     ):
         sweep = multirun and not os.path.exists(value)
-        value = ",".join(map(_quoted, value.split(",") if sweep else [value]))
+        value = ",".join(map(quoted, value.split(",") if sweep else [value]))
     try:
         parsed = OverridesParser.create().parse_override(f"key={value}")
     except HydraException:
-        return Override(key, _quoted(value), argument.startswith("+"), is_group, [value])
+        return Override(key, quoted(value), argument.startswith("+"), is_group, [value])
     discrete = parsed.is_discrete_sweep()
     choices = (
         list(parsed.sweep_string_iterator())
@@ -68,5 +68,9 @@ def parse(argument: str, configs: Path, multirun: bool) -> Override | None:
     return Override(key, value, argument.startswith("+"), is_group, choices)
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
+
+
+def unquoted(value: str) -> str:
+    return str(OverridesParser.create().parse_override(f"key={value}").value())

@@ -15,7 +15,8 @@ from . import devices
 ADVICE = (
     "does not have many workers|smaller than the logging interval|ended before the epoch ended|"
     "sync_dist=True|`srun` command is available|GPU available but not used|LeafSpec|"
-    "not supported by the model summary|This DataLoader will create|no `val_dataloader`"
+    "not supported by the model summary|This DataLoader will create|no `val_dataloader`|"
+    "in eval mode at the start"
 )
 
 

@@ -15,6 +15,13 @@ from .cli import ROOT, Config
 
 LIBRARIES = ("torch", "lightning", "datasets", "transformers", "torchmetrics", "hydra-core")
 SECRET = re.compile(r"(?i)(^|_)(token|secret|password|passwd|credentials|(api|access)_?key)$")
+SECRET_VARIABLE = re.compile(
+    r"(?i)secret|passw|credential|(^|_)(token|auth)(_|$)|(key|_pass|_pat)$"
+)
+#: The user and password in an address, and the value of a parameter that signs it.
+IN_ADDRESS = re.compile(
+    r"(?i)(?<=://)[^/@\s]+(?=@)|([?&][\w-]*(?:token|key|sig|signature|password)=)[^&\s]+"
+)
 
 
 def without_secrets(value: Any, key: str = "") -> Any:
@@ -25,9 +32,9 @@ def without_secrets(value: Any, key: str = "") -> Any:
     if not isinstance(value, str):
         return value
     for name, secret in os.environ.items():
-        if SECRET.search(name) and len(secret) >= 8:
+        if SECRET_VARIABLE.search(name) and len(secret) >= 8:
             value = value.replace(secret, "***")
-    return "***" if SECRET.search(key) else re.sub(r"(?<=://)[^/@\s]+@", "***@", value)
+    return "***" if SECRET.search(key) else IN_ADDRESS.sub(r"\1***", value)
 
 
 def environment(config: Config) -> dict[str, Any]:

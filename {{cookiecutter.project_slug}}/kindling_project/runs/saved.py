@@ -16,6 +16,7 @@ import yaml
 from hydra.utils import get_object
 
 from ..errors import UserError
+from ..pretrained import FOLDER_KEYS
 from . import keys
 from .cli import CONFIGS, PACKAGE, Config
 from .folder import RunFolder
@@ -28,6 +29,8 @@ SOURCE_KEYS = (
     "path",
     "validation_path",
     "test_path",
+    "files_in",
+    "corrections",
     "sheet",
     "encoding",
     "filter",
@@ -52,6 +55,8 @@ def open_config(run: RunFolder, overrides: Config) -> Config:
     if str(data.get("path")).lower().endswith(".txt") and "column_names" not in data:
         same_form = str(config["data"]["path"]).lower().endswith(".txt")
         reset += [] if same_form else ["column_names"]  # lines of text, whose commas part nothing
+    if "path" in data:
+        config["data"]["pair"]["path"] = None
     old_path = config["data"]["path"]
     config["data"] = _merge(defaults | config["data"] | {key: defaults[key] for key in reset}, data)
     if dataset := config["data"]["dataset"]:
@@ -62,10 +67,10 @@ def open_config(run: RunFolder, overrides: Config) -> Config:
         config["task"].keys() & {"compile", "activation_checkpointing"}, False
     )
     for section in filter(None, (config["model"], config["preprocessor"])):
-        if section.get("name"):
-            section["name"] = str(run.path / "model")
+        section |= {k: str(run.path / place) for k, place in FOLDER_KEYS.items() if section.get(k)}
         if "pretrained" in section:
             section["pretrained"] = False
+        section.pop("attn_implementation", None)  # which can name code on the Hub
     for name in _code_named(config):
         _check_allowed(name, run)
     return config

@@ -13,6 +13,8 @@ from ..files import replacing
 
 #: The entry that this project adds to Lightning's checkpoints.
 ENTRY = "run"
+#: The version of run folders and checkpoints. Raise it when an older release would misread them.
+FORMAT = 1
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -47,11 +49,14 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 def load(path: Path, mmap: bool = False) -> dict[str, Any]:
     """With `mmap`, tensors are read only when they are used."""
     try:
-        return torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+        saved = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
         raise UserError(
             f"{path} is absent, damaged or holds more than weights. Copy it again, or train anew."
         ) from error
+    if saved.get(ENTRY, {}).get("format", 0) > FORMAT:
+        raise UserError(f"{path} was written by a newer version of this project. Update it.")
+    return saved
 
 
 def load_matching(module: nn.Module, path: Path) -> list[str]:

@@ -2,19 +2,19 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import torch
-from lightning.fabric.utilities import move_data_to_device
-from lightning_utilities import apply_to_collection
 
 from .. import ranks
 from ..data.encoding import Encoder
-from ..data.rows import Rows
+from ..data.rows import Examples
 from ..data.sources.standard import read_rows
 from ..errors import UserError
+from ..tasks.base import predict_rows
 from . import build, devices, storage
 from .cli import Config
 from .folder import RunFolder
@@ -30,10 +30,10 @@ class TrainedModel:
         if trainer is None:
             devices.settle(trainer := {"accelerator": "auto", "devices": 1, "num_nodes": 1}, False)
         self.run, self.overrides = RunFolder(run_dir), {"data": data, "trainer": trainer}
-        config = open_config(self.run, self.overrides)
+        self.config = open_config(self.run, self.overrides)
         saved = storage.load(self.run.best, mmap=True)
         self.stats = saved[ENTRY]["stats"]
-        self.task: Any = build.task(config, self.stats)
+        self.task: Any = build.task(self.config, self.stats)
         if not hasattr(self.task, "predict"):
             raise UserError(f"{type(self.task).__name__} needs a predict(batch) method.")
         self.task.setup("predict")
@@ -75,23 +75,34 @@ class TrainedModel:
         preprocessor.predicting, self.notes = True, data.notes
         step = max(size, min(preprocessor.encode_rows, 32 * size))
         tables = read_rows(parts, request, data.settings)
-        pieces = (table.slice(n, step) for table in tables for n in range(0, len(table), step))
+        pieces = _encodable_pieces(tables, encoder, step)
         while round_ := list(itertools.islice(pieces, ranks.world_size())):
             mine = round_[ranks.rank() :][:1]
-            for done in ranks.gather([self._predict(rows, encoder, size) for rows in mine]):
-                yield from done
+            done = [self._predict(ids, encode(), encoder, size) for ids, encode in mine]
+            yield from itertools.chain(*ranks.gather(done))
 
-    @torch.inference_mode()
-    def _predict(self, rows: pa.Table, encoder: Encoder, size: int) -> pa.Table:
-        examples, usable, errors = encoder.encode_now(rows)
-        outputs, columns = [], {}
-        for start in range(0, len(usable), size):
-            batch = encoder.collate(Rows(examples, usable[start : start + size]))
-            output = self.task.predict(move_data_to_device(batch, self.task.device))
-            outputs.append(pa.table(apply_to_collection(output, torch.Tensor, torch.Tensor.tolist)))
-        if outputs:
+    def _predict(
+        self, ids: Any, encoded: tuple[Examples, np.ndarray, pa.Array], encoder: Encoder, size: int
+    ) -> pa.Table:
+        (examples, usable, errors), columns = encoded, {}
+        if len(usable):
             good = errors.is_null().to_numpy(False)
-            found = pa.concat_tables(outputs, promote_options="permissive")
+            found = predict_rows(self.task, encoder, examples, usable, size)
             spread = found.take(pa.array(good.cumsum() - 1, mask=~good))
             columns = dict(zip(spread.column_names, spread.columns, strict=True))
-        return pa.table({"row": rows["row"], **columns, "error": errors})
+        return pa.table({"row": ids, **columns, "error": errors})
+
+
+def _encodable_pieces(tables: Iterator[pa.Table], encoder: Encoder, step: int) -> Iterator[Any]:
+    """Each piece's ids, and a function that encodes it. Only its own rank calls that."""
+    if not encoder.preprocessor.needs_all_rows:
+        for rows in (table.slice(n, step) for table in tables for n in range(0, len(table), step)):
+            yield rows["row"], partial(encoder.encode_now, rows)
+        return
+    rows = pa.concat_tables(tables)
+    examples, usable, errors = encoder.encode_now(rows)
+    before = np.append(0, errors.is_null().to_numpy(False).cumsum())
+    for start in range(0, len(rows), step):
+        end = min(start + step, len(rows))
+        piece = examples, usable[before[start] : before[end]], errors[start:end]
+        yield rows["row"][start:end], partial(tuple, piece)

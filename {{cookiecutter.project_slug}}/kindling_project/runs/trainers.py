@@ -11,6 +11,7 @@ from lightning.fabric.plugins.environments import LightningEnvironment, TorchEla
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint, RichModelSummary, RichProgressBar
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins import LayerSync
 from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 
@@ -100,9 +101,8 @@ def for_training(
         options["precision"] = precision(options["accelerator"], module)
     if options["sync_batchnorm"] is True and ranks.world_size() > 1 and not on_gpus:
         raise UserError("torch has SyncBatchNorm for GPUs only. Set trainer.sync_batchnorm=auto.")
-    options["sync_batchnorm"] = (
-        bool(options["sync_batchnorm"]) and on_gpus and ranks.world_size() > 1
-    )
+    if options.pop("sync_batchnorm") and on_gpus and ranks.world_size() > 1:
+        options["plugins"] = [SyncedBatchNorm(), *(options.get("plugins") or [])]
     options["strategy"] = _strategy(options["strategy"])
     if on_gpus:
         torch.set_float32_matmul_precision("high")
@@ -127,6 +127,17 @@ def for_scoring(config: Config, data: DataModule) -> Trainer:
             "callbacks": [_PlainTermination()],
         }
     )
+
+
+class SyncedBatchNorm(LayerSync):
+    """torch's own conversion drops the activation that timm's BatchNorm layers carry."""
+
+    def apply(self, model: nn.Module) -> nn.Module:
+        timm = sys.modules.get("timm.layers")
+        return (timm or nn.SyncBatchNorm).convert_sync_batchnorm(model)
+
+    def revert(self, model: nn.Module) -> nn.Module:
+        return model  # outside training, they are plain BatchNorm layers
 
 
 class _PlainTermination(Callback):

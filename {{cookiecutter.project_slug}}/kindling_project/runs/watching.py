@@ -117,9 +117,15 @@ class BestScore(Callback):
         self.scores: dict[str, float] = {}
         self.step: int | None = None
         self.waited = 0
+        self.chosen_by: dict[str, str] = {}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"scores": self.scores, "step": self.step, "waited": self.waited}
+        return {
+            "scores": self.scores,
+            "step": self.step,
+            "waited": self.waited,
+            "chosen_by": self.chosen_by,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -142,6 +148,7 @@ class BestScore(Callback):
             if self.mode != "auto"
             else re.search("loss|mse|mae|error|perplexity", name)
         )
+        self.chosen_by = {"name": name, "mode": "min" if lower else "max"}
 
         def merit(values: dict[str, float]) -> tuple[float, float]:
             """Ties, which are common on a small split, go to the lower loss."""

@@ -10,14 +10,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from lightning import LightningModule
+from lightning.fabric.utilities import move_data_to_device
 from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
 from .. import ranks
+from ..data.encoding import Encoder
 from ..data.preprocessor import Stats
+from ..data.rows import Examples, Rows
 from ..data.sampling import Share
+from ..errors import UserError
 from ..models.blocks import checkpoint_activations
 
 Outputs = dict[str, Any]
@@ -34,6 +39,10 @@ class Task(LightningModule):
 
     #: The score that chooses the best checkpoint, unless `checkpoint.monitor` names another.
     monitor = "loss"
+    #: How many of the worst test rows the report shows.
+    shown_rows = 12
+    #: Whether export.py offers ONNX.
+    has_onnx = True
 
     def __init__(
         self,
@@ -64,7 +73,11 @@ class Task(LightningModule):
         return model()
 
     def step(self, batch: Any) -> Outputs:
-        """`loss`, the batch's mean; and for `score`, tensors or lists with an item per row."""
+        """`loss`, the batch's mean; and for `score`, tensors or lists with an item per row.
+
+        With `losses`, one for each row or each of its units, the report shows the worst rows. Rows
+        with the same `cluster` count as one observation in its intervals.
+        """
         raise NotImplementedError
 
     def score(self, outputs: Outputs) -> dict[str, Any]:
@@ -74,6 +87,24 @@ class Task(LightningModule):
     def predict(self, batch: Any) -> Outputs:
         """The columns that predict.py writes: tensors or lists with an item per row."""
         raise NotImplementedError
+
+    def breakdown(self, outputs: Outputs) -> dict[str, dict[str, float]]:
+        """Scores for each class or column, for the report."""
+        return {}
+
+    def draw(self, batch: Any) -> list[dict[str, Any]]:
+        """For the report, each row's `boxes` or `lines`. Without them it shows `predict`."""
+        return []
+
+    def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Tensor]:
+        """Made-up inputs of `portable`. Whatever size varies in real ones must follow `length`."""
+        raise UserError(f"To export {type(self).__name__}, give it an `example` method.")
+
+    def portable(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """What an exported model computes."""
+        network: Any = getattr(self.model, "network", None)
+        stock = hasattr(network, "save_pretrained")
+        return {"logits": network(**inputs).logits if stock else self.model(*inputs.values())}
 
     @property
     def share(self) -> Share:
@@ -87,8 +118,14 @@ class Task(LightningModule):
         # In bfloat16, a row's rounding would depend on its neighbours, and so on the devices.
         with torch.autocast(self.device.type, enabled=False):
             outputs = self.step(batch)
-        if not self.share.filler:
-            self._steps.append((self.share, apply_to_collection(outputs, Tensor, Tensor.cpu)))
+        if self.share.filler:
+            return
+        outputs, rows = apply_to_collection(outputs, Tensor, Tensor.cpu), self.share.index
+        if "losses" in outputs and len(outputs["losses"]) != len(rows):
+            units = self.trainer.datamodule.prepared.units[rows]  # type: ignore[attr-defined]
+            sums = np.add.reduceat(outputs["losses"].numpy(), units.cumsum() - units)
+            outputs["losses"] = torch.from_numpy(sums / units)
+        self._steps.append((self.share, outputs))
 
     def on_validation_epoch_end(self) -> None:
         steps = [step for part in ranks.gather(self._steps) for step in part]
@@ -153,3 +190,24 @@ class Task(LightningModule):
             by_value = gradient_clip_algorithm == "value"
             clip = nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_
             clip(parameters, gradient_clip_val)
+
+
+@torch.inference_mode()
+def predict_rows(
+    task: Any, encoder: Encoder, examples: Examples, index: np.ndarray, batch_size: int
+) -> pa.Table:
+    outputs = []
+    for start in range(0, len(index), batch_size):
+        batch = encoder.collate(Rows(examples, index[start : start + batch_size]))
+        output = task.predict(move_data_to_device(batch, task.device))
+        outputs.append(pa.table(apply_to_collection(output, Tensor, Tensor.tolist)))
+    return pa.concat_tables(outputs, promote_options="permissive")
+
+
+def hit_rates(hits: int, predicted: int, present: int) -> dict[str, float]:
+    return {
+        "f1": 2 * hits / max(1, predicted + present),
+        "precision": hits / max(1, predicted),
+        "recall": hits / max(1, present),
+        "count": present,
+    }

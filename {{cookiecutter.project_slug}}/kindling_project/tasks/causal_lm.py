@@ -49,7 +49,7 @@ class CausalPreprocessor(text.Tokenizing):
             )
         if "messages" in form and not self.tokenizer.chat_template:
             raise UserError("Messages need a tokenizer with a chat template. Change model.name.")
-        return super().survey(rows) | {"inputs": sorted(form)}
+        return super().survey(rows) | {"inputs": sorted(form), "start": self.start}
 
     def _pieces(self, row: dict[str, Any]) -> list[Piece]:
         form, end = self.stats["inputs"], "" if self.predicting else self.tokenizer.eos_token
@@ -135,6 +135,8 @@ class CausalPreprocessor(text.Tokenizing):
 
 
 class CausalLM(Task):
+    has_onnx, shown_rows = False, 3
+
     def __init__(self, max_new_tokens: int, **task: Any) -> None:
         super().__init__(**task)
         self.max_new_tokens = max_new_tokens
@@ -143,7 +145,8 @@ class CausalLM(Task):
         return text.try_packing(model(), self.stats)
 
     def step(self, batch: dict[str, Tensor]) -> Outputs:
-        return {"loss": self.model(batch)}
+        losses = self.model(batch)
+        return {"loss": losses.mean(), "losses": losses}
 
     def score(self, outputs: Outputs) -> dict[str, Any]:
         return {"perplexity": math.exp(min(outputs["loss"], 700))}
@@ -153,3 +156,6 @@ class CausalLM(Task):
         positions = getattr(model.network.config, "max_position_embeddings", math.inf)
         room = max(1, min(self.max_new_tokens, positions - batch["input_ids"].shape[1]))
         return {"prediction": model.write(batch, max_new_tokens=room)}
+
+    def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Tensor]:
+        return preprocessor.example(rows, length)

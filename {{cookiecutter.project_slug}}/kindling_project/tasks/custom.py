@@ -53,14 +53,16 @@ class Perceptron(nn.Module):
 
 
 def hinge_loss(margins: Tensor, labels: Tensor) -> Tensor:
-    return (1 - margins * (2 * labels - 1)).relu().square().mean()
+    """One for each row."""
+    return (1 - margins * (2 * labels - 1)).relu().square()
 
 
 class Custom(Task):
     def step(self, batch: Any) -> Outputs:
         points, labels = batch
         margins = self.model(points)
-        return {"loss": hinge_loss(margins, labels), "correct": (margins > 0) == labels}
+        losses = hinge_loss(margins, labels)
+        return {"loss": losses.mean(), "losses": losses, "correct": (margins > 0) == labels}
 
     def score(self, outputs: Outputs) -> dict[str, Any]:
         return {"accuracy": outputs["correct"].float().mean()}
@@ -68,3 +70,7 @@ class Custom(Task):
     def predict(self, batch: Any) -> Outputs:
         margins = self.model(batch[0])
         return {"prediction": (margins > 0).long(), "score": margins.abs()}
+
+    def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Tensor]:
+        """Inputs of the model, from which export.py makes an ONNX graph."""
+        return {"points": torch.randn(rows, 2)}

@@ -73,11 +73,15 @@ class MaskingPreprocessor(text.Tokenizing):
 
 
 class MaskedLM(Task):
+    has_onnx = False
+
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
         return text.try_packing(model(), self.stats)
 
     def step(self, batch: dict[str, Tensor]) -> Outputs:
-        return {"loss": nn.functional.cross_entropy(self.model(batch).float(), batch["labels"])}
+        logits = self.model(batch).float()
+        losses = nn.functional.cross_entropy(logits, batch["labels"], reduction="none")
+        return {"loss": losses.mean(), "losses": losses}
 
     def score(self, outputs: Outputs) -> dict[str, Any]:
         return {"perplexity": math.exp(min(outputs["loss"], 700))}
@@ -92,3 +96,6 @@ class MaskedLM(Task):
         for owner, token in zip(owners, model(batch).argmax(1) if owners else [], strict=True):
             guesses[owner].append(self.tokenizer.decode([int(token)]).strip())
         return {"prediction": pa.array(guesses, pa.list_(pa.string()))}
+
+    def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Tensor]:
+        return preprocessor.example(rows, length)

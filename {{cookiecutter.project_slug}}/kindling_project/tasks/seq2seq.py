@@ -74,6 +74,8 @@ class PairPreprocessor(text.Tokenizing):
 
 
 class Seq2Seq(Task):
+    has_onnx, shown_rows = False, 6
+
     def __init__(self, max_new_tokens: int, beams: int, **task: Any) -> None:
         super().__init__(**task)
         self.generation = {"max_new_tokens": max_new_tokens, "num_beams": beams}
@@ -83,9 +85,9 @@ class Seq2Seq(Task):
         self.written = {}
 
     def step(self, batch: dict[str, Any]) -> Outputs:
-        loss = self.model(batch)
+        losses = self.model(batch)
         if not self.trainer.testing:
-            return {"loss": loss}
+            return {"loss": losses.mean()}
         keys = batch["keys"]
         if new := {
             k: n for k, n in zip(keys, batch["firsts"], strict=True) if k not in self.written
@@ -95,8 +97,9 @@ class Seq2Seq(Task):
             }
             self.written |= zip(new, self.predict(inputs)["prediction"], strict=True)
         return {
-            "loss": loss,
-            "keys": keys,
+            "loss": losses.mean(),
+            "losses": losses,
+            "cluster": keys,
             "texts": [self.written[key] for key in keys],
             "references": batch["references"],
         }
@@ -106,14 +109,18 @@ class Seq2Seq(Task):
         if "texts" not in outputs:
             return scores
         references: dict[int, list[str]] = defaultdict(list)
-        for key, cell in zip(outputs["keys"], outputs["references"], strict=True):
+        for key, cell in zip(outputs["cluster"], outputs["references"], strict=True):
             references[key] += items(cell) if LIST_MARK in cell else [cell]
-        texts = dict(zip(outputs["keys"], outputs["texts"], strict=True))
+        texts = dict(zip(outputs["cluster"], outputs["texts"], strict=True))
         return scores | generation_scores(list(texts.values()), list(references.values()))
 
     def predict(self, batch: dict[str, Any]) -> Outputs:
         model: Any = self.model
         return {"prediction": model.write(batch, **self.generation)}
+
+    def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Any]:
+        inputs = preprocessor.example(rows, length)
+        return inputs | {"decoder_input_ids": inputs["input_ids"]}
 
 
 def generation_scores(texts: list[str], references: list[list[str]]) -> dict[str, float]:

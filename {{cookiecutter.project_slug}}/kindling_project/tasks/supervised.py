@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ from torchmetrics import functional as metrics
 
 from ..data.targets import Target
 from ..errors import UserError
-from .base import Outputs, Task
+from .base import Outputs, Task, hit_rates
 
 LOSSES = {
     "classes": nn.CrossEntropyLoss,
@@ -61,10 +62,15 @@ class Supervised(Task):
         assert self.loss is not None
         logits, labels = self.logits(batch), batch["label"]
         if self.training and self.label_smoothing and self.target.kind == "classes":
-            loss = nn.functional.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
+            losses = nn.functional.cross_entropy(
+                logits, labels, label_smoothing=self.label_smoothing
+            )
         else:
-            loss = self.loss(logits, labels).mean()
-        return {"loss": loss, "logits": logits, "labels": labels}
+            losses = self.loss(logits, labels)
+        outputs = {"loss": losses.mean(), "logits": logits, "labels": labels}
+        if losses.ndim and not self.training:
+            outputs["losses"] = losses.reshape(len(labels), -1).mean(1)
+        return outputs
 
     def score(self, outputs: Outputs) -> dict[str, Any]:
         logits, labels, target = outputs["logits"].double(), outputs["labels"], self.target
@@ -75,27 +81,36 @@ class Supervised(Task):
                 "mae": metrics.mean_absolute_error(values, truth),
             }
             return scores | ({"r2": metrics.r2_score(values, truth)} if len(truth) > 1 else {})
-        if target.kind == "classes":
-            chances, chosen = logits.softmax(1), logits.argmax(1)
-            right = chosen == labels
-            hits, predicted, present = (
-                v.bincount(minlength=target.width) for v in (labels[right], chosen, labels)
-            )
-        else:
-            chances, chosen, truth = logits.sigmoid(), logits > 0, labels.bool()
-            right = (chosen == truth).all(1)
-            hits, predicted, present = (marks.sum(0) for marks in (chosen & truth, chosen, truth))
+        right, hits, predicted, present = self._counts(outputs)
         # A class that neither occurs nor is predicted has no F1, and one-sided classes no AUROC.
         mentions = (predicted + present).double()
         f1 = (2 * hits / mentions)[mentions > 0].mean().nan_to_num()
+        chances = (logits.softmax(1) if labels.ndim == 1 else logits.sigmoid()).T.numpy()
         areas = [
-            metrics.auroc(
-                chances[:, c], (labels == c if labels.ndim == 1 else labels[:, c]).long(), "binary"
-            )
-            for c in ((present > 0) & (present < len(labels))).nonzero()[:, 0]
+            _auroc(chances[c], (labels == c if labels.ndim == 1 else labels[:, c] > 0).numpy())
+            for c in ((present > 0) & (present < len(labels))).nonzero()[:, 0].tolist()
         ]
         scores = {"accuracy": right.double().mean(), "f1": f1}
-        return scores | ({"auroc": torch.tensor(areas).double().mean()} if areas else {})
+        return scores | ({"auroc": np.mean(areas)} if areas else {})
+
+    def _counts(self, outputs: Outputs) -> tuple[Tensor, ...]:
+        """Which rows are right; and for each class its hits, predictions and true rows."""
+        logits, labels = outputs["logits"], outputs["labels"]
+        if self.target.kind == "classes":
+            right = (chosen := logits.argmax(1)) == labels
+            each = labels[right], chosen, labels
+            return right, *(classes.bincount(minlength=self.target.width) for classes in each)
+        chosen, truth = logits > 0, labels.bool()
+        return (chosen == truth).all(1), *(
+            marks.sum(0) for marks in (chosen & truth, chosen, truth)
+        )
+
+    def breakdown(self, outputs: Outputs) -> dict[str, dict[str, float]]:
+        if self.target.kind == "regression":
+            return {}
+        counts = torch.stack(self._counts(outputs)[1:], 1).tolist()
+        pairs = zip(self.target.names, counts, strict=True)
+        return {name: hit_rates(*own) for name, own in pairs if any(own)}
 
     def predict(self, batch: Any) -> Outputs:
         logits, target = self.logits(batch), self.target
@@ -118,3 +133,10 @@ class Supervised(Task):
                 pa.list_(pa.float32()),
             ),
         }
+
+
+def _auroc(chances: np.ndarray, positive: np.ndarray) -> float:
+    """The chance that a positive outranks a negative. The report's intervals call it very often."""
+    negatives, positives = np.sort(chances[~positive]), chances[positive]
+    below = sum(np.searchsorted(negatives, positives, side).sum() for side in ("left", "right"))
+    return below / (2 * len(positives) * len(negatives))

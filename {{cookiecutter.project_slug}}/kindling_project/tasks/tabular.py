@@ -165,3 +165,13 @@ class Tabular(Supervised):
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         return self.model(batch["numbers"], batch["categories"])
+
+    def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Tensor]:
+        edges, embeddings = self.stats["edges"], self.stats["embeddings"]
+        numbers = torch.randn(rows, len(edges)) * torch.tensor([own[-1] - own[0] for own in edges])
+        numbers[0] = torch.nan
+        shape = rows, len(self.stats["categories"])
+        return {
+            "numbers": numbers,
+            "categories": torch.randint(max(embeddings, default=0) + 1, shape),
+        }

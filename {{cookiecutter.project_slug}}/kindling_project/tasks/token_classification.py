@@ -6,6 +6,7 @@ that overlap, and each word is tagged in the one where it has context on both si
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from ..data.preprocessor import Stats
 from ..data.rows import Rows
 from ..data.targets import LIST_MARK, given_names, items
 from ..errors import UserError, listing
-from .base import Outputs, Task
+from .base import Outputs, Task, hit_rates
 
 RAW_WORD = re.compile(
     r"https?://\S+|[\u3040-\u9fff]|[@#]?[^\W\u3040-\u9fff]+(?:['\u2019.-]\w+)*|\S"
@@ -47,6 +48,15 @@ def entities(tags: Sequence[str]) -> Iterator[tuple[str, int, int]]:
         if current and prefix in "ESLU":
             yield current, start, number
             current = None
+
+
+def _entity_counts(outputs: Outputs) -> list[Counter[str]]:
+    """By type, the entities that were found rightly, all that were found, and the true ones."""
+    found, truth = (
+        {(*entity, row) for row, tags in enumerate(outputs[name]) for entity in entities(tags)}
+        for name in ("found", "truth")
+    )
+    return [Counter(entity[0] for entity in group) for group in (found & truth, found, truth)]
 
 
 def _is_list(cell: str | None) -> bool:
@@ -88,7 +98,7 @@ class WordPreprocessor(text.Tokenizing):
             raise UserError(
                 "The tags are numbers. Name them, as in data.label_names=[O,B-PER,I-PER]."
             )
-        return super().survey(rows) | {"tags": tags, "tag_names": names}
+        return super().survey(rows) | {"labels": tags, "tag_names": names}
 
     def encode(self, rows: pa.Table) -> dict[str, Any]:
         sources, bounds, texts = [], [], []
@@ -125,7 +135,7 @@ class WordPreprocessor(text.Tokenizing):
         if self.predicting:
             flat = [list(itertools.chain(*spans)) for spans in bounds]
             return columns | {"source": sources, "bounds": text.token_column(flat)}
-        index = {tag: number for number, tag in enumerate(self.stats["tags"])}
+        index = {tag: number for number, tag in enumerate(self.stats["labels"])}
         tagged = [_tags(cell, self.stats["tag_names"]) for cell in rows["label"].to_pylist()]
         for row, (words, tags) in enumerate(zip(texts, tagged, strict=True)):
             if len(words) != len(tags):
@@ -160,38 +170,33 @@ class TokenClassification(Task):
     monitor = "f1"
 
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
-        return text.try_packing(model(outputs=len(self.stats["tags"])), self.stats)
+        return text.try_packing(model(outputs=len(self.stats["labels"])), self.stats)
 
     def _names(self, indices: Tensor, batch: dict[str, Any]) -> list[list[str]]:
-        names = (self.stats["tags"][index] for index in indices.tolist())
+        names = (self.stats["labels"][index] for index in indices.tolist())
         return [list(itertools.islice(names, count)) for count in batch["words"]]
 
     def step(self, batch: dict[str, Any]) -> Outputs:
         logits, labels = self.model(batch).float(), batch["labels"]
-        loss = nn.functional.cross_entropy(logits, labels)
+        losses = nn.functional.cross_entropy(logits, labels, reduction="none")
         if self.training:
-            return {"loss": loss}
+            return {"loss": losses.mean()}
         return {
-            "loss": loss,
+            "loss": losses.mean(),
+            "losses": losses,
             "found": self._names(logits.argmax(1), batch),
             "truth": self._names(labels, batch),
         }
 
     def score(self, outputs: Outputs) -> dict[str, Any]:
-        found, truth = (
-            {(row, *entity) for row, tags in enumerate(outputs[name]) for entity in entities(tags)}
-            for name in ("found", "truth")
-        )
-        hits, words = (
-            len(found & truth),
-            [list(itertools.chain(*outputs[n])) for n in ("found", "truth")],
-        )
-        return {
-            "f1": 2 * hits / max(1, len(found) + len(truth)),
-            "precision": hits / max(1, len(found)),
-            "recall": hits / max(1, len(truth)),
-            "accuracy": np.mean(np.array(words[0]) == np.array(words[1])),
-        }
+        scores = hit_rates(*(kinds.total() for kinds in _entity_counts(outputs)))
+        del scores["count"]
+        words = (itertools.chain(*outputs[name]) for name in ("found", "truth"))
+        return scores | {"accuracy": np.mean(list(map(str.__eq__, *words)))}
+
+    def breakdown(self, outputs: Outputs) -> dict[str, dict[str, float]]:
+        hits, found, truth = _entity_counts(outputs)
+        return {kind: hit_rates(hits[kind], found[kind], truth[kind]) for kind in found + truth}
 
     def predict(self, batch: dict[str, Any]) -> Outputs:
         """Spans, by characters of the trimmed text, or of the words joined by spaces."""
@@ -202,3 +207,6 @@ class TokenClassification(Task):
             ]
             spans.append([(kind, start, end, source[start:end]) for kind, start, end in found])
         return {"prediction": pa.array(spans, pa.list_(SPAN))}
+
+    def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Tensor]:
+        return preprocessor.example(rows, length)

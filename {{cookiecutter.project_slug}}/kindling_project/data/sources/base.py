@@ -50,7 +50,11 @@ class Request:
     ignore: list[str] = field(default_factory=list)
     #: False where a function of the user's makes the columns, so that a file need not hold them.
     in_file: bool = True
+    #: The roles that hold numbers or dates, beside the features.
+    typed: tuple[str, ...] = ("time",)
     #: See Preprocessor.
+    shared_role: str | None = None
+    layout: str | None = None
     plain_text: str = "lines"
     passage_characters: int = 0
     #: How earlier files spelt things, for a file too small to show it. See cells.learn_spelling.

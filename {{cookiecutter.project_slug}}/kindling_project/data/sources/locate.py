@@ -1,6 +1,7 @@
 """Decides what a path is, and which of its files belong to which split."""
 
 import glob
+import importlib
 import itertools
 import os
 import re
@@ -18,7 +19,7 @@ import pyarrow as pa
 from ...errors import UserError, listing, nearest
 from ..cache import Cache, file_state
 from ..settings import DataSettings
-from . import archives, decoding, folders, grids, prose, records
+from . import archives, decoding, folders, grids, pairing, prose, records
 from .base import SPLIT_NAMES, Part, Request, split_named
 
 READERS = {
@@ -44,7 +45,9 @@ class Locator:
     """Turns `data.path` and its siblings into Parts, and notes the files that it passes over."""
 
     def __init__(self, settings: DataSettings, request: Request, cache: Cache) -> None:
-        self.settings, self.request, self.cache = settings, request, cache
+        self.settings, self.wanted, self.cache = settings, request, cache
+        # Of two recordings, each has only some of the columns, and both have a time.
+        self.request = pairing.timed(request, settings) if settings.pair.path else request
         self.notes: list[str] = []
 
     def parts(self, dataset: Any = None) -> list[Part]:
@@ -61,7 +64,40 @@ class Locator:
                 states = [part.state for part in given]
                 parts = [part for part in parts if part.split != split and part.state not in states]
                 parts += [replace(part, split=split) for part in given]
+        if settings.pair.path:
+            parts = self._paired(parts)
+        elif self.request.file_roles:
+            parts = [self._with_file_folder(part) for part in parts]
         return sorted(parts, key=lambda part: ("train", "validation", "test").index(part.split))
+
+    def _with_file_folder(self, part: Part) -> Part:
+        """A table often names files without the subfolder that holds them all."""
+        if self.settings.files_in:
+            return replace(part, folder=Path(self.settings.files_in).expanduser().absolute())
+        if not os.path.isfile(part.name) or _suffix(part.name) not in READERS:
+            return part
+        with suppress(OSError, ValueError, StopIteration):  # reading proper reports what is wrong
+            table = next(filter(len, part.read()))
+            column = table[next(filter(self.request.is_file_column, table.column_names))]
+            names = [name for name in column[:20].to_pylist() if isinstance(name, str) and name]
+            if names and not any((part.folder / name).is_file() for name in names):
+                inner = filter(Path.is_dir, part.folder.iterdir())
+                holders = [f for f in inner if any((f / name).is_file() for name in names)]
+                if len(holders) == 1:
+                    return replace(part, folder=holders[0])
+        return part
+
+    def _paired(self, parts: list[Part]) -> list[Part]:
+        path = Path(str(self.settings.pair.path)).expanduser().absolute()
+        self.request = pairing.timed(self.wanted, self.settings, second=True)
+        second = pairing.timed_files(path, self.wanted, self.request) or self._path(str(path))
+        return pairing.pair(parts, second, self.wanted, self.settings, self.cache, self.notes)
+
+    def _in_layout(self, path: Path, files: list[str] | None = None) -> list[Part] | None:
+        if not self.request.layout:
+            return None
+        module = importlib.import_module(f".{self.request.layout}", __package__)
+        return module.find_parts(path, files, self.request, self.settings, self.cache, self.notes)
 
     def _sources(self, key: str, paths: Any) -> list[Part]:
         parts, named = [], []
@@ -139,6 +175,8 @@ class Locator:
         suffix = _suffix(path.name)
         if any(suffix in suffixes for suffixes in self.request.file_roles.values()):
             return self._folder(path.parent, [path.name])
+        if parts := self._in_layout(path):
+            return parts
         if suffix in ARRAY_SUFFIXES:
             return [self._arrays([path])]
         if not path.name.lower().endswith(archives.SUFFIXES):
@@ -170,6 +208,8 @@ class Locator:
         return Part(listing(paths), read, file_state(paths))
 
     def _folder(self, folder: Path, files: list[str]) -> list[Part]:
+        if found := self._in_layout(folder, files):
+            return found
         tables = [file for file in files if _suffix(file) in READERS]
         role, suffixes = next(iter(self.request.file_roles.items()), ("text", (".txt",)))
         items = [file for file in files if file.lower().endswith(suffixes)]
@@ -183,7 +223,7 @@ class Locator:
             if (items or _suffix(file) not in kinds) and self._has_columns(folder / file):
                 fitting.append(file)
                 kinds.add(_suffix(file))
-        if items and not (fitting and "label" in self.request.required):
+        if items and not (fitting and len(self.request.required) > 1):
             lists = [f for f in files if f.endswith(".txt") and Path(f).stem.lower() in SPLIT_NAMES]
             used = [file for file in items if file not in lists]
             parts = folders.class_folders(folder, used, lists, role, self.request, self.settings)

@@ -20,7 +20,7 @@ from .. import cells
 from ..settings import ReadingSettings
 from ..targets import LIST_MARK
 from . import custom
-from .base import FEATURE, MAX_CELL_CHARACTERS, REASON, ROW, Part, Request, column_key
+from .base import FEATURE, MAX_CELL_CHARACTERS, REASON, ROW, Part, Request, column_key, split_named
 from .records import FILE
 
 BOOKKEEPING = ("row", "file", "split", "reason")
@@ -38,7 +38,9 @@ def read_rows(parts: list[Part], request: Request, settings: ReadingSettings) ->
             roles = roles or batch.roles(request)
             if spelling is None:
                 batch.check(request, roles)
-                typed = [key for role, key in roles.items() if role.startswith((FEATURE, "time"))]
+                typed = [
+                    k for role, k in roles.items() if role.startswith((FEATURE, *request.typed))
+                ]
                 typed += [key for key, sign, _ in conditions if sign in custom.COMPARISONS]
                 spelling = batch.learn_spelling(typed, settings, request.habits)
             batch.spelling = spelling
@@ -62,9 +64,9 @@ def with_whole_paths(table: pa.Table, part: Part, request: Request) -> pa.Table:
     """So that a function of the user's can open the files. The path as given stays the row's id."""
     for number, name in enumerate(table.column_names):
         if request.is_file_column(name) and _is_text(table[name]):
-            if ROW not in table.column_names:
+            if ROW not in table.column_names and not request.shared_role:
                 table = table.append_column(ROW, table[name])
-            paths = [path and _whole_path(part, path) for path in _text(table[name]).to_pylist()]
+            paths = [path and _whole_path(part, path) for path in as_text(table[name]).to_pylist()]
             table = table.set_column(number, name, pa.array(paths, pa.string()))
     return table
 
@@ -105,20 +107,22 @@ class _Batch:
         needed = request.required | {r: key for r, key in roles.items() if r.startswith(FEATURE)}
         if self.part.split == "test":  # as in a competition, it may have no labels
             needed.pop("label", None)
+        if self.part.split != "train":
+            needed.pop("split", None)
         if not (asked := Request(needed, {})).is_header(self.columns):
             raise asked.missing_column(self.part.name, self.table.column_names)
 
     def column(self, key: str) -> pa.ChunkedArray:
         found = self.columns.get(key, [pa.chunked_array([pa.nulls(len(self.table))])])
         if len(found) > 1:  # a JSON key may be spelt differently from record to record
-            found = [_text(column) for column in found]
+            found = [as_text(column) for column in found]
             if np.sum([column.is_valid().to_numpy(False) for column in found], 0).max() > 1:
                 raise UserError(f"{self.part.name} has two columns named {key!r}. Rename one.")
             return pc.coalesce(*found)
         return found[0]
 
     def text(self, key: str) -> cells.Cells:
-        column = _text(self.column(key))
+        column = as_text(self.column(key))
         return cells.respell(column, self.spelling[key]) if key in self.spelling else column
 
     def learn_spelling(
@@ -160,16 +164,20 @@ class _Batch:
         for role, key in roles.items():
             if role in request.file_roles:
                 values[role] = self.files(key)
-                ids += [self.text(key)] if _is_text(self.column(key)) else []
+                names_row = role != request.shared_role and _is_text(self.column(key))
+                ids += [self.text(key)] if names_row else []
             else:
                 values[role] = self.text(key)
                 long = pc.greater(pc.binary_length(values[role]), 4 * MAX_CELL_CHARACTERS)
                 reason = add_reason(reason, long, f"too long: {role}")
-            if role in request.required and not role.startswith((FEATURE, "label", "id")):
+            if role in request.required and not role.startswith((FEATURE, "label", "id", "split")):
                 reason = add_reason(reason, values[role].is_null(), f"missing {role}")
         numbers = pa.array(np.arange(first_row, first_row + count)).cast(pa.string())
         row = pc.coalesce(values.pop("id", ids[0]), *ids, numbers)
         file, split = pa.repeat(Path(self.part.name).name, count), pa.repeat(self.part.split, count)
+        if (given := values.pop("split", None)) is not None and self.part.split == "train":
+            named = cells.respell(given, lambda texts: [split_named(t) or "train" for t in texts])
+            split = named.fill_null("train")
         return pa.table(dict(zip(BOOKKEEPING, (row, file, split, reason), strict=True)) | values)
 
 
@@ -177,7 +185,7 @@ def _is_text(column: cells.Cells) -> bool:
     return column.type in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def _text(column: cells.Cells) -> cells.Cells:
+def as_text(column: cells.Cells) -> cells.Cells:
     """Any column as trimmed strings. Lists are joined by LIST_MARK; deeper values become JSON."""
     kind = column.type
     item = getattr(kind, "value_type", None) if pa.types.is_nested(kind) else None

@@ -1,0 +1,27 @@
+"""Lists the labels that a run, or a sweep of folds, disputes: python audit.py run_dir=DIR"""
+
+from pathlib import Path
+
+from kindling_project.runs import cli
+
+
+def audit(config: cli.Config) -> None:
+    from kindling_project.data.tables import check_format, write_table
+    from kindling_project.errors import UserError
+    from kindling_project.reports.terminal import say
+    from kindling_project.runs.disputes import find_disputes
+
+    folder = Path(config["run_dir"]).expanduser()
+    output = Path(config["output"] or folder / "disputed_labels.csv").expanduser()
+    check_format(output)
+    if output.exists():
+        raise UserError(f"{output} exists, and may hold your corrections. Choose another output.")
+    if (table := find_disputes(folder, config)) is not None:
+        say(
+            f"Wrote {write_table(output, [table]):,} disputed labels to {output}, the surest first."
+        )
+        say(f"Fill in `corrected` or `drop`, and train a new run with data.corrections={output}")
+
+
+if __name__ == "__main__":
+    cli.main(audit, "audit")

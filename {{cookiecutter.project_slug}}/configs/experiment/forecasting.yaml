@@ -1,0 +1,32 @@
+# @package _global_
+# The next steps of one or many series of numbers.
+defaults:
+  - override /model: forecaster
+  - override /scheduler: cosine
+
+task:
+  _target_: kindling_project.tasks.forecasting.Forecasting
+  compile: false
+  activation_checkpointing: false
+
+preprocessor:
+  _target_: kindling_project.tasks.forecasting.SeriesPreprocessor
+  horizon: 24 # steps to forecast
+  lookback: null # steps to forecast from. null: four times the horizon
+  step: null # such as 15min, or a number. null: the usual time between rows
+
+data:
+  path: ${project:samples/demand.csv}
+  columns:
+    series: null # tells several series apart
+  split:
+    by: time
+  batch_size: 64
+
+auto_epochs:
+  steps: 1500
+  least: 3
+  most: 100
+
+optimizer:
+  lr: 2.0e-3

@@ -1,0 +1,37 @@
+# @package _global_
+# An image with a text, such as a question or a caption, to classes or a number.
+defaults:
+  - override /model: fusion
+
+task:
+  _target_: kindling_project.tasks.image_text.ImageText
+  new_lr_factor: 10 # for the new layers
+  compile: false
+  activation_checkpointing: false
+
+preprocessor:
+  _target_: kindling_project.tasks.image_text.ImageTextPreprocessor
+  name: ${model.name}
+  image_name: ${model.image_name}
+  max_length: 128 # tokens
+  size: null # null: the image model's own
+  decoded_cache_gb: 16 # a larger set is cached as JPEG
+  # Augmentation, in training only. It is mild, since a text may speak of sides and edges.
+  crop_area: 0.8
+  stretch: 1.1
+  flip: 0.0
+  transforms: []
+
+data:
+  path: ${project:samples/questions.csv}
+
+auto_epochs:
+  steps: 300
+  least: 4
+  most: 20
+
+optimizer:
+  lr: auto # the lower of the two encoders' rates
+
+trainer:
+  gradient_clip_val: 1.0

@@ -1,0 +1,7 @@
+defaults:
+  - common
+  - _self_
+
+run_dir: ???
+output: ??? # a new or empty folder
+format: auto # native (for transformers or timm) or onnx. auto: native where there is one

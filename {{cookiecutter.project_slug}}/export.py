@@ -1,0 +1,18 @@
+"""A model that loads without the project: python export.py run_dir=DIR output=DIR [format=onnx]"""
+
+from pathlib import Path
+
+from kindling_project.runs import cli
+
+
+def export(config: cli.Config) -> None:
+    from kindling_project.exports import exporting
+    from kindling_project.reports.terminal import say
+
+    output = Path(config["output"]).expanduser()
+    format, difference = exporting.export(config["run_dir"], output, config["format"])
+    say(f"Wrote {output} ({format}). Its outputs are within {difference:.1g} of the checkpoint's.")
+
+
+if __name__ == "__main__":
+    cli.main(export, "export", on_devices=False)

@@ -1,0 +1,100 @@
+"""An image's boxes, from the form of sources/box_formats.py to corners on the upright image.
+
+Corners are [boxes, 4]: left, top, right and bottom, in pixels.
+"""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..files import replacing
+
+#: For each EXIF orientation, how to set stored corners upright: swap the axes, mirror x, mirror y.
+TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1)}
+TURNS |= {8: (1, 0, 1)}
+
+
+def parse(cell: str) -> dict[str, Any]:
+    """A row's `objects`, with a name and a crowd mark for each box. Raises ValueError."""
+    try:
+        objects = json.loads(cell)
+        objects["category"] = [str(name).strip() for name in objects["category"]]
+        count = len(objects["category"])
+        objects["bbox"] = np.array(objects["bbox"], float).reshape(count, 4)
+        objects["iscrowd"] = np.array(objects.get("iscrowd") or [0] * count, int).reshape(count)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError("objects need a bbox of four numbers for each category") from error
+    return objects
+
+
+def upright_corners(
+    objects: dict[str, Any], width: int, height: int, turn: int, frame: str
+) -> np.ndarray:
+    """`frame` says whether boxes were drawn on the `upright` image or the `stored` one.
+
+    With `auto` it is the stored one only where the annotation's own size shows that.
+    """
+    corners = np.hstack([objects["bbox"][:, :2], objects["bbox"][:, :2] + objects["bbox"][:, 2:]])
+    declared = np.array(objects.get("size") or (0, 0), float)
+    sideways = turn > 4 and (declared[0] - declared[1]) * (width - height) < 0
+    stored = turn in TURNS and (frame == "stored" or (frame == "auto" and sideways))
+    swap, mirror_x, mirror_y = TURNS[turn] if stored else (0, 0, 0)
+    size = np.array([height, width] if swap else [width, height])
+    if objects.get("relative"):
+        corners *= np.tile(size, 2)
+    elif declared.all() and (declared != size).any():  # the image was resized after labelling
+        scale = size / declared
+        if abs(scale[0] / scale[1] - 1) > 0.02:
+            raise ValueError(
+                "the annotation is for another shape: {:g}x{:g}, and the image is {}x{}".format(
+                    *declared, *size
+                )
+            )
+        corners *= np.tile(scale, 2)
+    if swap:
+        corners = corners[:, [1, 0, 3, 2]]
+    if mirror_x:
+        corners[:, [0, 2]] = width - corners[:, [2, 0]]
+    if mirror_y:
+        corners[:, [1, 3]] = height - corners[:, [3, 1]]
+    return corners.round(2)  # which undoes the rounding in YOLO's files
+
+
+def faults(corners: np.ndarray, width: int, height: int) -> tuple[np.ndarray, dict[str, int]]:
+    """A mask of the boxes to keep, and how many have each fault."""
+    inside = corners.clip(0, [width, height] * 2)
+    empty = ~(areas(corners) > 0)
+    outside = ~empty & (areas(inside) <= 0)
+    partly = ~empty & ~outside & (np.abs(corners - inside).max(1, initial=0) > 1)
+    counts = {
+        "have no area, and are dropped": empty,
+        "lie outside their image, and are dropped": outside,
+        "reach past their image's edge, and are cut for training": partly,
+    }
+    return ~empty & ~outside, {
+        fault: int(mask.sum()) for fault, mask in counts.items() if mask.any()
+    }
+
+
+def areas(corners: np.ndarray) -> np.ndarray:
+    return (corners[:, 2:] - corners[:, :2]).clip(0).prod(1)
+
+
+def write_coco_results(path: Path, tables: Iterable[pa.Table]) -> int:
+    """predict.py's rows as the list that COCO's tools score. An image with no id gets its place."""
+    count, separator = 0, b""
+    with replacing(path) as file:
+        file.write(b"[")
+        for row in (row for table in tables for row in table.to_pylist()):
+            image_id = json.loads(row.get("image_id") or str(count))
+            count += 1
+            for box in row.get("prediction") or []:
+                record = {"image_id": image_id, "file_name": row["row"], **box}
+                file.write(separator + json.dumps(record).encode())
+                separator = b",\n"
+        file.write(b"]\n")
+    return count

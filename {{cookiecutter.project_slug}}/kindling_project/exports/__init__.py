@@ -1,0 +1,1 @@
+"""A run's model in a form that loads without this project."""

@@ -1,0 +1,18 @@
+"""from usage import predict
+
+predict([{"text": "My card is <mask>."}])  # with the tokenizer's own mask token
+"""
+
+from typing import Any
+
+from .model import load, run
+
+
+def predict(rows: list[dict[str, str]]) -> list[dict[str, Any]]:
+    tokenizer, texts = load("AutoTokenizer"), [row["text"].strip() for row in rows]
+    inputs = tokenizer(texts, padding=True, truncation=True, return_tensors="np")
+    guesses = run(inputs, "AutoModelForMaskedLM")["logits"].argmax(2)
+    return [
+        {"prediction": [tokenizer.decode([token]).strip() for token in own[hidden].tolist()]}
+        for own, hidden in zip(guesses, inputs["input_ids"] == tokenizer.mask_token_id, strict=True)
+    ]

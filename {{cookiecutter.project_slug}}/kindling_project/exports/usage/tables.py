@@ -1,0 +1,25 @@
+"""A table's columns, by the names that the settings know them by."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+MISSING = ("", "?", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "nan", "nat", "null", "none")
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.removeprefix("feature:").strip().casefold())
+
+
+def column(rows: list[dict[str, Any]], name: str) -> list[Any]:
+    given = {_key(own): own for own in rows[0]}[_key(name)]
+    return [row[given] for row in rows]
+
+
+def is_missing(cell: Any) -> bool:
+    return str(cell).strip().lower() in MISSING
+
+
+def numbers(rows: list[dict[str, Any]], name: str) -> np.ndarray:
+    return np.array([np.nan if is_missing(cell) else float(cell) for cell in column(rows, name)])

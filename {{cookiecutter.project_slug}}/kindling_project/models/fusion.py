@@ -1,0 +1,46 @@
+"""A classifier over an image and a text, each read by its own pretrained encoder."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .image import ImageClassifier
+from .text import TextClassifier
+
+
+class FusionClassifier(nn.Module):
+    """Each encoder's new head gives `width` features. Their product relates the two."""
+
+    def __init__(
+        self,
+        outputs: int,
+        name: Path,
+        image_name: Path,
+        pretrained: bool = True,
+        width: int = 256,
+        dropout: float = 0.1,
+    ) -> None:
+        super().__init__()
+        self.text = TextClassifier(name, width, pretrained)
+        self.image = ImageClassifier(width, image_name, pretrained)
+        self.head = nn.Sequential(
+            nn.Linear(3 * width, 2 * width),
+            nn.GELU(),
+            nn.Dropout(dropout),
+            nn.Linear(2 * width, outputs),
+        )
+        encoders: dict[str, Any] = {"text": self.text, "image": self.image}
+        self.new_parameters = {f"head.{key}" for key, _ in self.head.named_parameters()}
+        self.new_parameters |= {
+            f"{k}.{key}" for k, v in encoders.items() for key in v.new_parameters
+        }
+        self.learning_rate = min(encoder.learning_rate for encoder in encoders.values())
+
+    def forward(self, texts: dict[str, Tensor], images: Tensor) -> Tensor:
+        return self.fuse(self.text(texts), self.image(images))
+
+    def fuse(self, text: Tensor, image: Tensor) -> Tensor:
+        text, image = (nn.functional.layer_norm(own, own.shape[1:]) for own in (text, image))
+        return self.head(torch.cat([text, image, text * image], dim=1))

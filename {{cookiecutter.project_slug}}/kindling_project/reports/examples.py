@@ -1,0 +1,89 @@
+"""Test rows as a person can judge them: the input, the true answer and the model's."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from lightning.fabric.utilities import move_data_to_device
+
+from ..data.prepare import Prepared
+from ..data.rows import Rows
+from ..data.sources.base import FEATURE
+from ..data.sources.standard import BOOKKEEPING
+from ..data.targets import LIST_MARK, items
+from ..tasks.base import Task, predict_rows
+from .charts import line_chart
+from .data import pictures_in
+from .pages import figure, number
+
+MOST_CHARACTERS, MOST_CELLS = 600, 30
+
+
+@torch.inference_mode()
+def show_rows(task: Task, data: Prepared, examples: np.ndarray, size: int) -> list[dict[str, Any]]:
+    """A card for each example. The model is given `size` rows at a time."""
+    cards = []
+    for start in range(0, len(examples), size):
+        rows = Rows(data.examples, examples[start : start + size])
+        source = pa.concat_tables(data.source.slice(row, 1) for row in rows.array("index"))
+        batch = data.encoder.collate(rows)
+        views = task.draw(move_data_to_device(batch, task.device))
+        predictions = [{}] * len(rows) if views else _predictions(task, data, source)
+        pictures = pictures_in(batch)
+        for n, record in enumerate(source.to_pylist()):
+            view = views[n] if views else {}
+            cells = {} if views else _cells(record, data)
+            cards.append(
+                {
+                    "row": record["row"],
+                    "title": view.get("title"),
+                    "image": figure(pictures[n], view.get("boxes", ())) if pictures else None,
+                    "chart": line_chart(view.get("lines", {})),
+                    "cells": {k: _shown(v) for k, v in list(cells.items())[:MOST_CELLS] if v},
+                    "prediction": {k: _shown(v) for k, v in predictions[n].items() if v != []},
+                }
+            )
+    return cards
+
+
+def _cells(record: dict[str, Any], data: Prepared) -> dict[str, Any]:
+    cells = {
+        name.removeprefix(FEATURE): items(cell) if LIST_MARK in cell else cell
+        for name, cell in record.items()
+        if isinstance(cell, str) and name not in (*BOOKKEEPING, "position")
+    }
+    words, tags, target = cells.get("text"), cells.get("label"), data.encoder.target
+    if target and target.numbered and record["label"]:
+        indices = target.encode(pa.array([record["label"]]))[0].to_pylist()
+        cells["label"] = [target.names[index] for index in np.ravel(indices)]
+    elif isinstance(words, list) and isinstance(tags, list):
+        pairs = zip(words, cells.pop("label"), strict=False)
+        cells["text"] = " ".join(word if tag == "O" else f"{word}[{tag}]" for word, tag in pairs)
+    return cells
+
+
+def _predictions(task: Task, data: Prepared, source: pa.Table) -> list[dict[str, Any]]:
+    """By predict.py's path, so without the answers."""
+    preprocessor, found = data.encoder.preprocessor, [dict[str, Any]() for _ in range(len(source))]
+    source = source.drop_columns([n for n in preprocessor.answer_roles if n in source.column_names])
+    preprocessor.predicting = True
+    try:
+        examples, usable, _ = data.encoder.encode_now(source)
+        with suppress(NotImplementedError):
+            table = predict_rows(task, data.encoder, examples, usable, len(source))
+            for row, record in zip(usable, table.to_pylist(), strict=True):
+                found[row] = record
+    finally:
+        preprocessor.predicting = False
+    return found
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict):
+        value = " ".join(_shown(item) for item in value.values() if not isinstance(item, int))
+    elif isinstance(value, list):
+        value = "; ".join(map(_shown, value))
+    text = number(value) if isinstance(value, float) else str(value)
+    return text if len(text) <= MOST_CHARACTERS else text[:MOST_CHARACTERS] + "…"

@@ -1,0 +1,153 @@
+"""A recording to classes, several labels or a number.
+
+Each file is decoded once, to one channel at the model's rate. Training takes a random window of a
+long recording, and evaluation averages over windows that are spread across it.
+"""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import soundfile
+import soxr
+import torch
+import xxhash
+from torch import Tensor, nn
+from transformers import AutoFeatureExtractor
+
+from ..data.preprocessor import Preprocessor, Stats
+from ..data.rows import Rows, list_column
+from ..errors import UserError
+from .supervised import Supervised
+
+SUFFIXES = (
+    ".wav",
+    ".flac",
+    ".ogg",
+    ".oga",
+    ".opus",
+    ".mp3",
+    ".aif",
+    ".aiff",
+    ".au",
+    ".m4a",
+    ".aac",
+)
+#: A shorter recording is filled up with silence, as models need a few frames.
+LEAST_SECONDS = 0.25
+MAX_SECONDS = 2 * 3600
+
+
+def decode(file: dict[str, Any], rate: int) -> np.ndarray:
+    """float32 samples of one channel. Raises OSError, ValueError or SoundFileError."""
+    source = io.BytesIO(file["bytes"]) if file["bytes"] else open(file["path"] or "", "rb")  # noqa: SIM115
+    with source, soundfile.SoundFile(source) as sound:
+        if not 0 < sound.frames <= MAX_SECONDS * sound.samplerate:
+            raise ValueError(f"it is empty, or over the limit of {MAX_SECONDS // 3600} hours")
+        blocks = sound.blocks(1 << 20, dtype="float32", always_2d=True)
+        samples = np.nan_to_num(np.concatenate([block.mean(1) for block in blocks]), False, 0, 0, 0)
+        if sound.samplerate != rate:
+            samples = soxr.resample(samples, sound.samplerate, rate)
+    return np.pad(samples, (0, max(0, round(LEAST_SECONDS * rate) - len(samples))))
+
+
+class AudioPreprocessor(Preprocessor):
+    """The arguments are explained in configs/experiment/audio_classification.yaml."""
+
+    roles, has_target, encode_rows = ("audio", "label"), True, 16
+    file_roles = {"audio": SUFFIXES}  # noqa: RUF012
+
+    def __init__(self, name: Path, seconds: float, windows: int) -> None:
+        try:
+            self.extractor = AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            raise UserError(f"model.name: {name} has no feature extractor: {error}") from error
+        if seconds < LEAST_SECONDS or windows < 1:
+            raise UserError(f"preprocessor.seconds is {LEAST_SECONDS} or more, .windows 1 or more.")
+        self.folder, self.rate, self.windows = name, self.extractor.sampling_rate, windows
+        self.length = round(seconds * self.rate)
+
+    def cache_key(self) -> object:
+        return self.rate
+
+    def survey(self, rows: pa.Table) -> Stats:
+        return {"sampling_rate": self.rate}
+
+    def encode(self, rows: pa.Table) -> dict[str, Any]:
+        """Samples are kept as int16, each recording by its own `gain`."""
+        recordings, gains, reasons = [], [], []
+        for file in rows["audio"].to_pylist():
+            try:
+                samples, reason = decode(file, self.rate), None
+            except (OSError, ValueError, soundfile.SoundFileError) as error:
+                cause = getattr(error, "error_string", error)
+                samples, reason = np.zeros(1), f"unreadable audio: {cause}"
+            gains.append(float(np.abs(samples).max()) / 32767 or 1.0)
+            recordings.append((samples / gains[-1]).round().astype(np.int16))
+            reasons.append(reason)
+        return {
+            "samples": list_column(recordings, np.int16),
+            "gain": np.array(gains, np.float32),
+            "key": np.array([xxhash.xxh3_64_intdigest(own.data) for own in recordings], np.uint64),
+            "reason": reasons,
+        }
+
+    def collate(self, rows: Rows) -> dict[str, Any]:
+        """`inputs` are for the model, and `owners` says which row each of its clips is from."""
+        clips, owners = [], []
+        for row, (samples, draw) in enumerate(
+            zip(rows.lists("samples"), rows.random(1), strict=True)
+        ):
+            room, count = max(0, len(samples) - self.length), -(-len(samples) // self.length)
+            shares = draw if rows.training else np.linspace(0, 1, min(count, self.windows))
+            if not rows.training and len(shares) == 1:
+                shares += 0.5
+            clips += [samples[start : start + self.length] for start in (shares * room).astype(int)]
+            owners += [row] * len(shares)
+        gains = rows.array("gain")[owners]
+        batch = {"owners": torch.tensor(owners), "rows": len(rows)}
+        if self.extractor.feature_size == 1:
+            return batch | {"inputs": self._padded(clips, gains), "samples": list(map(len, clips))}
+        waves = [clip * gain for clip, gain in zip(clips, gains, strict=True)]
+        return batch | {
+            "inputs": dict(self.extractor(waves, sampling_rate=self.rate, return_tensors="pt"))
+        }
+
+    def _padded(self, clips: list[np.ndarray], gains: np.ndarray) -> dict[str, Tensor]:
+        """What a waveform model's extractor gives, without its copies."""
+        values = np.zeros((len(clips), max(map(len, clips))), np.float32)
+        mask = np.zeros(values.shape, bool)
+        for line, real, clip, gain in zip(values, mask, clips, gains, strict=True):
+            wave, real[: len(clip)] = np.multiply(clip, gain, out=line[: len(clip)]), True
+            if self.extractor.do_normalize:
+                wave -= wave.mean()
+                wave /= np.sqrt(wave @ wave / len(wave) + 1e-7)
+        return {"input_values": torch.from_numpy(values), "attention_mask": torch.from_numpy(mask)}
+
+    def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
+        seconds = np.array([len(samples) for samples in train.lists("samples")]) / self.rate
+        spread = np.quantile(seconds, [0, 0.5, 1]).round(2).tolist()
+        facts = {"seconds": dict(zip(("least", "median", "most"), spread, strict=True))}
+        long = int((seconds > self.length / self.rate).sum())
+        warning = f"{long:,} training recordings are cut to preprocessor.seconds."
+        return facts, [warning] * bool(long)
+
+
+class AudioClassification(Supervised):
+    def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
+        return model(outputs=self.target.width)
+
+    def forward(self, batch: dict[str, Any]) -> Tensor:
+        logits, owners = self.model(batch["inputs"], batch.get("samples")).float(), batch["owners"]
+        if len(owners) == batch["rows"]:
+            return logits
+        sums = logits.new_zeros(batch["rows"], logits.shape[1]).index_add(0, owners, logits)
+        return sums / owners.bincount()[:, None]
+
+    def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Tensor]:
+        waves = list(torch.randn(rows, preprocessor.rate * length // 20).numpy())
+        inputs = preprocessor.extractor(waves, sampling_rate=preprocessor.rate, return_tensors="pt")
+        return {name: values for name, values in inputs.items() if name != "attention_mask"}

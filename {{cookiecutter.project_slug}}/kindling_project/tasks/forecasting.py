@@ -1,0 +1,279 @@
+"""The next `horizon` steps of one or many series, from the `lookback` steps before them.
+
+Every column of numbers is forecast, unless a label column is named: then the others only help.
+Losses and scores count in standard deviations of each series' training rows.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor, nn
+
+from ..data import cells
+from ..data.encoding import hash_cells
+from ..data.preprocessor import Preprocessor, Stats
+from ..data.rows import Examples, Rows, matrix_column
+from ..data.sources.base import FEATURE
+from ..data.timeline import MONTH, Timeline, usual_step
+from ..errors import UserError, listing
+from .base import Outputs, Task
+
+
+class SeriesPreprocessor(Preprocessor):
+    """The arguments are explained in configs/experiment/forecasting.yaml."""
+
+    roles, optional_roles, answer_roles = ("time",), ("series", "label"), ()
+    uses_features = needs_all_rows = True
+    encode_rows = 1 << 18
+
+    def __init__(self, horizon: int, lookback: int | None, step: str | float | None) -> None:
+        self.horizon, self.lookback = horizon, lookback or 4 * horizon
+        try:
+            self.step = pd.Timedelta(step).total_seconds() if isinstance(step, str) else step
+        except ValueError as error:
+            raise UserError(f"preprocessor.step={step} should be like 15min, 1h or 7D.") from error
+        if not all(0 < value <= 100_000 for value in (self.horizon, self.lookback)):
+            raise UserError("preprocessor.horizon and .lookback are steps, from 1 to 100,000.")
+
+    def cache_key(self) -> object:
+        return self.step
+
+    def survey(self, rows: pa.Table) -> Stats:
+        def has_numbers(name: str) -> bool:
+            given = int((~cells.is_missing(rows[name])).sum())
+            return cells.mostly(int(np.isfinite(cells.to_numbers(rows[name])).sum()), given)
+
+        label = [name for name in rows.column_names if name == "label"]
+        offered = label + [name for name in rows.column_names if name.startswith(FEATURE)]
+        columns, times = list(filter(has_numbers, offered)), cells.to_times(rows["time"])
+        if not columns or columns[: len(label)] != label:
+            raise UserError(
+                f"Forecasting needs numbers, and {listing(label or offered)} hold none."
+            )
+        if (unknown := np.isnan(times)).mean() > 0.5:
+            example = rows["time"].filter(unknown)[0].as_py()
+            raise UserError(f"data.columns.time needs dates or numbers, and has {example!r}.")
+        dates = bool(cells.to_dates(rows["time"][:100]).notna().any())
+        words = [name.removeprefix(FEATURE) for name in offered if name not in columns]
+        return {
+            "inputs": [
+                *columns,
+                *(role for role in ("time", "series") if role in rows.column_names),
+            ],
+            "columns": columns,
+            "outputs": len(label or columns),
+            "dates": dates,
+            "step": self.step
+            or usual_step(
+                pd.factorize(_names(rows).to_numpy(False))[0][~unknown], times[~unknown], dates
+            ),
+            "notes": [f"Not used, as they hold no numbers: {listing(words)}."] * bool(words),
+        }
+
+    def encode(self, rows: pa.Table) -> dict[str, Any]:
+        names, times = self.stats["columns"], cells.to_times(rows["time"])
+        values = np.stack([cells.to_numbers(rows[name]) for name in names], axis=1)
+        reasons = np.full(len(rows), None)
+        reasons[np.isnan(times)] = "its time is no date or number"
+        for name, column in zip(names, values.T, strict=True):
+            for row in np.flatnonzero(np.isnan(column) & ~cells.is_missing(rows[name])):
+                shown = name.removeprefix(FEATURE)
+                reasons[row] = f"{shown} is not a number: {rows[name][row].as_py()!r}"
+        return {
+            "name": _names(rows),
+            "time": times,
+            "values": matrix_column(values),
+            "key": hash_cells(rows, self.stats["inputs"]),
+            "reason": reasons.tolist(),
+        }
+
+    def fit(self, train: Rows) -> Stats:
+        """Each series' means and deviations, and those for a series that training lacks."""
+        values = pd.DataFrame(train.array("values"))
+        overall = [values.mean().fillna(0), values.std(ddof=0).replace(0, np.nan).fillna(1)]
+        groups = values.groupby(train.array("name"))
+        means = groups.mean().fillna(overall[0])
+        deviations = groups.std(ddof=0).replace(0, np.nan).fillna(overall[1])
+        pairs = np.stack([means, deviations], axis=1).tolist()
+        scales = dict(zip(map(str, means.index), pairs, strict=True))
+        lengths = {"lookback": self.lookback, "horizon": self.horizon}
+        return lengths | {"scales": scales, "other_scale": np.array(overall).tolist()}
+
+    def _laid_out(self, examples: Examples) -> tuple[Timeline, np.ndarray, np.ndarray]:
+        """The usable rows' timeline, each example's row in it, and each series' scale."""
+        if examples.derived is None:
+            usable = examples.column("reason").is_null().to_numpy(False)
+            rows, known = Rows(examples, np.flatnonzero(usable)), self.stats["scales"]
+            series, names = pd.factorize(rows.array("name"), sort=True)
+            scales = np.array([known.get(name, self.stats["other_scale"]) for name in names])
+            values = (rows.array("values") - scales[series, 0]) / scales[series, 1]
+            margin = self.lookback + self.horizon
+            line = Timeline(series, rows.array("time"), values, self.stats["step"], margin)
+            examples.derived = line, usable.cumsum() - 1, scales[..., : self.stats["outputs"]]
+        return examples.derived
+
+    def units(self, examples: Examples, splits: np.ndarray) -> np.ndarray:
+        line, usable = (
+            self._laid_out(examples)[0],
+            examples.column("reason").is_null().to_numpy(False),
+        )
+        units = np.zeros(len(examples), int)
+        units[usable] = line.targets(
+            splits[usable], self.lookback, self.horizon, self.stats["outputs"]
+        )
+        return units
+
+    def collate(self, rows: Rows) -> dict[str, Any]:
+        """A row is the first target in training, and the last known step when predicting."""
+        line, places, scales = self._laid_out(rows.examples)
+        own = places[rows.index]
+        first = line.slot[own] + self.predicting
+        windows = torch.from_numpy(
+            line.windows(first - self.lookback, self.lookback + self.horizon)
+        )
+        batch: dict[str, Any] = {"history": windows[:, : self.lookback]}
+        if not self.predicting:
+            batch["future"] = windows[:, self.lookback :, : self.stats["outputs"]]
+        if rows.training:
+            return batch
+        # Windows that share targets are no independent observations.
+        clusters = (first // (2 * self.horizon)).tolist()
+        return batch | {
+            "scales": scales[line.series[own]],
+            "times": rows.array("time"),
+            "cluster": clusters,
+        }
+
+    def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
+        """Of all splits."""
+        line, names = self._laid_out(train.examples)[0], self.stats["columns"]
+        missing = np.isnan(line.values[line.slot]).sum(0).tolist()
+        backwards = np.diff(line.slot[np.argsort(line.series, kind="stable")]) < 0
+        step = self.stats["step"]
+        facts = {
+            "series": int(line.series.max()) + 1,
+            "step": str(pd.Timedelta(seconds=step)) if self.stats["dates"] else step,
+            "columns": [name.removeprefix(FEATURE) for name in names],
+            "missing_steps": line.gaps,
+            "missing_values": sum(missing),
+            "repeated_steps": line.repeats,
+            "rows_out_of_order": int(backwards.sum()),
+        }
+        handling = {
+            "missing_steps": "steps have no row, and count as unknown",
+            "missing_values": "values are missing, and count as unknown",
+            "repeated_steps": "rows share their step with another, and are averaged with it",
+        }
+        return facts, [f"{facts[key]:,} {text}." for key, text in handling.items() if facts[key]]
+
+
+def _names(rows: pa.Table) -> cells.Cells:
+    if "series" not in rows.column_names:
+        return pa.repeat("", len(rows))
+    return pc.utf8_lower(rows["series"].fill_null(""))
+
+
+class Forecasting(Task):
+    monitor = "mse"
+
+    def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
+        sizes = {name: self.stats[name] for name in ("lookback", "horizon", "outputs")}
+        self.names = [
+            name.removeprefix(FEATURE) for name in self.stats["columns"][: sizes["outputs"]]
+        ]
+        self.loss = self.loss or nn.MSELoss()
+        self.loss.reduction = "none"  # type: ignore[union-attr]
+        return model(columns=len(self.stats["columns"]), **sizes)
+
+    def step(self, batch: dict[str, Any]) -> Outputs:
+        assert self.loss is not None
+        known, future = ~batch["future"].isnan(), batch["future"].nan_to_num()
+        forecast = self.model(batch["history"]).float()
+        losses = (self.loss(forecast, future) * known).sum((1, 2))
+        loss = losses.sum() / known.sum().clamp(min=1)
+        if self.training:
+            return {"loss": loss}
+        errors = (torch.stack([forecast, _last_known(batch["history"], future)]) - future) * known
+        # [rows, 5, outputs]: squared and absolute errors of the model and the baseline, and a count
+        sums = torch.cat([errors.square().sum(2), errors.abs().sum(2), known.sum(1)[None]])
+        return {
+            "loss": loss,
+            "losses": losses / known.sum((1, 2)).clamp(min=1),
+            "sums": sums.transpose(0, 1),
+            "cluster": batch["cluster"],
+        }
+
+    def score(self, outputs: Outputs) -> dict[str, Any]:
+        return _errors(outputs["sums"].double().sum((0, 2)))
+
+    def breakdown(self, outputs: Outputs) -> dict[str, dict[str, float]]:
+        return dict(zip(self.names, map(_errors, outputs["sums"].double().sum(0).T), strict=True))
+
+    def draw(self, batch: dict[str, Any]) -> list[dict[str, Any]]:
+        """Each window's column with the largest error."""
+        future, forecast, views = batch["future"], self.model(batch["history"]), []
+        worst = (forecast - future).square().nansum(1).argmax(1).tolist()
+        for row, column in enumerate(worst):
+            mean, deviation = batch["scales"][row, :, column].tolist()
+            lines = {"history": batch["history"], "truth": future, "forecast": forecast}
+            points = {
+                name: list(
+                    enumerate(
+                        (own[row, :, column] * deviation + mean).tolist(),
+                        1 - own.shape[1] * (name == "history"),
+                    )
+                )
+                for name, own in lines.items()
+            }
+            views.append({"title": self.names[column], "lines": points})
+        return views
+
+    def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Tensor]:
+        history = torch.randn(rows, self.stats["lookback"], len(self.stats["columns"]))
+        history[0, 0] = torch.nan
+        return {"history": history}
+
+    def portable(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {"forecast": self.model(inputs["history"])}
+
+    def predict(self, batch: dict[str, Any]) -> Outputs:
+        """For each column its next values, the first of which is for the time `start`."""
+        means, deviations = batch["scales"].transpose(1, 0, 2)[:, :, None]
+        values = self.model(batch["history"]).cpu().numpy() * deviations + means
+        ends = np.arange(len(values) + 1) * values.shape[1]
+        lists = [
+            pa.ListArray.from_arrays(ends, column.ravel()) for column in values.transpose(2, 0, 1)
+        ]
+        return {
+            "prediction": pa.StructArray.from_arrays(lists, self.names),
+            "start": self._next(batch["times"]),
+        }
+
+    def _next(self, times: np.ndarray) -> Any:
+        step = self.stats["step"]
+        if not self.stats["dates"]:
+            return times + step
+        dates = pd.to_datetime((times * 1000).round(), unit="ms")
+        if abs(step / MONTH - (months := round(step / MONTH))) < 1e-9 and months:
+            later = dates + pd.DateOffset(months=months)
+            later = later.where(~dates.is_month_end, later + pd.offsets.MonthEnd(0))
+        else:
+            later = dates + pd.Timedelta(seconds=step)
+        return [date.isoformat() for date in later]
+
+
+def _last_known(history: Tensor, future: Tensor) -> Tensor:
+    """The repeat-last baseline, in the shape of `future`."""
+    history = history[..., : future.shape[2]]
+    places = torch.arange(history.shape[1], device=history.device)[:, None] * ~history.isnan()
+    return history.gather(1, places.argmax(1, keepdim=True)).nan_to_num().expand_as(future)
+
+
+def _errors(sums: Tensor) -> dict[str, Any]:
+    mse, baseline_mse, mae, baseline_mae = (sums[:4] / sums[4]).tolist()
+    return {"mse": mse, "mae": mae, "baseline_mse": baseline_mse, "baseline_mae": baseline_mae}

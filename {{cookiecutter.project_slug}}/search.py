@@ -1,0 +1,20 @@
+"""Searches for settings with Optuna. It takes trials=N, and train.py's keys with ranges:
+
+python search.py +experiment=NAME trials=20 'optimizer.lr=tag(log,interval(1e-5,1e-3))' \\
+    data.batch_size=16,32 'scheduler.warmup=interval(0,0.2)' run_dir=outputs/search
+"""
+
+import sys
+
+from kindling_project.errors import UserError
+
+if __name__ == "__main__":
+    if {"-h", "--help"} & set(sys.argv) or len(sys.argv) == 1:
+        print(__doc__)
+        sys.exit()
+    from kindling_project.runs.search import search
+
+    try:
+        search(sys.argv[1:])
+    except UserError as error:
+        sys.exit(f"Error: {error}")

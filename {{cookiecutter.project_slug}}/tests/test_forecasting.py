@@ -1,0 +1,72 @@
+import datetime
+
+import numpy as np
+import pytest
+
+from kindling_project.data.rows import Rows
+from kindling_project.data.timeline import Timeline
+from kindling_project.errors import UserError
+
+from .harness import prepare, train, write_csv
+
+SHORT = ("preprocessor.horizon=3", "preprocessor.lookback=4")
+
+
+def load(folder, rows, header=("time", "value")):
+    path = write_csv(folder / "d.csv", [header, *rows])
+    return prepare(folder, "forecasting", f"data.path='{path}'", *SHORT)
+
+
+def windows(data, split):
+    """[windows, 7] of the first column, in its own units."""
+    batch = data.encoder.collate(Rows(data.examples, data.rows(split)))
+    values = np.hstack([batch["history"], batch["future"]])
+    return (values * batch["scales"][:, 1:] + batch["scales"][:, :1])[..., 0].round()
+
+
+def test_targets_stay_in_their_split_and_scaling_is_fitted_on_train(tmp_path):
+    data = load(tmp_path, [(n, n) for n in np.random.default_rng(0).permutation(100)])
+    assert np.ravel(data.stats["scales"][""]) == pytest.approx([39.5, np.arange(80).std()])
+    for split, first, last in (("train", 2, 79), ("validation", 80, 89), ("test", 90, 99)):
+        targets = sorted(windows(data, split)[:, 4:].tolist())
+        assert targets == [[n, n + 1, n + 2] for n in range(first, last - 1)]
+    assert min(windows(data, "test")[:, 0]) == 86
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_window_never_mixes_series_or_closes_a_gap(tmp_path, seed):
+    generator = np.random.default_rng(seed)
+    rows = [
+        (time, name, level + time if generator.random() > 0.1 else "")
+        for name, level in (("a", 1000), ("b", 2000))
+        for time in range(100)
+        if generator.random() > 0.1 and not 30 < time < 45
+    ]
+    data = load(tmp_path, rows, ("time", "series", "value"))
+    starts = windows(data, "train") - np.arange(7)
+    assert (np.nanmin(starts, 1) == np.nanmax(starts, 1)).all()
+    facts = data.report["details"]
+    assert facts["missing_values"] == sum(row[2] == "" for row in rows)
+    assert facts["missing_steps"] >= 28
+
+
+def test_months_are_even_steps(tmp_path):
+    data = load(tmp_path, [(datetime.date(2000 + n // 12, 1 + n % 12, 1), n) for n in range(200)])
+    assert data.report["details"]["missing_steps"] == data.report["details"]["repeated_steps"] == 0
+
+
+def test_several_series_without_their_column_are_refused(tmp_path):
+    with pytest.raises(UserError, match=r"data\.columns\.series"):
+        load(tmp_path, [(n // 2, n) for n in range(100)])
+
+
+def test_the_series_is_held_once_whatever_the_window():
+    line = Timeline(np.zeros(5000, int), np.arange(5000.0), np.ones((5000, 2)), 1, margin=500)
+    assert line.values.shape == (6001, 2)
+
+
+def test_the_model_beats_the_baseline_that_is_scored_beside_it(tmp_path):
+    write_csv(tmp_path / "d.csv", [("time", "value"), *((n, n) for n in range(100))])
+    scores = train(tmp_path, "forecasting", "run", "data.path=d.csv", *SHORT, "optimizer.lr=0.05")
+    assert scores["test/baseline_mse"] == pytest.approx(14 / 3 / np.arange(80).var(), rel=1e-4)
+    assert scores["test/mse"] < scores["test/baseline_mse"] / 10

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PROJECT := {{cookiecutter.project_slug}}
 
-.PHONY: bench demo test lint test-slurm
+.PHONY: bench demo test lint test-install test-slurm
 
 # The template's dependencies are installed without the template itself, whose package would
 # otherwise stand in for that of a generated project.
@@ -32,10 +32,16 @@ test: lint
 
 # DATA holds the public sets that docs/results.md names, each in a folder of its name.
 bench: $(VENV)/installed
-	$(BIN)/pip install --quiet accelerate
-	$(BIN)/python benchmarks/steps.py '$(DATA)'
+	$(BIN)/pip install --quiet -c '$(PROJECT)/constraints.txt' accelerate litdata trl
+	$(BIN)/python benchmarks/training.py '$(DATA)'
 	$(BIN)/python benchmarks/feeds.py '$(DATA)'
+	$(BIN)/python benchmarks/commands.py '$(DATA)'
 	$(BIN)/python benchmarks/scale.py
+
+# Needs actionlint, and a Python 3.13 that uv finds or can fetch.
+test-install: $(VENV)/installed
+	$(BIN)/pip install --quiet uv
+	$(BIN)/pytest -m install -n auto -v
 
 # Installs Debian's SLURM, and runs a one-node cluster from a temporary folder. Needs root.
 test-slurm: $(VENV)/installed

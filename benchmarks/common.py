@@ -1,20 +1,58 @@
-"""Builds the template project's objects in this process, from a command line's overrides."""
+"""Runs commands in fresh processes, in alternating rounds, and prints their figures as tables."""
 
+import os
+import subprocess
 import sys
+import tempfile
+import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import hydra
-from omegaconf import OmegaConf
-
-PROJECT = Path(__file__).parents[1] / "{{cookiecutter.project_slug}}"
+HERE = Path(__file__).parent.absolute()
+PROJECT = HERE.parent / "{{cookiecutter.project_slug}}"
+ROUNDS = int(os.environ.get("ROUNDS", 2))
 sys.path.insert(0, str(PROJECT))
 
 
-def compose(experiment: str, *overrides: str) -> dict[str, Any]:
-    OmegaConf.register_new_resolver("project", lambda path: str(PROJECT / path), replace=True)
-    with hydra.initialize_config_dir(str(PROJECT / "configs"), version_base="1.3"):
-        composed = hydra.compose("train", [f"experiment={experiment}", *overrides])
-    config: Any = OmegaConf.to_container(composed, resolve=True)
-    config["trainer"] |= {"accelerator": "cpu", "devices": 1, "num_nodes": 1}
-    return config | {"experiment": experiment}
+class Measured(NamedTuple):
+    seconds: float
+    #: The peak of resident memory in the largest process, mapped files included.
+    gigabytes: float
+    output: str
+
+
+def python(folder: Path, *arguments: object) -> Measured:
+    environment = os.environ | {"PYTHONPATH": str(HERE), "CUDA_VISIBLE_DEVICES": ""}
+    with tempfile.TemporaryFile("w+") as log:
+        start, command = time.perf_counter(), [sys.executable, *map(str, arguments)]
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        log.seek(0)
+        if status:
+            raise RuntimeError(f"{command} failed:\n{log.read()[-3000:]}")
+        return Measured(seconds, usage.ru_maxrss / 2**20, log.read())
+
+
+def script(folder: Path, name: str, *overrides: object) -> Measured:
+    return python(folder, PROJECT / f"{name}.py", *overrides)
+
+
+def header(*names: str) -> None:
+    print()
+    row(*names)
+    row(*["---"] * len(names))
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def spread(values: Sequence[float], form: str = ".2f") -> str:
+    return " to ".join(dict.fromkeys(format(end(values), form) for end in (min, max)))
+
+
+def ratios(above: Sequence[float], below: Sequence[float]) -> str:
+    """Within each round."""
+    return spread([a / b for a, b in zip(above, below, strict=False)])

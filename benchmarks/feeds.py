@@ -1,114 +1,93 @@
-"""Rows a second from the training loader, on one core: python benchmarks/feeds.py DATA
+"""Rows a second from the training loader, on one core: python benchmarks/feeds.py DATA [FEED ...]
 
-Each is timed beside the usual pipeline on the same rows, in alternating rounds.
+Each is timed beside the usual pipelines on the same rows, in alternating rounds.
 """
 
 import itertools
+import os
 import sys
 import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
-import datasets
+import numpy as np
+import peer_feeds
+import soundfile
 import torch
-import transformers
-from common import compose
-from torch.utils.data import DataLoader, TensorDataset
-from torchvision import transforms
-from torchvision.datasets import ImageFolder
+from common import ROUNDS, header, ratios, row
 
-from kindling_project.data.rows import Rows
-from kindling_project.runs import build
+from kindling_project.runs import build, cli
 
-
-def rate(loader: Iterable[Any], batch_size: int) -> float:
-    batches = itertools.chain.from_iterable(itertools.repeat(loader))
-    next(batches)
-    count, start = 0, time.perf_counter()
-    while (seconds := time.perf_counter() - start) < 1.5:
-        next(batches)
-        count += batch_size
-    return count / seconds
-
-
-def usual_images(folder: Path, prepared: Any) -> Any:
-    steps = [transforms.RandomResizedCrop(224, (0.4, 1)), transforms.RandomHorizontalFlip()]
-    steps += [transforms.ToTensor(), transforms.Normalize(0.5, 0.25)]
-    return DataLoader(ImageFolder(folder, transforms.Compose(steps)), 32, shuffle=True)
-
-
-def usual_text(folder: Path, prepared: Any) -> Any:
-    rows = datasets.Dataset(prepared.examples.table.select(["input_ids", "label"]))
-    collator = transformers.DataCollatorWithPadding(prepared.encoder.preprocessor.tokenizer)
-    return DataLoader(rows, 32, shuffle=True, collate_fn=collator)
-
-
-def usual_table(folder: Path, prepared: Any) -> Any:
-    batch = prepared.encoder.collate(Rows(prepared.examples, prepared.rows("train")))
-    return DataLoader(TensorDataset(*batch.values()), 256, shuffle=True)
-
-
-FEEDS = [
-    (
-        "Images, decoded cache",
-        "ImageFolder with PIL",
-        usual_images,
-        "image_classification",
-        "trashnet",
-        [],
+IMAGES = [peer_feeds.image_folder, peer_feeds.timm_images, peer_feeds.litdata_images]
+#: The experiment and its overrides, and the peers.
+FEEDS = {
+    "Images, decoded cache": ("image_classification data.path={}/trashnet", IMAGES),
+    "Images, JPEG cache": (
+        "image_classification data.path={}/trashnet preprocessor.decoded_cache_gb=0",
+        IMAGES[2:],
     ),
-    (
-        "Images, JPEG cache",
-        "ImageFolder with PIL",
-        usual_images,
-        "image_classification",
-        "trashnet",
-        ["preprocessor.decoded_cache_gb=0"],
+    "Detection": ("object_detection data.path={}/bccd", [peer_feeds.voc_boxes]),
+    "Audio": ("audio_classification data.path=sounds", [peer_feeds.sounds]),
+    "Text": (
+        "text_classification data.path={}/banking77 data.columns.label=category",
+        [peer_feeds.padded_texts],
     ),
-    (
-        "Text",
-        "DataCollatorWithPadding",
-        usual_text,
-        "text_classification",
-        "banking77",
-        ["data.columns.label=category"],
+    "Table": (
+        "tabular data.path={}/adult data.columns.label=target data.batch_size=256",
+        [peer_feeds.tensors],
     ),
-    (
-        "Table",
-        "TensorDataset",
-        usual_table,
-        "tabular",
-        "adult",
-        ["data.columns.label=target", "data.batch_size=256"],
+    "Forecasting": (
+        "forecasting data.path={}/etth1/ETTh1.csv data.columns.time=date preprocessor.horizon=96",
+        [peer_feeds.tensors],
     ),
-]
+}
 
 
-def main(data_folder: str) -> None:
+def rate(loader: Iterable[Any], rows: int) -> float:
+    """Over whole epochs of `rows` rows."""
+    start = time.perf_counter()
+    for epochs in itertools.count(1):
+        for _ in loader:
+            pass
+        if (seconds := time.perf_counter() - start) > 1.5:
+            return epochs * rows / seconds
+    raise AssertionError
+
+
+def write_sounds() -> None:
+    """Noise of 2 to 6 seconds, in stereo at 44.1 kHz."""
+    generator = np.random.default_rng(0)
+    for number in range(200):
+        (folder := Path(f"sounds/{number % 4}")).mkdir(parents=True, exist_ok=True)
+        samples = generator.uniform(-0.5, 0.5, (generator.integers(88_200, 264_600), 2))
+        soundfile.write(folder / f"{number}.wav", samples, 44_100)
+
+
+def main(data_folder: Path, *names: str) -> None:
     torch.set_num_threads(1)
-    print(
-        "| Feed | Peer | Peer, rows/s | Kindling, rows/s | Ratio in each round |\n"
-        + "| --- " * 5
-        + "|"
-    )
-    for name, peer, make_peer, task, source, overrides in FEEDS:
-        with tempfile.TemporaryDirectory() as cache:
-            folder = Path(data_folder) / source
-            data = build.datamodule(
-                compose(task, f"data.path='{folder}'", f"data.cache_dir='{cache}'", *overrides)
+    write_sounds()
+    header("Feed", "Peer", "Peer, rows/s", "Kindling, rows/s", "Ratio")
+    for name in names or FEEDS:
+        text, peers = FEEDS[name]
+        data = build.datamodule(cli.compose(*(item.format(data_folder) for item in text.split())))
+        size, rows = data.settings.batch_size, len(data.prepared.rows("train"))
+        loaders = [data.loader("train", workers=0), *(make(data.prepared, size) for make in peers)]
+        rounds = [[rate(loader, rows) for loader in loaders] for _ in range(ROUNDS + 2)]
+        ours, *theirs = zip(*rounds[1:], strict=True)
+        for make, rates in zip(peers, theirs, strict=True):
+            row(
+                name, make.__doc__, f"{mean(rates):,.0f}", f"{mean(ours):,.0f}", ratios(ours, rates)
             )
-            loaders = make_peer(folder, data.prepared), data.loader("train", workers=0)
-            rounds = [
-                [rate(loader, data.settings.batch_size) for loader in loaders] for _ in range(3)
-            ]
-        means = " | ".join(f"{sum(rates) / 3:,.0f}" for rates in zip(*rounds, strict=True))
-        print(
-            f"| {name} | {peer} | {means} | {', '.join(f'{b / a:.1f}' for a, b in rounds)} |",
-            flush=True,
-        )
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    folder = Path(sys.argv[1]).absolute()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        # litdata empties these folders.
+        os.environ["DATA_OPTIMIZER_DATA_CACHE_FOLDER"] = f"{scratch}/litdata_data"
+        os.environ["DATA_OPTIMIZER_CACHE_FOLDER"] = f"{scratch}/litdata_chunks"
+        main(folder, *sys.argv[2:])

@@ -9,15 +9,13 @@ import json
 import multiprocessing
 import os
 import re
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import cv2
 import numpy as np
-from common import PROJECT, compose
+from common import HERE, header, python, row, script
 
 WORDS = "card transfer refund pending cash app limit fee account why is my not the was how".split()  # noqa: SIM905
 
@@ -41,9 +39,9 @@ def write_images(folder: Path, rows: int) -> list[str]:
 
 
 def worker_megabytes(task: str, *overrides: str) -> float:
-    from kindling_project.runs import build
+    from kindling_project.runs import build, cli
 
-    data = build.datamodule(compose(task, *overrides))
+    data = build.datamodule(cli.compose(task, *overrides))
     loader = data.loader("train", workers=1)
     for _ in itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), 1000):
         pass
@@ -56,40 +54,20 @@ def worker_megabytes(task: str, *overrides: str) -> float:
     return int(dirty[0]) / 1024
 
 
-def prepare(folder: Path, task: str, *overrides: str) -> tuple[float, float]:
-    """The seconds, and the peak of resident memory in GB, mapped files included."""
-    start = time.perf_counter()
-    command = [sys.executable, str(PROJECT / "prepare.py"), f"experiment={task}", *overrides]
-    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("prepare.py failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 2**20
-
-
 def main(*kinds: str) -> None:
-    print(
-        "| Data | Cold, s | Warm, s | Peak, GB | Loader, rows/s | Worker, private MB |\n"
-        + "| --- " * 6
-        + "|"
-    )
+    header("Data", "Cold, s", "Warm, s", "Peak, GB", "Loader, rows/s", "Worker, private MB")
     for kind, write, least in (("text", write_text, 1_000_000), ("images", write_images, 10_000)):
         for rows in (least, 10 * least) if kind in (kinds or [kind]) else ():
             with tempfile.TemporaryDirectory() as name:
-                folder = Path(name)
-                arguments = [*write(folder, rows), f"data.cache_dir={folder}/cache", "run_dir=run"]
-                (cold, peak), (warm, _) = prepare(folder, *arguments), prepare(folder, *arguments)
-                speed = json.loads((folder / "run/data_report.json").read_bytes())[
-                    "loader_rows_per_second"
-                ]
+                task, *options = write(folder := Path(name), rows)
+                command = ("prepare", f"+experiment={task}", *options, "run_dir=run")
+                cold, warm = script(folder, *command), script(folder, *command)
+                report = json.loads((folder / "run/data_report.json").read_bytes())
                 os.sync()  # pages that are not yet written would count as dirty
-                command = [sys.executable, __file__, "--worker", *arguments]
-                private = float(subprocess.check_output(command).split()[-1])
-            print(
-                f"| {rows:,} {kind} | {cold:.0f} | {warm:.0f} | {peak:.1f} |",
-                f"{speed:,.0f} | {private:.0f} |",
-                flush=True,
-            )
+                worker = python(folder, HERE / "scale.py", "--worker", task, *options)
+            times = f"{cold.seconds:.0f}", f"{warm.seconds:.0f}", f"{cold.gigabytes:.1f}"
+            speed, private = report["loader_rows_per_second"], float(worker.output.split()[-1])
+            row(f"{rows:,} {kind}", *times, f"{speed:,.0f}", f"{private:.0f}")
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ def main() -> None:
 
     names = {PACKAGE: ANSWERS["package_name"], SLUG: ANSWERS["project_slug"]}
     for path in Path().rglob("*"):
-        if path.suffix in (".py", ".yaml", ".toml", ".md"):
+        if path.suffix in (".py", ".yaml", ".toml", ".md") or "docker" in path.name.lower():
             edit(path, names)
     Path(PACKAGE).rename(ANSWERS["package_name"])
 

@@ -130,6 +130,17 @@ def test_sync_batchnorm_on_cpu_processes_is_refused(lab):
     assert command.is_refused().count("SyncBatchNorm for GPUs only") == 1
 
 
+def test_sync_batchnorm_keeps_the_activation_of_timms_layers():
+    from timm.layers import BatchNormAct2d
+
+    from kindling_project.runs.trainers import SyncedBatchNorm
+
+    model, images = torch.nn.Sequential(BatchNormAct2d(3)).eval(), torch.randn(2, 3, 4, 4)
+    expected, synced = model(images), SyncedBatchNorm().apply(model).eval()
+    assert isinstance(synced[0], torch.nn.SyncBatchNorm)
+    assert torch.equal(synced(images), expected)
+
+
 def test_an_ordinary_lightning_module_trains_and_resumes(lab):
     options = (
         *OVERRIDES,

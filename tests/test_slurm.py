@@ -7,14 +7,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from generating import follow_guide, generate
 from probes import OVERRIDES, batches
 from test_launchers import free_port
 from test_resume import wait_until
 
+from tests import tiny
 from tests.harness import QUIET, ROOT, read_json, same_weights, train
+from tests.test_object_detection import MARKS, labelled
 
 pytestmark = pytest.mark.slurm
 CONFIG = """
@@ -149,3 +153,24 @@ def test_the_submitit_launcher_requeues_a_trial(lab):
         finally:
             sweep.kill()
     check_finishes_as_if_unbroken(lab, "sweep/trial")
+
+
+def test_the_cluster_guide_through_a_preemption(tmp_path):
+    project = generate(tmp_path, "tasks=object_detection")
+    labelled(project / "labelled/first", "voc", MARKS * 5)
+    labelled(project / "labelled/second", "yolo", MARKS * 5, 20)
+    shutil.copytree(project / "labelled/first/images", project / "photos")
+    (project / "timm").mkdir()
+    tiny.image_model(project / "timm/resnet18.a1_in1k")
+    script = (path := project / "scripts/slurm.sbatch").read_text()
+    script = script.replace("#SBATCH --gpus-per-node=4\n", "").replace("node=4", "node=2")
+    path.write_text(script.replace("task=8", "task=1"))
+    with ThreadPoolExecutor() as pool:
+        guide = pool.submit(follow_guide, project, "cluster")
+        wait_until((project / "outputs/boxes/checkpoints/last.ckpt").exists, 180)
+        call("sbatch", "--partition=high", "--ntasks=2", "--wrap=sleep 1", cwd=tmp_path)
+        guide.result()
+    record = read_json(project / "outputs/boxes/run.json")
+    assert [own["hardware"]["devices"] for own in record["attempts"][1:]] == [2, 2]
+    assert read_json(project / "outputs/boxes/metrics.json")["test/map_50"] > 0.5
+    assert {box["label"] for box in read_json(project / "boxes.json")} == {"cat", "dog", "no"}

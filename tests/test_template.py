@@ -2,54 +2,21 @@
 
 import ast
 import json
-import os
 import re
-import subprocess
-import sys
 import tomllib
 import zipfile
 from importlib.metadata import packages_distributions
-from pathlib import Path
 
 import pytest
-
-REPOSITORY = Path(__file__).parents[1]
-TASKS = list(json.loads((REPOSITORY / "cookiecutter.json").read_text())["_tasks"])
-
-
-def python(folder, *arguments, path=""):
-    """Without the template's folder on the path, so that a project must stand by itself."""
-    environment = os.environ | {"PYTHONPATH": str(path)}
-    return subprocess.run(
-        [sys.executable, *arguments],
-        cwd=folder,
-        env=environment,
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
-
-
-def succeeds(folder, *arguments, **options):
-    done = python(folder, *arguments, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def cookiecutter(folder, *arguments):
-    (folder.parent / "settings.json").write_text(
-        json.dumps({"replay_dir": str(folder.parent / "replay")})
-    )
-    options = ("--no-input", "--config-file", folder.parent / "settings.json")
-    folder.mkdir(exist_ok=True)
-    return python(folder, "-m", "cookiecutter", REPOSITORY, *options, *arguments)
-
-
-def generate(tmp_path, *answers):
-    done = cookiecutter(tmp_path / "out", *answers)
-    assert done.returncode == 0, done.stdout + done.stderr
-    [project] = (tmp_path / "out").iterdir()
-    return project
+from generating import (
+    REPOSITORY,
+    TASKS,
+    committed_template,
+    cookiecutter,
+    generate,
+    shell,
+    succeeds,
+)
 
 
 def imported_libraries(project):
@@ -88,12 +55,22 @@ def test_a_project_holds_only_its_tasks_and_passes_its_own_checks(tmp_path, task
             assert (page.parent / link).exists(), (page, link)
     declared = tomllib.loads((project / "pyproject.toml").read_text())["project"]["dependencies"]
     declared = {re.match(r"[\w-]+", item)[0] for item in declared}
-    assert imported_libraries(project) - declared == set()
-    assert ("timm" in declared) == ("image_classification" in chosen)
+    assert imported_libraries(project) - declared == {"optuna"}  # an extra
+    assert ("timm" in declared) == any(re.search("image|detection", name) for name in chosen)
+    assert not [
+        name for name in {*TASKS} - {*chosen} if name in (project / "README.md").read_text()
+    ]
     succeeds(project, "-m", "ruff", "check")
     succeeds(project, "-m", "ruff", "format", "--check")
     # A task's own tests run in its project. Together, it is enough that all of them train.
-    succeeds(project, "-m", "pytest", "-q", *(["-k", "evaluate"] if task == "all" else []))
+    shared = ("-k", "not test_sampling and not test_splits")
+    succeeds(
+        project,
+        "-m",
+        "pytest",
+        "-q",
+        *(["-k", "evaluate or sampling or splits"] if task == "all" else shared),
+    )
 
 
 @pytest.mark.parametrize(
@@ -160,3 +137,41 @@ def test_the_template_and_a_project_work_from_their_wheels(tmp_path):
     assert "Test (" in succeeds(
         tmp_path, "my-project-train", "+experiment=custom", "debug=one_batch", path=installed
     )
+
+
+def test_the_template_works_from_a_git_address_and_from_a_zip(tmp_path):
+    template = committed_template(tmp_path / "template.git")
+    shell(template, "git archive --prefix=template/ -o ../template.zip HEAD")
+    for name, source in {"git": f"git+file://{template}", "zip": tmp_path / "template.zip"}.items():
+        (tmp_path / name).mkdir()
+        generate(tmp_path / name, "tasks=all", template=source)
+    shell(tmp_path, "diff -r git/out zip/out; test -f zip/out/*/.github/workflows/test.yml")
+
+
+def test_cruft_brings_a_fix_and_a_new_task_into_an_edited_project(tmp_path):
+    template = committed_template(tmp_path / "template")
+    shell(
+        tmp_path,
+        f"""
+        cruft create '{template}' --no-input --extra-context '{{"tasks": "tabular"}}'
+        cd my-project; git init -q
+        sed -i '1a # Mine' my_project/tasks/base.py; echo Mine >> README.md
+        git add -A; git commit -qm Edits
+        cd ../template; echo '# Fixed' | tee -a */*/tasks/base.py; git commit -qam Fix
+        cd ../my-project; cruft update -y; git add -A; git commit -qm Update
+        cruft update -y --variables-to-update '{{"tasks": "tabular,object_detection"}}'
+        """,
+        HOME=str(tmp_path),
+    )
+    fresh = generate(tmp_path, "tasks=tabular,object_detection", template=template)
+    changes = shell(
+        tmp_path, f"diff -r -x .git -x .cruft.json '{fresh}' my-project | grep '^[<>OB]'"
+    )
+    assert changes.splitlines() == ["> Mine", "> # Mine"]
+
+
+def test_a_long_name_leaves_a_project_clean_for_pre_commit(tmp_path):
+    project = generate(tmp_path, "project_name=Customer support ticket routing", "tasks=all")
+    # `make lint` has run mypy on the same code.
+    commands = "git init -q; git add -A; pre-commit run --all-files"
+    shell(project, commands, SKIP="mypy", PRE_COMMIT_HOME=str(tmp_path / "home"))

@@ -17,6 +17,7 @@ from pathlib import Path
 import torch
 
 ROOT = Path(__file__).parents[1]
+PACKAGE = "kindling_project"
 TIME_LIMIT = 180
 QUIET = ("trainer.accelerator=cpu", "logger=none", "trainer.enable_model_summary=false")
 
@@ -26,8 +27,8 @@ SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(
     [
         "tests.harness",
-        "kindling_project.runs.fitting",
-        *(f"kindling_project.tasks.{path.stem}" for path in ROOT.glob("*/tasks/*.py")),
+        f"{PACKAGE}.runs.fitting",
+        *(f"{PACKAGE}.tasks.{path.stem}" for path in ROOT.glob("*/tasks/*.py")),
         "transformers.models.bert.modeling_bert",
     ]
 )

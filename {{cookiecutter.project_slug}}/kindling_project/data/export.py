@@ -12,6 +12,7 @@ from .prepare import Prepared
 from .sources.base import FEATURE
 from .splits import DROPPED, SPLITS
 from .tables import FORMATS, write_table
+from .targets import LIST_MARK, items
 
 
 def export_splits(data: Prepared, folder: Path, format: str) -> None:
@@ -26,6 +27,8 @@ def export_splits(data: Prepared, folder: Path, format: str) -> None:
 
 def _batches(data: Prepared, chosen: np.ndarray, format: str) -> Iterator[pa.Table]:
     target = data.encoder.target
+    texts = [field.name for field in data.source.schema if field.type == pa.string()]
+    lists = [k for k in texts if pc.any(pc.ends_with(data.source[k], LIST_MARK)).as_py()]
     for start in range(0, len(chosen), 4096):
         rows = data.source.slice(start, 4096).filter(chosen[start : start + 4096])
         columns = {"id": rows["row"]}
@@ -35,6 +38,8 @@ def _batches(data: Prepared, chosen: np.ndarray, format: str) -> Iterator[pa.Tab
                 column = pa.array(
                     [target.parts(cell or "") for cell in column.to_pylist()], pa.list_(pa.string())
                 )
+            elif name in lists:
+                column = pa.array(map(items, column.to_pylist()), pa.list_(pa.string()))
             elif pa.types.is_struct(column.type) and format != "parquet":
                 if pc.count(pc.struct_field(column, "bytes")).as_py():
                     raise UserError(

@@ -20,13 +20,14 @@ from . import graph, native
 TOLERANCE = 2e-3
 
 
+@torch.no_grad()
 def export(run_dir: str | Path, output: Path, format: str) -> tuple[str, float]:
     """Returns the format, and the largest difference from the checkpoint's outputs."""
     check_choice("format", format, ("auto", "native", "onnx"))
     if output.exists() and (output.is_file() or any(output.iterdir())):
         raise UserError(f"{output} exists, and is not an empty folder. Choose another output.")
     model = TrainedModel(run_dir, {"accelerator": "cpu", "devices": 1, "num_nodes": 1})
-    task = model.task.requires_grad_(False)
+    task = model.task
     if not hasattr(task, "example"):
         raise UserError(f"Only a Task can be exported, and {type(task).__name__} is none.")
     formats = ["native"] * bool(native.library(task)) + ["onnx"] * task.has_onnx

@@ -1,0 +1,50 @@
+"""The guides' own files and commands, in generated projects. The cluster's is in test_slurm.py."""
+
+import re
+
+import numpy as np
+import openpyxl
+from generating import follow_guide, generate
+
+from tests import tiny
+from tests.harness import read_csv, read_json, write_csv
+
+
+def test_tickets(tmp_path):
+    project, book = generate(tmp_path, "tasks=text_classification"), openpyxl.Workbook()
+    tiny.encoder(project / "sentence-transformers/all-MiniLM-L6-v2")
+    words = {"Billing": "bill fee", "Login": "code login", "Delivery": "parcel late"}
+    teams = np.random.default_rng(0).choice(list(words), 200, p=[0.7, 0.2, 0.1]).tolist()
+    for line in (["Help desk export"], [], ["Ticket", "CUSTOMER", "Message ", "Team"]):
+        book.active.append(line)
+    for n, team in enumerate(teams):
+        spelt = None if n == 7 else f"{team.lower()} " if n % 9 == 0 else team
+        book.active.append([f"T{n}", f"c{n % 60}", f"{words[team]} {n}", spelt])
+        if n % 50 == 0:
+            book.active.append([])
+    book.save(project / "tickets.xlsx")
+    write_csv(project / "new.csv", [("Ticket", "Message"), *enumerate(words.values())])
+    assert not re.search(r"\w+Warning|WARNING", follow_guide(project, "tickets"))
+    splits = read_csv(project / "outputs/check/splits.csv")
+    assert [row["row"] for row in splits if row["reason"]] == ["T7"]
+    assert len({(row["group"], row["split"]) for row in splits if not row["reason"]}) == 60
+    assert [row["runs"] for row in read_csv(project / "outputs/sweep/comparison.csv")] == ["2", "2"]
+    assert [row["prediction"] for row in read_csv(project / "routed.csv")] == list(words)
+    assert read_json(project / "ticket_model/config.json")["label2id"].keys() == words.keys()
+
+
+def test_own_model(tmp_path):
+    project = generate(tmp_path, "tasks=custom")
+    noise = np.random.default_rng(0).normal(0, 3, (300, 2))
+    rows = [
+        (f"p{n // 6}", 60 + 30 * (n % 3) + a, 120 + b, n % 3, 2 + n % 3)
+        for n, (a, b) in enumerate(noise)
+    ]
+    write_csv(project / "visits.csv", [("patient", "pulse", "pressure", "stage", "days"), *rows])
+    assert "50 groups are held out once" in follow_guide(project, "own_model")
+    [summary] = read_csv(project / "outputs/folds/comparison.csv")
+    assert summary["runs"] == "5"
+    assert float(summary["test/both_right"]) > 0.9
+    assert {row["group"] for row in read_csv(project / "outputs/folds/held_out.csv")} == {
+        row[0] for row in rows
+    }

@@ -69,10 +69,13 @@ def scripts(folder: Path, data: Path) -> None:
         job = {"peer": "pipeline", "model": "model", "input": str(texts), "tuned": tuned}
         return python(folder, HERE / "peers.py", json.dumps(job)).seconds
 
-    def predict() -> float:
-        return script(folder, "predict", "run_dir=run", f"input={texts}", "output=out.csv").seconds
+    def predict(*options: str) -> float:
+        return script(
+            folder, "predict", "run_dir=run", f"input={texts}", "output=out.csv", *options
+        ).seconds
 
     runners = {"predict.py": predict, "pipeline, batched": partial(pipeline, False)}
+    runners["predict.py bfloat16=true"] = partial(predict, "bfloat16=true")
     runners["pipeline, sorted by length, bfloat16"] = partial(pipeline, True)
     times = np.transpose([[run() for run in runners.values()] for _ in range(ROUNDS)])
     header("10,003 texts, whole command", "Seconds", "Times Kindling's")

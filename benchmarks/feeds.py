@@ -30,7 +30,10 @@ FEEDS = {
         IMAGES[2:],
     ),
     "Detection": ("object_detection data.path={}/bccd", [peer_feeds.voc_boxes]),
-    "Audio": ("audio_classification data.path=sounds", [peer_feeds.sounds]),
+    "Audio": (
+        "audio_classification data.path=sounds",
+        [peer_feeds.sounds, peer_feeds.stored_sounds],
+    ),
     "Text": (
         "text_classification data.path={}/banking77 data.columns.label=category",
         [peer_feeds.padded_texts],

@@ -4,6 +4,7 @@ A function's docstring names it in the table.
 """
 
 import io
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -100,19 +101,29 @@ def voc_boxes(data: Any, size: int) -> Any:
     return DataLoader(Mapped(_paths(data, "image"), read), size, shuffle=True, collate_fn=collate)
 
 
-def sounds(data: Any, size: int) -> Any:
-    """datasets, with features cached by `map`"""
-    extractor = data.encoder.preprocessor.extractor
+def _features(data: Any, path: str) -> dict[str, Any]:
+    samples, rate = soundfile.read(path, dtype="float32")
+    wave, extractor = (
+        soxr.resample(samples.mean(1), rate, 16_000),
+        data.encoder.preprocessor.extractor,
+    )
+    return {"input_values": extractor(wave, sampling_rate=16_000)["input_values"][0]}
 
-    def encode(row: dict[str, str]) -> dict[str, Any]:
-        samples, rate = soundfile.read(row["path"], dtype="float32")
-        wave = soxr.resample(samples.mean(1), rate, 16_000)
-        return {"input_values": extractor(wave, sampling_rate=16_000)["input_values"][0]}
 
-    rows = datasets.Dataset.from_dict({"path": _paths(data, "audio")})
-    rows = rows.map(encode, remove_columns="path").with_format("numpy")
-    collator = transformers.DataCollatorWithPadding(extractor)
+def _padded_sounds(data: Any, size: int, rows: Any) -> Any:
+    collator = transformers.DataCollatorWithPadding(data.encoder.preprocessor.extractor)
     return DataLoader(rows, size, shuffle=True, collate_fn=collator)
+
+
+def sounds(data: Any, size: int) -> Any:
+    """Decoding and resampling in each epoch"""
+    return _padded_sounds(data, size, Mapped(_paths(data, "audio"), partial(_features, data)))
+
+
+def stored_sounds(data: Any, size: int) -> Any:
+    """datasets, with the features stored"""
+    rows = datasets.Dataset.from_list([_features(data, path) for path in _paths(data, "audio")])
+    return _padded_sounds(data, size, rows.with_format("numpy"))
 
 
 def padded_texts(data: Any, size: int) -> Any:

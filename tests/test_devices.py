@@ -1,9 +1,15 @@
 """The number of processes, accumulation, sharding and compilation do not change the result."""
 
+import random
+
+import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from probes import OVERRIDES, batches, seen
 
+from kindling_project.data.rows import Examples, Rows
+from kindling_project.data.torch_dataset import TorchRows
 from tests import tiny
 from tests.harness import Command, read_csv, read_json, start, train, weights, write_csv
 
@@ -161,3 +167,19 @@ def test_an_ordinary_lightning_module_trains_and_resumes(lab):
     )
     train(lab, "custom", "parts", *options, "+task.width=3", "trainer.devices=2", "extend=true")
     torch.testing.assert_close(weights(lab / "parts"), weights(lab / "whole"), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.random, lambda: torch.rand(1).item()])
+def test_an_item_draws_the_same_from_any_generator_in_any_share(draw):
+    class Sometimes(list):
+        def __getitem__(self, index):
+            return draw() if index % 2 else 0.0
+
+    def fetch(*places):
+        examples, items = Examples(pa.table({"position": range(4)})), Sometimes(range(4))
+        rows = Rows(examples, np.array(places), True, (7,), np.array(places))
+        return TorchRows(items, items).collate(rows).tolist()
+
+    whole = fetch(0, 1, 2, 3)
+    assert whole[1] != whole[3]
+    assert [*fetch(0), *fetch(1), *fetch(2, 3)] == whole

@@ -4,7 +4,7 @@ import soundfile
 import torch
 
 from kindling_project.models.audio import AudioClassifier
-from kindling_project.tasks.audio_classification import AudioPreprocessor, decode
+from kindling_project.tasks.audio_classification import AudioPreprocessor, decode, model_inputs
 
 from . import tiny
 from .harness import read_csv, train
@@ -30,10 +30,10 @@ def test_a_clip_in_a_padded_batch_gets_the_stock_models_answer_alone(tmp_path, n
     files = [tone(tmp_path / f"{n}.wav", 300 * n, 0.3 * n) for n in (1, 3, 2)]
     preprocessor, model = AudioPreprocessor(folder, 1, 4), AudioClassifier(3, folder).eval()
     batch = tiny.rows(preprocessor, audio=files)[1]
-    assert batch["inputs"]["input_values"].shape == (3, max(batch["samples"])) < (3, 16000)
+    assert batch["waves"].shape == (3, max(batch["samples"])) < (3, 16000)
     options = {"sampling_rate": 16000, "return_tensors": "pt"}
     alone = [model(preprocessor.extractor(decode(file, 16000), **options)) for file in files]
-    together = model(batch["inputs"], batch["samples"])
+    together = model(model_inputs(batch), batch["samples"])
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-5, rtol=1e-3)
 
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from kindling_project.data import text
-from kindling_project.models.dropout import QuickDropout
+from kindling_project.models.cpu import QuickDropout
 from kindling_project.models.text import TextClassifier
 
 from . import tiny

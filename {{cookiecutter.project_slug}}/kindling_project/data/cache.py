@@ -104,14 +104,18 @@ def _own_source(name: str) -> Path | None:
     return next(filter(Path.is_file, files), None)
 
 
+@functools.cache
+def _libraries() -> tuple[str, ...]:
+    return tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
+
+
 def _own_folder(top: str) -> Path | None:
     try:
         spec = importlib.util.find_spec(top)
     except (ValueError, ImportError):
         return None
     place = spec and str(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
-    libraries = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
-    ours = place and (top == __name__.partition(".")[0] or not place.startswith(libraries))
+    ours = place and (top == __name__.partition(".")[0] or not place.startswith(_libraries()))
     return Path(place).parent if place and ours else None
 
 

@@ -116,9 +116,13 @@ def pack(**columns: list[np.ndarray]) -> dict[str, Tensor]:
       real       [sequences, longest]  the attention mask that the padded batch would have
     """
     sizes = [len(sequence) for sequence in next(iter(columns.values()))]
-    fewest = sum(sizes) // max(sizes)
-    layouts = (_deal(sizes, lines) for lines in (fewest, min(fewest + 1, len(sizes))))
-    slots, width, starts = min(layouts, key=lambda layout: layout[0])
+    full, order = sum(sizes) // max(sizes), np.argsort(sizes, kind="stable")[::-1].tolist()
+    layouts = (
+        _deal(sizes, order, n) for n in range(max(1, full - 2), min(full + 1, len(sizes)) + 1)
+    )
+    # Fewer lines are filled more evenly, but attention costs more in a wide one.
+    slots, width, places = min(layouts, key=lambda layout: layout[0] * (1 + layout[1] / 2000))
+    starts = np.array([line * width + load for load, line in places])
     real = np.arange(max(sizes)) < np.array(sizes)[:, None]
     segments, positions = real.nonzero()
     taken = starts[segments] + positions
@@ -131,14 +135,14 @@ def pack(**columns: list[np.ndarray]) -> dict[str, Tensor]:
     return {k: torch.from_numpy(v) for k, v in (arrays | {"starts": starts, "real": real}).items()}
 
 
-def _deal(sizes: list[int], lines: int) -> tuple[int, int, np.ndarray]:
-    """Longest first, each to the emptiest line. Gives the slots, the width and the starts."""
+def _deal(sizes: list[int], order: list[int], lines: int) -> tuple[int, int, list[tuple[int, int]]]:
+    """Each to the emptiest line. Gives the slots, the width, and each one's offset and line."""
     loads, places = [(0, line) for line in range(lines)], [(0, 0)] * len(sizes)
-    for sequence in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
+    for sequence in order:
         load, line = places[sequence] = loads[0]
         heapq.heapreplace(loads, (load + sizes[sequence], line))
     width = max(loads)[0]
-    return lines * width, width, np.array([line * width + load for load, line in places])
+    return lines * width, width, places
 
 
 def pad(sequences: list[np.ndarray], value: int, left: bool = False) -> tuple[Tensor, Tensor]:

@@ -30,6 +30,10 @@ def is_torch_dataset(value: object) -> bool:
     )
 
 
+#: What Python's and NumPy's generators give after the seed 0.
+FIRST_DRAWS = random.Random(0).random(), np.random.RandomState(0).random()
+
+
 def seed_globals(seed: int) -> None:
     """torch.manual_seed would also visit every kind of device, at 50 times the cost."""
     random.seed(seed)
@@ -42,6 +46,9 @@ class TorchRows(Preprocessor):
 
     roles = ("position",)
     optional_roles = ("stratum",)
+    encode_rows = 1 << 20
+    #: Python's and NumPy's generators are slow to seed, so that waits until an item draws from one.
+    seeds_all = False
 
     def __init__(self, plain: Any, augmented: Any, path: object = None) -> None:
         named = plain if isinstance(plain, Mapping) else {"train": plain}
@@ -95,11 +102,15 @@ class TorchRows(Preprocessor):
     def collate(self, rows: Rows) -> Any:
         positions, sets = rows.array("position"), self.augmented if rows.training else self.plain
         holders = np.searchsorted(self.starts, positions, side="right") - 1
-        items = []
-        offsets = (positions - self.starts[holders]).tolist()
-        for holder, offset, seed in zip(holders, offsets, rows.seeds, strict=True):
-            seed_globals(seed)
+        offsets, items = (positions - self.starts[holders]).tolist(), []
+        seed_globals(0)
+        seed_item = seed_globals if self.seeds_all else torch.default_generator.manual_seed
+        for holder, offset, seed in zip(holders.tolist(), offsets, rows.seeds, strict=True):
+            seed_item(seed)
             items.append(sets[holder][offset])
+        if not self.seeds_all and (random.random(), np.random.random()) != FIRST_DRAWS:  # noqa: NPY002
+            self.seeds_all = True
+            return self.collate(rows)
         return getattr(sets[0], "collate", default_collate)(items)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForAudioClassification
 
-from .dropout import quicken_dropout
+from .cpu import quicken_dropout
 from .hub import fine_tuning_rate, load_transformer
 
 

@@ -9,12 +9,13 @@ from torch.nn.functional import cross_entropy
 from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
-from .dropout import quicken_dropout
+from .cpu import quicken_dropout
 from .hub import load_transformer
 from .text import PackedModel
 
 #: The most logits that are held at once. Past it, each chunk's are computed again for the gradient.
-CHUNK_LOGITS = 1 << 26
+#: A GPU needs larger chunks to stay busy.
+CHUNK_LOGITS = {"cpu": 1 << 23, "gpu": 1 << 26}
 
 
 def add_lora(network: nn.Module, rank: int) -> None:
@@ -69,7 +70,8 @@ class CausalLanguageModel(PackedModel, Writer):
         labels = batch["labels"]
         if self.offset is None:
             return cross_entropy(self.logits(batch).float(), labels, reduction="none")
-        states, size = self._states(batch), max(1, CHUNK_LOGITS // self.network.config.vocab_size)
+        states, most = self._states(batch), CHUNK_LOGITS["cpu" if labels.is_cpu else "gpu"]
+        size = max(1, most // self.network.config.vocab_size)
         if len(labels) <= size:
             return self._losses(states, labels)
         chunks = zip(states.split(size), labels.split(size), strict=True)

@@ -8,7 +8,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from .dropout import quicken_dropout
+from .cpu import quicken_dropout
 from .hub import fine_tuning_rate, load_transformer
 
 
@@ -87,13 +87,17 @@ class PackedModel(nn.Module):
         self.offset, config = None, self.network.config
         if (getattr(config, "sliding_window", None) or max_length) < max_length:
             return  # our mask would widen a window, which a short probe cannot show
-        expected = self.eval().logits(probe)
+        expected, attention = self.eval().logits(probe), config._attn_implementation
+        if attention == "sdpa" and not torch.accelerator.is_available():
+            self.network.set_attn_implementation("short")
         for offset in (0, config.pad_token_id + 1, None):
             self.offset = offset
             with suppress(RuntimeError, TypeError, ValueError, IndexError, AssertionError):
                 # Against how much the sequences differ, as a new head's logits are all small.
                 if (self.logits(probe) - expected).abs().max() < 2e-3 * expected.std(0).max():
                     break
+        if self.offset is None:
+            self.network.set_attn_implementation(attention)
         self.train()
 
 

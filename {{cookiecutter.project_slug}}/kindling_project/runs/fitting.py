@@ -50,6 +50,7 @@ def fit(config: Config, run: RunFolder, data: DataModule) -> LightningModule | N
         start = time.perf_counter()
         trainer.fit(module, datamodule=data, ckpt_path=resume_from, weights_only=True)
         _record_pace(run, trainer, data, trainer.global_step - step, time.perf_counter() - start)
+    trainer.optimizers[0].state.clear()  # scoring has better uses for the memory
     in_float32 = trainer.precision.endswith(("mixed", "32-true"))
     return module if in_float32 and config["trainer"]["strategy"] != "fsdp" else None
 

@@ -59,5 +59,5 @@ def _keep_freed_memory() -> None:
     """glibc hands large blocks back to the system, and each step would fault them in again."""
     if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "mallopt"):
         trim_threshold, mmap_threshold = -1, -3
-        library.mallopt(trim_threshold, 1 << 29)
-        library.mallopt(mmap_threshold, 1 << 26)  # any higher, and the heap fragments by gigabytes
+        library.mallopt(trim_threshold, 1 << 30)
+        library.mallopt(mmap_threshold, 1 << 28)  # an embedding's gradient must fit under it

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from .. import ranks
 from ..data.encoding import Encoder
@@ -25,12 +26,18 @@ from .storage import ENTRY
 class TrainedModel:
     """In a notebook: `TrainedModel("outputs/my-run").predict("new.csv").to_pandas()`."""
 
-    def __init__(self, run_dir: str | Path, trainer: Config | None = None, **data: Any) -> None:
+    def __init__(
+        self,
+        run_dir: str | Path,
+        trainer: Config | None = None,
+        bfloat16: bool = False,
+        **data: Any,
+    ) -> None:
         """`data` overrides keys of that section, as in columns={"text": "body"}."""
         if trainer is None:
             devices.settle(trainer := {"accelerator": "auto", "devices": 1, "num_nodes": 1}, False)
         self.run, self.overrides = RunFolder(run_dir), {"data": data, "trainer": trainer}
-        self.config = open_config(self.run, self.overrides)
+        self.bfloat16, self.config = bfloat16, open_config(self.run, self.overrides)
         saved = storage.load(self.run.best, mmap=True)
         self.stats = saved[ENTRY]["stats"]
         self.task: Any = build.task(self.config, self.stats)
@@ -87,7 +94,8 @@ class TrainedModel:
         (examples, usable, errors), columns = encoded, {}
         if len(usable):
             good = errors.is_null().to_numpy(False)
-            found = predict_rows(self.task, encoder, examples, usable, size)
+            with torch.autocast(self.task.device.type, torch.bfloat16, self.bfloat16):
+                found = predict_rows(self.task, encoder, examples, usable, size)
             spread = found.take(pa.array(good.cumsum() - 1, mask=~good))
             columns = dict(zip(spread.column_names, spread.columns, strict=True))
         return pa.table({"row": ids, **columns, "error": errors})

@@ -96,7 +96,7 @@ class AudioPreprocessor(Preprocessor):
         }
 
     def collate(self, rows: Rows) -> dict[str, Any]:
-        """`inputs` are for the model, and `owners` says which row each of its clips is from."""
+        """A model's `inputs`, or int16 `waves` if it reads waveforms. Clips have `owners`."""
         clips, owners = [], []
         for row, (samples, draw) in enumerate(
             zip(rows.lists("samples"), rows.random(1), strict=True)
@@ -110,22 +110,15 @@ class AudioPreprocessor(Preprocessor):
         gains = rows.array("gain")[owners]
         batch = {"owners": torch.tensor(owners), "rows": len(rows)}
         if self.extractor.feature_size == 1:
-            return batch | {"inputs": self._padded(clips, gains), "samples": list(map(len, clips))}
+            padded = np.zeros((len(clips), max(lengths := list(map(len, clips)))), np.int16)
+            for line, clip in zip(padded, clips, strict=True):
+                line[: len(clip)] = clip
+            tensors = {"waves": torch.from_numpy(padded), "gains": torch.from_numpy(gains)}
+            return batch | tensors | {"samples": lengths, "normalise": self.extractor.do_normalize}
         waves = [clip * gain for clip, gain in zip(clips, gains, strict=True)]
         return batch | {
             "inputs": dict(self.extractor(waves, sampling_rate=self.rate, return_tensors="pt"))
         }
-
-    def _padded(self, clips: list[np.ndarray], gains: np.ndarray) -> dict[str, Tensor]:
-        """What a waveform model's extractor gives, without its copies."""
-        values = np.zeros((len(clips), max(map(len, clips))), np.float32)
-        mask = np.zeros(values.shape, bool)
-        for line, real, clip, gain in zip(values, mask, clips, gains, strict=True):
-            wave, real[: len(clip)] = np.multiply(clip, gain, out=line[: len(clip)]), True
-            if self.extractor.do_normalize:
-                wave -= wave.mean()
-                wave /= np.sqrt(wave @ wave / len(wave) + 1e-7)
-        return {"input_values": torch.from_numpy(values), "attention_mask": torch.from_numpy(mask)}
 
     def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
         seconds = np.array([len(samples) for samples in train.lists("samples")]) / self.rate
@@ -136,12 +129,28 @@ class AudioPreprocessor(Preprocessor):
         return facts, [warning] * bool(long)
 
 
+def model_inputs(batch: dict[str, Any]) -> dict[str, Tensor]:
+    """What the model's extractor would give, made on the device."""
+    if "inputs" in batch:
+        return batch["inputs"]
+    values = batch["waves"] * batch["gains"][:, None]
+    lengths = torch.tensor(batch["samples"], device=values.device)[:, None]
+    real = torch.arange(values.shape[1], device=values.device) < lengths
+    if batch["normalise"]:
+        values = (values - values.sum(1, keepdim=True) / lengths) * real
+        values /= (values.square().sum(1, keepdim=True) / lengths + 1e-7).sqrt()
+    return {"input_values": values, "attention_mask": real}
+
+
 class AudioClassification(Supervised):
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
         return model(outputs=self.target.width)
 
     def forward(self, batch: dict[str, Any]) -> Tensor:
-        logits, owners = self.model(batch["inputs"], batch.get("samples")).float(), batch["owners"]
+        logits, owners = (
+            self.model(model_inputs(batch), batch.get("samples")).float(),
+            batch["owners"],
+        )
         if len(owners) == batch["rows"]:
             return logits
         sums = logits.new_zeros(batch["rows"], logits.shape[1]).index_add(0, owners, logits)

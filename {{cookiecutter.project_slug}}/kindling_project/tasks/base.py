@@ -181,6 +181,16 @@ class Task(LightningModule):
         scheduler = {"scheduler": self.make_scheduler(optimizer, **total), "interval": "step"}
         return {"optimizer": optimizer, "lr_scheduler": scheduler}
 
+    def optimizer_step(
+        self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None
+    ) -> None:
+        """Lightning would keep the gradients through the next forward pass, when memory peaks."""
+        optimizer.step(closure=optimizer_closure)
+        optimizer.zero_grad()
+
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Any) -> None:
+        """Done in `optimizer_step`."""
+
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
     ) -> None:

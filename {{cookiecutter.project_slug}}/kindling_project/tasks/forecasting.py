@@ -244,7 +244,7 @@ class Forecasting(Task):
     def predict(self, batch: dict[str, Any]) -> Outputs:
         """For each column its next values, the first of which is for the time `start`."""
         means, deviations = batch["scales"].transpose(1, 0, 2)[:, :, None]
-        values = self.model(batch["history"]).cpu().numpy() * deviations + means
+        values = self.model(batch["history"]).float().cpu().numpy() * deviations + means
         ends = np.arange(len(values) + 1) * values.shape[1]
         lists = [
             pa.ListArray.from_arrays(ends, column.ravel()) for column in values.transpose(2, 0, 1)

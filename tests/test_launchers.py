@@ -59,6 +59,12 @@ def test_a_requeued_slurm_job_finds_its_folder(lab):
     assert {entry["rank"] for entry in seen(lab)} == {0, 1}
 
 
+def test_a_sweep_runs_every_trial_under_a_launcher(lab):
+    outputs = [task.succeeds() for task in srun(lab, "seed=0,1", "run_dir=sweep", "--multirun")]
+    assert len(list(lab.glob("sweep/*/metrics.json"))) == 2
+    assert ["Comparison" in output for output in outputs] == [True, False]
+
+
 def test_a_mismatch_with_the_launcher_is_refused(lab):
     for task in srun(lab, "trainer.devices=4"):
         assert "started 2 processes" in task.is_refused()

@@ -450,3 +450,50 @@ def test_another_alphabet_is_refused_until_its_encoding_is_named(tmp_path):
     with pytest.raises(UserError, match=r"data\.encoding"):
         prepared("text", tmp_path / "d.csv")
     assert cells(prepared("text", tmp_path / "d.csv", encoding="cp1251"), "text", "label") == rows
+
+
+def corrected(tmp_path, rows, line, **data):
+    path = write_csv(tmp_path / "d.csv", [("id", "text", "label"), *rows])
+    fixes = write_csv(tmp_path / "f.csv", [("row", "text", "label", "corrected"), line])
+    found = prepared("text", path, corrections=str(fixes), **data)
+    indices = np.ravel(found.examples.column("label")[0].as_py())
+    return found.encoder.target, [found.encoder.target.names[index] for index in indices]
+
+
+@pytest.mark.parametrize(
+    ("labels", "typed", "expected"),
+    [
+        (["['a']", "['a', 'b']", "['c']"], "b, c", ["b", "c"]),
+        (["a", "a;b", "b", "c"], "c|b", ["b", "c"]),
+        (["008", "007", "009"], "7", ["007"]),
+        (["Peru", "Korea, Republic of"], "korea, republic of", ["Korea, Republic of"]),
+    ],
+)
+def test_a_correction_keeps_the_form_of_the_labels(tmp_path, labels, typed, expected):
+    rows = [(n, f"text {n}", label) for n, label in enumerate(labels * 2)]
+    target, found = corrected(tmp_path, rows, (*rows[0], typed))
+    assert found == expected
+    assert len(target.names) == min(3, len(labels))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (("a", "one", "1", "11"), "is no label"),
+        (("a", "other", "1", "2"), "no such rows"),
+        (("b", "two", "2", "1"), "2 such rows"),
+    ],
+)
+def test_a_correction_that_does_not_fit_is_refused(tmp_path, line, message):
+    with pytest.raises(UserError, match=message):
+        corrected(tmp_path, [("a", "one", 1), ("b", "two", 2), ("b", "two", 2)], line)
+
+
+def test_paired_recordings_keep_a_column_that_both_have(tmp_path):
+    header = ("time", "value", "label")
+    first = write_csv(tmp_path / "a.csv", [header, (1, 10, "x"), (2, 20, "y")])
+    second = write_csv(tmp_path / "b.csv", [header, (2.1, 7, "y"), (0.9, 5, "x")])
+    pair = {"path": str(second), "time": None, "tolerance": 0.5}
+    data = prepared("table", first, pair=pair)
+    assert cells(data, "feature:value", "feature:value_2") == [("10", "5"), ("20", "7")]
+    assert "feature:label_2" not in data.source.column_names

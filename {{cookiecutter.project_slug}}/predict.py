@@ -23,7 +23,7 @@ def predict(config: cli.Config) -> None:
         say(note)
     say(f"Wrote {rows:,} rows to {output}.")
     if model.failed:
-        say(f"Warning: {model.failed:,} of them have no prediction. See their error column.")
+        say(f"Warning: {model.failed:,} have no prediction, such as row {model.first_failure}")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+import transformers
 
 from kindling_project.models.audio import AudioClassifier
 from kindling_project.tasks.audio_classification import AudioPreprocessor, decode, model_inputs
@@ -55,3 +56,13 @@ def test_tones_are_learnt_and_a_broken_file_is_listed(tmp_path):
     assert scores["test/accuracy"] == 1
     [dropped] = [row for row in read_csv(tmp_path / "run/splits.csv") if row["reason"]]
     assert (dropped["row"], dropped["reason"][:16]) == ("low/broken.wav", "unreadable audio")
+
+
+@pytest.mark.parametrize("kind", ["AST", "Whisper"])
+def test_models_that_read_spectrograms(tmp_path, kind):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes |= {"encoder_attention_heads": 2, "encoder_layers": 1, "encoder_ffn_dim": 16}
+    getattr(transformers, f"{kind}Config")(**sizes).save_pretrained(tmp_path)
+    getattr(transformers, f"{kind}FeatureExtractor")().save_pretrained(tmp_path)
+    batch = tiny.rows(AudioPreprocessor(tmp_path, 1, 4), audio=[tone(tmp_path / "a.wav", 440)])[1]
+    assert AudioClassifier(3, tmp_path, pretrained=False)(model_inputs(batch)).shape == (1, 3)

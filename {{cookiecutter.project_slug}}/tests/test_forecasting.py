@@ -9,12 +9,13 @@ from kindling_project.errors import UserError
 
 from .harness import prepare, train, write_csv
 
+START = datetime.datetime(2020, 1, 1)
 SHORT = ("preprocessor.horizon=3", "preprocessor.lookback=4")
 
 
-def load(folder, rows, header=("time", "value")):
+def load(folder, rows, header=("time", "value"), options=()):
     path = write_csv(folder / "d.csv", [header, *rows])
-    return prepare(folder, "forecasting", f"data.path='{path}'", *SHORT)
+    return prepare(folder, "forecasting", f"data.path='{path}'", *SHORT, *options)
 
 
 def windows(data, split):
@@ -50,9 +51,32 @@ def test_a_window_never_mixes_series_or_closes_a_gap(tmp_path, seed):
     assert facts["missing_steps"] >= 28
 
 
-def test_months_are_even_steps(tmp_path):
-    data = load(tmp_path, [(datetime.date(2000 + n // 12, 1 + n % 12, 1), n) for n in range(200)])
+@pytest.mark.parametrize(
+    "time",
+    [
+        lambda n: datetime.date(2000 + n // 12, 1 + n % 12, 1),
+        lambda n: f"{2000 + n // 12}-{1 + n % 12:02}",
+        lambda n: f"{2000 + n // 12}{1 + n % 12:02}",
+        lambda n: f"{START + datetime.timedelta(n):%Y%m%d}",
+        lambda n: START + datetime.timedelta(28 * n),
+    ],
+)
+def test_calendars_have_even_steps(tmp_path, time):
+    data = load(tmp_path, [(time(n), n) for n in range(200)])
+    assert data.stats["dates"]
     assert data.report["details"]["missing_steps"] == data.report["details"]["repeated_steps"] == 0
+
+
+def test_hours_are_pooled_into_days_from_midnight(tmp_path):
+    rows = [(START + datetime.timedelta(hours=n), 100 * (n // 24)) for n in range(7, 2400)]
+    days = windows(load(tmp_path, rows, options=["preprocessor.step=1D"]), "test")
+    assert set(np.diff(days).ravel()) == {100}
+    assert not (days % 100).any()
+
+
+def test_a_column_that_is_constant_in_training_is_not_blown_up(tmp_path):
+    data = load(tmp_path, [(n, 9.99 + (n > 900)) for n in range(1000)])
+    assert data.stats["scales"][""][1] == [1]
 
 
 def test_several_series_without_their_column_are_refused(tmp_path):

@@ -152,3 +152,22 @@ def test_a_transformers_detector_trains_and_exports(tmp_path):
     Command(tmp_path, "export", "run_dir=run", "output=out").succeeds()
     names = read_json(tmp_path / "run/data_report.json")["labels"]
     assert list(read_json(tmp_path / "out/config.json")["id2label"].values()) == names
+
+
+def test_an_annotation_whose_image_is_gone_takes_no_other_sets_image(tmp_path):
+    labelled(tmp_path / "set/a", "voc", MARKS[:2])
+    labelled(tmp_path / "set/b", "voc", [MARKS[2]])
+    (tmp_path / "set/a/images/0.png").unlink()
+    data = load(tmp_path, tmp_path / "set")
+    assert batch(data)["boxes"][:, 0].tolist() == [[0, 0, 64, 48], [1, 2, 33, 30]]
+    assert any("have no image: 'a/labels/0.xml'" in text for text in data.report["warnings"])
+
+
+def test_split_lists_name_photographs_and_not_their_masks(tmp_path):
+    home = labelled(tmp_path / "kit/2007", "voc")
+    picture(home / "SegmentationClass/0.png", [], 9)
+    (home / "ImageSets/Main").mkdir(parents=True)
+    (home / "ImageSets/Main/trainval.txt").write_text("0\n1\n3\n")
+    (home / "ImageSets/Main/val.txt").write_text("1\n")
+    rows = load(tmp_path, tmp_path / "kit").report["rows"]
+    assert rows == {"train": 2, "validation": 1, "test": 0, "dropped": 2}

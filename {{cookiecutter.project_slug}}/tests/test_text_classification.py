@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from kindling_project.data import text
+from kindling_project.models.blocks import checkpoint_activations
 from kindling_project.models.cpu import QuickDropout
 from kindling_project.models.text import TextClassifier
 
@@ -13,14 +14,34 @@ FAST = ("optimizer.lr=3e-3", "task.new_lr_factor=1", "trainer.max_epochs=25", "d
 WORDS = ["a", "b", "c", "d"]
 
 
-def test_pack_keeps_each_sequence_whole():
-    packed = text.pack(
-        input_ids=[np.array([5, 6]), np.array([1, 2, 3]), np.array([7]), np.array([8])]
-    )
-    assert packed["input_ids"].tolist() == [[1, 2, 3, 8], [5, 6, 7, 0]]
-    assert packed["segments"].tolist() == [[1, 1, 1, 3], [0, 0, 2, -1]]
-    assert packed["positions"].tolist() == [[0, 1, 2, 0], [0, 1, 0, 0]]
-    assert packed["starts"].tolist() == [4, 0, 6, 3]
+@pytest.mark.parametrize("seed", range(20))
+def test_pack_keeps_each_sequence_whole(seed):
+    generator = np.random.default_rng(seed)
+    sequences = [generator.integers(1, 99, n) for n in generator.integers(1, 40, 1 + 2 * seed)]
+    packed = text.pack(input_ids=sequences)
+    for number, sequence in enumerate(sequences):
+        own = packed["segments"] == number
+        assert own.any(1).sum() == 1
+        assert packed["input_ids"][own].tolist() == sequence.tolist()
+        assert packed["positions"][own].tolist() == list(range(len(sequence)))
+        assert packed["starts"][number] == own.flatten().nonzero()[0]
+    assert (packed["segments"] < 0).float().mean() < 0.2
+
+
+@pytest.mark.parametrize("recomputed", [False, True])
+def test_a_packed_batch_has_the_gradient_of_the_padded_one(tmp_path, recomputed):
+    model = TextClassifier(tiny.encoder(tmp_path, initializer_range=0.2), 3)
+    text.try_packing(model, {"max_length": 64}, first_only=True)
+    if recomputed:
+        checkpoint_activations(model)
+    batch = text.pack(input_ids=[np.arange(5, 5 + n) for n in (9, 2, 4, 3)])
+    gradients = []
+    assert model.offset == 0
+    for offset in (0, None):
+        model.offset = offset
+        loss = model(batch | {"picks": batch["starts"]}).square().sum()
+        gradients.append(torch.autograd.grad(loss, list(model.parameters())))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
 def test_quick_dropout_drops_its_share_and_keeps_the_mean():

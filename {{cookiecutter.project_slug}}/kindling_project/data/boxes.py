@@ -85,12 +85,12 @@ def areas(corners: np.ndarray) -> np.ndarray:
 
 
 def write_coco_results(path: Path, tables: Iterable[pa.Table]) -> int:
-    """predict.py's rows as the list that COCO's tools score. An image with no id gets its place."""
+    """predict.py's rows as the list that COCO's tools score. An image with no id gets its name."""
     count, separator = 0, b""
     with replacing(path) as file:
         file.write(b"[")
         for row in (row for table in tables for row in table.to_pylist()):
-            image_id = json.loads(row.get("image_id") or str(count))
+            image_id = json.loads(row["image_id"]) if row.get("image_id") else row["row"]
             count += 1
             for box in row.get("prediction") or []:
                 record = {"image_id": image_id, "file_name": row["row"], **box}

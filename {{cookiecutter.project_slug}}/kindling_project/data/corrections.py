@@ -1,6 +1,7 @@
 """Applies a file of corrected labels: audit.py's, as a person has filled it in and saved it."""
 
 import re
+from collections import defaultdict
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from .sources.base import Part, Request
 from .sources.custom import LEFT_OUT
 from .sources.locate import READERS
 from .sources.standard import add_reason, read_rows
-from .targets import LIST_MARK, Target, given_names
+from .targets import LIST_MARK, Target, survey_target
 
 
 def as_written(label: str | None) -> str:
@@ -35,7 +36,32 @@ def _identity(label: str | None) -> str:
 def correct(rows: pa.Table, path: Path, settings: DataSettings) -> pa.Table:
     if "label" not in rows.column_names or path.suffix.lower() not in READERS:
         raise UserError("data.corrections needs a task with labels, and a table from audit.py.")
-    request = Request({"id": "row", "label": "label"}, {"new": "corrected", "drop": "drop"})
+    target, _ = survey_target(rows["label"].filter(rows["reason"].is_null()), settings)
+    lines, places = _filled_lines(path), defaultdict(list)
+    named = pc.is_in(rows["row"], pa.array([line["row"] for line in lines], pa.string()))
+    for place in np.flatnonzero(named).tolist():
+        places[rows["row"][place].as_py()].append(place)
+    labels, dropped = rows["label"].to_numpy().copy(), np.zeros(len(rows), bool)
+    for line in lines:
+        where = f"{path}, row {line['row']}"
+        same = [n for n in places[line["row"]] if _is_same(line, rows.slice(n, 1).to_pylist()[0])]
+        if len(same) != 1:
+            raise UserError(
+                f"{where}: the data has {len(same) or 'no'} such rows. If it has changed, run "
+                "audit.py again. If ids repeat, name a column of unique ones in data.columns.id."
+            )
+        [place] = same
+        if line["new"]:
+            labels[place] = _spelt(line["new"].removeprefix("'"), labels[place], target, where)
+        dropped[place] = _is_marked(line.get("drop"))
+    reasons = add_reason(rows["reason"], dropped, f"{LEFT_OUT}: by data.corrections")
+    rows = rows.set_column(rows.column_names.index("label"), "label", pa.array(labels, pa.string()))
+    return rows.set_column(rows.column_names.index("reason"), "reason", reasons)
+
+
+def _filled_lines(path: Path) -> list[dict[str, Any]]:
+    optional = {"new": "corrected", "drop": "drop", "text": "text"}
+    request = Request({"id": "row", "label": "label"}, optional)
     blank: Any = dict.fromkeys(field.name for field in fields(ReadingSettings))
     reading = ReadingSettings(**blank)
     part = Part(str(path), partial(READERS[path.suffix.lower()], path, request, reading), None)
@@ -43,41 +69,35 @@ def correct(rows: pa.Table, path: Path, settings: DataSettings) -> pa.Table:
     for line in lines:
         if line["reason"] or "new" not in line:
             raise UserError(f"{path}: {line['reason'] or 'the column `corrected` is missing'}.")
-    lines = [line for line in lines if line["new"] or _is_marked(line.get("drop"))]
-    names = [line["row"].removeprefix("'") for line in lines]
-    places: dict[str, list[int]] = {name: [] for name in names}
-    for place in np.flatnonzero(pc.is_in(rows["row"], pa.array(names, pa.string()))).tolist():
-        places[rows["row"][place].as_py()].append(place)
-    labels, dropped = rows["label"].to_numpy().copy(), np.zeros(len(rows), bool)
-    known = {part for cell in {*labels} - {None} for part in _parts(cell)}
-    known |= set(given_names(settings.label_names or []))
-    identities = set(map(_identity, known))
-    for name, line in zip(names, lines, strict=True):
-        same = [n for n in places[name] if _identity(labels[n]) == _identity(line["label"])]
-        if not same:
-            raise UserError(
-                f"{path} corrects the label {line['label']!r} of row {name}, and the data has no "
-                "such row. If rows were added or moved since audit.py ran, run it again."
-            )
-        new = (line["new"] or "").removeprefix("'")
-        for part_ in _parts(new):
-            if _identity(part_) not in identities and not re.match(cells.PLAIN, part_):
-                raise UserError(
-                    f"{path}, row {name}: {part_!r} is no label. {suggestion(part_, known)}"
-                )
-        if new:
-            listed = LIST_MARK in (labels[same[0]] or "")
-            labels[same] = new.replace("|", LIST_MARK) + LIST_MARK if listed else new
-        dropped[same] = _is_marked(line.get("drop"))
-    reasons = add_reason(rows["reason"], dropped, f"{LEFT_OUT}: by data.corrections")
-    rows = rows.set_column(rows.column_names.index("label"), "label", pa.array(labels, pa.string()))
-    return rows.set_column(rows.column_names.index("reason"), "reason", reasons)
+        line["row"] = line["row"].removeprefix("'")
+    return [line for line in lines if line["new"] or _is_marked(line.get("drop"))]
 
 
-def _parts(cell: str) -> list[str]:
-    return [
-        part for piece in re.split("[|;,]", as_written(cell)) if (part := piece.strip("[]'\" "))
-    ]
+def _is_same(line: dict[str, Any], row: dict[str, Any]) -> bool:
+    """By the label and a text's first letters, which a spreadsheet leaves as they are."""
+    ours, theirs = (re.sub("[^A-Za-z]", "", (own.get("text") or "")[:2000]) for own in (line, row))
+    return _identity(line["label"]) == _identity(row["label"]) and theirs.startswith(ours[:50])
+
+
+def _spelt(typed: str, old: str, target: Target, where: str) -> str:
+    """A label that a person typed, in the form that the data's own have."""
+    if target.kind == "regression":
+        if not re.match(cells.PLAIN, plain := typed.replace(",", ".")):
+            raise UserError(f"{where}: {typed!r} is no number.")
+        return plain.replace(".", ",") if re.search(r",\d{1,2}$", old) else typed
+    spellings = {name: str(n) if target.numbered else name for n, name in enumerate(target.names)}
+    spellings = {own: own for own in spellings.values()} | spellings
+    known = {_identity(name): own for name, own in spellings.items()}
+    typed = typed.replace("|", target.separator or LIST_MARK) if target.kind != "classes" else typed
+    found = []
+    for name in target.parts(typed):
+        found.append(spellings.get(name) or known.get(_identity(name)) or "")
+        if not found[-1]:
+            raise UserError(f"{where}: {name!r} is no label. {suggestion(name, target.names)}")
+    if target.kind == "multi_label" and not target.separator:
+        return LIST_MARK.join(found) + LIST_MARK
+    joined = (target.separator or "").join(found)
+    return f"[{joined}]" if target.separator and old.startswith("[") else joined
 
 
 def _is_marked(cell: str | None) -> bool:

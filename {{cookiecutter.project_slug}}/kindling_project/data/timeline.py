@@ -23,7 +23,8 @@ def usual_step(series: np.ndarray, times: np.ndarray, dates: bool) -> float:
         raise UserError("No series has two different times. Check data.columns.time and .series.")
     step = float(np.quantile(gaps[gaps > 0], 0.5, method="lower"))
     months = round(step / MONTH)
-    return months * MONTH if dates and months and abs(step - months * MONTH) < 3 * DAY else step
+    monthly = months and abs(step - months * MONTH) < 3 * DAY and (gaps % (7 * DAY)).any()
+    return months * MONTH if dates and monthly else step
 
 
 class Timeline:

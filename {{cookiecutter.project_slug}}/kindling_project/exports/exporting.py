@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..data.cells import MISSING
 from ..errors import UserError, check_choice
 from ..files import read_json, write_json, writing
 from ..reports.pages import write_page
@@ -91,7 +92,7 @@ def _describe(model: TrainedModel, folder: Path, library: str | None, signature:
     sections = (model.config["preprocessor"] or {}) | model.config["task"]
     settings = {k: v for k, v in sections.items() if not k.endswith(("name", "_target_"))}
     settings |= {k: v for k, v in model.stats.items() if k not in ("notes", "habits")}
-    write_json(folder / "preprocessing.json", settings)
+    write_json(folder / "preprocessing.json", settings | {"missing": MISSING})
     usage = Path(__file__).parent / "usage"
     own = (usage / f"{kind.__module__.rpartition('.')[2]}.py" for kind in type(model.task).__mro__)
     if script := next(filter(Path.exists, own), None):

@@ -40,6 +40,8 @@ class PackedModel(nn.Module):
             config.pad_token_id = config.vocab_size - 1
         base = self.network.base_model
         getattr(base, "encoder", base).register_forward_hook(self._pick)
+        if config.model_type in ("bert", "roberta", "xlm-roberta", "camembert", "electra"):
+            base.encoder.layer[-1].attention.register_forward_hook(self._pick_early)
         self.picks: Tensor | None = None
         #: The model's first position when packed: RoBERTa's is not 0. None means padded batches.
         self.offset: int | None = None
@@ -80,6 +82,14 @@ class PackedModel(nn.Module):
     def _pick(self, module: nn.Module, inputs: Any, output: Any) -> None:
         if self.picks is not None:
             output["last_hidden_state"] = output[0].flatten(0, 1)[self.picks, None]
+
+    def _pick_early(self, module: nn.Module, inputs: Any, output: Any) -> Any:
+        """No token sees another after the last attention, so the rest needs only the picked."""
+        recomputed = "forward" in vars(self.network.base_model.encoder.layer[-1])  # see blocks.py
+        if self.picks is None or recomputed:
+            return None
+        picks, self.picks = self.picks, None
+        return output[0].flatten(0, 1)[picks, None], *output[1:]
 
     @torch.no_grad()
     def find_offset(self, probe: dict[str, Tensor], max_length: int) -> None:

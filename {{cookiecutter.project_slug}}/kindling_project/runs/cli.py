@@ -88,7 +88,8 @@ def main(
     script = launch.Job(os.path.abspath(job.__code__.co_filename), job.__name__)
     failed: list[str] = []
     hydra.main(str(CONFIGS), config_name, version_base="1.3")(run)()
-    if multirun and len(list(Path(sweep).glob("*/metrics.json"))) > 1:
+    leads = os.environ.get("RANK", "0") == "0"
+    if multirun and leads and len(list(Path(sweep).glob("*/metrics.json"))) > 1:
         from ..reports.comparison import compare
 
         with suppress(UserError):  # trials that cannot be compared have run all the same

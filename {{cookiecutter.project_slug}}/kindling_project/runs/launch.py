@@ -132,8 +132,6 @@ def _rank(job: Job, config: dict[str, Any], distributed: bool) -> int:
     except Exception:
         traceback.print_exc()
         return _abandon(1) if distributed else 1
-    if distributed:
-        importlib.import_module("torch.distributed").destroy_process_group()
     return status
 
 

@@ -1,5 +1,6 @@
 """Readies one process: imports and quietens the libraries, and joins the other ranks."""
 
+import atexit
 import ctypes
 import datetime
 import gc
@@ -42,7 +43,7 @@ def set_up(trainer: dict[str, Any], rank: int, distributed: bool) -> None:
         datasets.disable_progress_bars()
     if trainer.get("accelerator") == "cpu":
         _keep_freed_memory()
-    if not distributed:
+    if not distributed or torch.distributed.is_initialized():  # as in a sweep's later trials
         return
     rank_zero_only.rank = rank  # type: ignore[attr-defined]
     if "OMP_NUM_THREADS" not in os.environ:
@@ -52,6 +53,7 @@ def set_up(trainer: dict[str, Any], rank: int, distributed: bool) -> None:
         torch.cuda.set_device(device)
     backend = "nccl" if device.type == "cuda" and torch.distributed.is_nccl_available() else "gloo"
     torch.distributed.init_process_group(backend, timeout=datetime.timedelta(hours=1))
+    atexit.register(torch.distributed.destroy_process_group)
     ranks.host_group()
 
 

@@ -56,7 +56,10 @@ class TrainedModel:
         held, schema, self.failed = [], None, 0
         for table in self._pieces(source):
             held.append(table)
-            self.failed += len(table) - table["error"].null_count
+            faulty = table.select(["row", "error"]).drop_null()
+            if len(faulty) and not self.failed:
+                self.first_failure = "{row}: {error}".format(**faulty[:1].to_pylist()[0])
+            self.failed += len(faulty)
             if schema is None and table.num_columns > 2:
                 schema = table.schema
             if schema is not None:  # pieces with only errors wait until the columns are known

@@ -104,8 +104,6 @@ def for_training(
     if options.pop("sync_batchnorm") and on_gpus and ranks.world_size() > 1:
         options["plugins"] = [SyncedBatchNorm(), *(options.get("plugins") or [])]
     options["strategy"] = _strategy(options["strategy"])
-    if on_gpus:
-        torch.set_float32_matmul_precision("high")
     summary = [RichModelSummary(max_depth=2)] if options.pop("enable_model_summary") else []
     options["callbacks"] = [*callbacks, *summary, *(options.get("callbacks") or [])]
     return _trainer(options | {"logger": loggers})

@@ -16,7 +16,7 @@ import soxr
 import torch
 import xxhash
 from torch import Tensor, nn
-from transformers import AutoFeatureExtractor
+from transformers import AutoFeatureExtractor, Wav2Vec2FeatureExtractor
 
 from ..data.preprocessor import Preprocessor, Stats
 from ..data.rows import Rows, list_column
@@ -109,7 +109,7 @@ class AudioPreprocessor(Preprocessor):
             owners += [row] * len(shares)
         gains = rows.array("gain")[owners]
         batch = {"owners": torch.tensor(owners), "rows": len(rows)}
-        if self.extractor.feature_size == 1:
+        if isinstance(self.extractor, Wav2Vec2FeatureExtractor):
             padded = np.zeros((len(clips), max(lengths := list(map(len, clips)))), np.int16)
             for line, clip in zip(padded, clips, strict=True):
                 line[: len(clip)] = clip

@@ -23,6 +23,9 @@ from ..data.timeline import MONTH, Timeline, usual_step
 from ..errors import UserError, listing
 from .base import Outputs, Task
 
+#: 202401 or 20240131
+COMPACT_DATE = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)?$"
+
 
 class SeriesPreprocessor(Preprocessor):
     """The arguments are explained in configs/experiment/forecasting.yaml."""
@@ -50,7 +53,9 @@ class SeriesPreprocessor(Preprocessor):
 
         label = [name for name in rows.column_names if name == "label"]
         offered = label + [name for name in rows.column_names if name.startswith(FEATURE)]
-        columns, times = list(filter(has_numbers, offered)), cells.to_times(rows["time"])
+        compact = pc.all(pc.match_substring_regex(rows["time"], COMPACT_DATE)).as_py()
+        column = _spelt_out(rows["time"]) if compact else rows["time"]
+        columns, times = list(filter(has_numbers, offered)), cells.to_times(column)
         if not columns or columns[: len(label)] != label:
             raise UserError(
                 f"Forecasting needs numbers, and {listing(label or offered)} hold none."
@@ -58,8 +63,10 @@ class SeriesPreprocessor(Preprocessor):
         if (unknown := np.isnan(times)).mean() > 0.5:
             example = rows["time"].filter(unknown)[0].as_py()
             raise UserError(f"data.columns.time needs dates or numbers, and has {example!r}.")
-        dates = bool(cells.to_dates(rows["time"][:100]).notna().any())
+        dates = bool(cells.to_dates(column[:100]).notna().any())
         words = [name.removeprefix(FEATURE) for name in offered if name not in columns]
+        series, times = pd.factorize(_names(rows).to_numpy(False))[0][~unknown], times[~unknown]
+        gaps = np.diff(times[np.lexsort((times, series))])
         return {
             "inputs": [
                 *columns,
@@ -68,15 +75,17 @@ class SeriesPreprocessor(Preprocessor):
             "columns": columns,
             "outputs": len(label or columns),
             "dates": dates,
-            "step": self.step
-            or usual_step(
-                pd.factorize(_names(rows).to_numpy(False))[0][~unknown], times[~unknown], dates
-            ),
+            "compact": compact,
+            "step": self.step or usual_step(series, times, dates),
+            "pooled": bool(self.step and np.median(gaps) < 0.75 * self.step),
             "notes": [f"Not used, as they hold no numbers: {listing(words)}."] * bool(words),
         }
 
     def encode(self, rows: pa.Table) -> dict[str, Any]:
-        names, times = self.stats["columns"], cells.to_times(rows["time"])
+        names, step = self.stats["columns"], self.stats["step"]
+        times = cells.to_times(_spelt_out(rows["time"]) if self.stats["compact"] else rows["time"])
+        if self.stats["pooled"]:  # hours make up a day from midnight, wherever the file begins
+            times = np.floor(times / step + 1e-9) * step
         values = np.stack([cells.to_numbers(rows[name]) for name in names], axis=1)
         reasons = np.full(len(rows), None)
         reasons[np.isnan(times)] = "its time is no date or number"
@@ -95,10 +104,10 @@ class SeriesPreprocessor(Preprocessor):
     def fit(self, train: Rows) -> Stats:
         """Each series' means and deviations, and those for a series that training lacks."""
         values = pd.DataFrame(train.array("values"))
-        overall = [values.mean().fillna(0), values.std(ddof=0).replace(0, np.nan).fillna(1)]
+        overall = [values.mean().fillna(0), _deviation(values).fillna(1)]
         groups = values.groupby(train.array("name"))
         means = groups.mean().fillna(overall[0])
-        deviations = groups.std(ddof=0).replace(0, np.nan).fillna(overall[1])
+        deviations = _deviation(groups).fillna(overall[1])
         pairs = np.stack([means, deviations], axis=1).tolist()
         scales = dict(zip(map(str, means.index), pairs, strict=True))
         lengths = {"lookback": self.lookback, "horizon": self.horizon}
@@ -170,6 +179,16 @@ class SeriesPreprocessor(Preprocessor):
             "repeated_steps": "rows share their step with another, and are averaged with it",
         }
         return facts, [f"{facts[key]:,} {text}." for key, text in handling.items() if facts[key]]
+
+
+def _deviation(values: Any) -> Any:
+    """NaN for a constant column, where rounding would leave a tiny one."""
+    return values.std(ddof=0).where(values.max() > values.min())
+
+
+def _spelt_out(times: cells.Cells) -> cells.Cells:
+    dates = pc.replace_substring_regex(times, COMPACT_DATE, r"\1-\2-\3")
+    return pc.replace_substring_regex(dates, "-$", "-01")
 
 
 def _names(rows: pa.Table) -> cells.Cells:

@@ -26,7 +26,7 @@ from .records import from_records
 SUFFIXES = (".xml", ".txt", ".json", ".yaml", ".yml", ".names")
 #: Folders that only say what kind of file they hold.
 KINDS = ("images", "jpegimages", "imgs", "img", "labels", "annotations", "xml", "xmls")
-LISTS = SPLIT_NAMES | {"trainval": "train"}
+LISTS = SPLIT_NAMES | {"trainval": "train"} | {f"autosplit_{k}": v for k, v in SPLIT_NAMES.items()}
 
 
 def find_parts(
@@ -63,7 +63,7 @@ def find_parts(
             (folder / f"{split}.jsonl").write_text("".join(lines), "utf-8")
         write_json(folder / "notes.json", scan.notes)
 
-    named = settings.label_names and given_names(settings.label_names)
+    named = labelled and settings.label_names and given_names(settings.label_names)
     state = [str(root), digest(images), file_state(root / file for file in others), labelled]
     folder = store.entry("boxes", [state, named, settings.encoding, code_state(_Scan)], build)
     parts = [
@@ -111,6 +111,7 @@ class _Scan:
         for file in others:
             if not file.lower().endswith((".xml", ".json")):
                 self.by_folder[PurePosixPath(file).parent].append(file)
+        self.homes = {_place(image)[:-1] for image in images}
         self.yolo_names = cache(self._yolo_names)
 
     def text(self, file: str) -> str:
@@ -132,6 +133,8 @@ class _Scan:
         else:  # never an image of the same name in another split
             splits = {image: split_named(os.path.dirname(image)) for image in found}
             found = [image for image in found if not split or splits[image] in (None, split)]
+            if (home := _place(source)[:-1]) in self.homes:  # nor one of another set
+                found = [image for image in found if _place(image)[: len(home)] == home]
         if len(found) > 1:
             shared = [len(os.path.commonpath([image, source])) for image in found]
             found = [image for image, n in zip(found, shared, strict=True) if n == max(shared)]
@@ -246,7 +249,9 @@ class _Scan:
             covered += [home or str(file).removesuffix(file.name)] * (split == "train")
             for line in filter(None, map(str.strip, self.text(str(file)).splitlines())):
                 name = line if _place(line)[-1] in self.by_stem else f"{line}.jpg"
-                if (image := self.image_of(name, str(file))) and image in rows:
+                if (
+                    image := self.image_of(name, home + file.name if home else str(file))
+                ) and image in rows:
                     rows[image]["split"] = rows[image].get("split") or split
                 else:
                     absent.append(line)

@@ -90,7 +90,9 @@ class Locator:
     def _paired(self, parts: list[Part]) -> list[Part]:
         path = Path(str(self.settings.pair.path)).expanduser().absolute()
         self.request = pairing.timed(self.wanted, self.settings, second=True)
-        second = pairing.timed_files(path, self.wanted, self.request) or self._path(str(path))
+        if not (second := pairing.timed_files(path, self.wanted, self.request)):
+            second = list(map(self._with_file_folder, self._path(str(path))))
+        parts = list(map(self._with_file_folder, parts))
         return pairing.pair(parts, second, self.wanted, self.settings, self.cache, self.notes)
 
     def _in_layout(self, path: Path, files: list[str] | None = None) -> list[Part] | None:

@@ -67,6 +67,8 @@ def pair(
     cache: Cache,
     notes: list[str],
 ) -> list[Part]:
+    roles = [*(request.required | request.optional).values(), time_column(settings, True)]
+
     def build(folder: Path) -> None:
         partners, partner_times = _recording(second, request, settings, second=True)
         known = np.flatnonzero(~np.isnan(partner_times))
@@ -77,7 +79,7 @@ def pair(
             nearest = np.searchsorted((ordered[1:] + ordered[:-1]) / 2, times)
             close = np.abs(ordered[nearest] - times) <= settings.pair.tolerance + 1e-6
             used[order[nearest[close]]], paired = True, paired + close.sum()
-            joined = _join(rows, partners.take(pa.array(order[nearest], mask=~close)))
+            joined = _join(rows, partners.take(pa.array(order[nearest], mask=~close)), roles)
             reasons = add_reason(joined[REASON], np.isnan(times), "its time is no date or number")
             reasons = add_reason(reasons, ~close, f"{LEFT_OUT}: no partner within the tolerance")
             joined = joined.drop_columns(REASON).append_column(REASON, reasons)
@@ -94,7 +96,13 @@ def pair(
         shown = listing(os.path.basename(str(name)) for name in names)
         write_json(folder / "notes.json", [f"{note}, such as {shown}."] if len(alone) else [])
 
-    spelling = settings.decimal, settings.day_first, settings.encoding, settings.sheet
+    spelling = (
+        settings.decimal,
+        settings.day_first,
+        settings.encoding,
+        settings.sheet,
+        settings.files_in,
+    )
     key = [[part.state for part in first + second], settings.pair, settings.columns, spelling]
     folder = cache.entry("paired", [key, settings.column_names, code_state(pair)], build)
     notes += read_json(folder / "notes.json")
@@ -123,11 +131,13 @@ def _recording(
     return rows, times
 
 
-def _join(rows: pa.Table, partners: pa.Table) -> pa.Table:
-    """Where both have a column, the first's counts. A faulty partner makes the row faulty."""
-    taken = {*map(column_key, rows.column_names), ROW, REASON}
+def _join(rows: pa.Table, partners: pa.Table, roles: list[str]) -> pa.Table:
+    """A column that both have is the first's if it has a role, and else also kept as NAME_2."""
+    taken, single = set(map(column_key, rows.column_names)), set(map(column_key, roles))
     columns = {name: rows[name] for name in rows.column_names}
-    columns |= {k: partners[k] for k in partners.column_names if column_key(k) not in taken}
+    for name in partners.column_names:
+        if column_key(name) not in (ROW, REASON, *(taken & single)):
+            columns[f"{name}_2" if column_key(name) in taken else name] = partners[name]
     reasons = [as_text(t[REASON]) for t in (rows, partners) if REASON in t.column_names]
     return pa.table(columns | {REASON: pc.coalesce(*reasons, pa.nulls(len(rows), pa.string()))})
 

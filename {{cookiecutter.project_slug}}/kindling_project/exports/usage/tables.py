@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-MISSING = ("", "?", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "nan", "nat", "null", "none")
+from .model import settings
 
 
 def _key(name: str) -> str:
@@ -18,7 +18,7 @@ def column(rows: list[dict[str, Any]], name: str) -> list[Any]:
 
 
 def is_missing(cell: Any) -> bool:
-    return str(cell).strip().lower() in MISSING
+    return str(cell).strip().lower() in settings()["missing"]
 
 
 def numbers(rows: list[dict[str, Any]], name: str) -> np.ndarray:

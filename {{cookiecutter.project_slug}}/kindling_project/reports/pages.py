@@ -22,7 +22,9 @@ def write_page(path: Path, template: str | None = None, /, **values: Any) -> Non
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if value % 1 == 0 or abs(value) > 1e4 else f"{value:.4g}"
+    if value % 1 == 0 or abs(value) > 1e4:
+        return f"{value:,.0f}"
+    return f"{value:.4g}" if abs(value) >= 0.01 else f"{value:.2g}"
 
 
 def figure(pixels: np.ndarray, boxes: Sequence[dict[str, Any]] = ()) -> dict[str, Any]:

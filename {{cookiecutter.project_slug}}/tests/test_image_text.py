@@ -45,6 +45,7 @@ def test_an_answer_that_needs_both_inputs_is_learnt(tmp_path):
         "optimizer.lr=1e-3",
         "trainer.max_epochs=40",
     )
+    tiny.encoder(tmp_path / "model", initializer_range=0.3)  # so that texts differ from the start
     scores = train(tmp_path, "image_text", "run", f"data.path={questions(tmp_path)}", *options)
     assert scores["test/accuracy"] == 1
 

@@ -169,6 +169,8 @@ def test_three_lines_of_python_give_a_row_for_each_row(run):
     found = TrainedModel(run).predict([{"text": "Hello"}, {"text": None}, {"text": "A bill"}])
     assert [error is None for error in found["error"].to_pylist()] == [True, False, True]
     assert found["prediction"].null_count == 1
+    renamed = TrainedModel(run, columns={"text": "body"})
+    assert renamed.predict([{"text": "Hello"}]) == renamed.predict([{"body": "Hello"}])
     quick = TrainedModel(run, bfloat16=True).predict([{"text": "Hello"}])
     assert 0 < abs(quick["score"][0].as_py() - found["score"][0].as_py()) < 0.01
 

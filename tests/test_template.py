@@ -35,6 +35,15 @@ def imported_libraries(project):
     }
 
 
+def missing_modules(project):
+    for file in project.glob("my_project/**/*.py"):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                path = file.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+                modules = [path / alias.name for alias in node.names] if path.is_dir() else [path]
+                yield from (m for m in modules if not m.with_suffix(".py").exists())
+
+
 @pytest.mark.parametrize("task", [*TASKS, "all"])
 def test_a_project_holds_only_its_tasks_and_passes_its_own_checks(tmp_path, task):
     project = generate(tmp_path, f"tasks={task}")
@@ -60,6 +69,7 @@ def test_a_project_holds_only_its_tasks_and_passes_its_own_checks(tmp_path, task
     assert not [
         name for name in {*TASKS} - {*chosen} if name in (project / "README.md").read_text()
     ]
+    assert not list(missing_modules(project))
     succeeds(project, "-m", "ruff", "check")
     succeeds(project, "-m", "ruff", "format", "--check")
     # A task's own tests run in its project. Together, it is enough that all of them train.

@@ -1,5 +1,6 @@
 """Writes an export beside its target, checks it against the checkpoint, and then moves it in."""
 
+import importlib
 import re
 import shutil
 import tempfile
@@ -15,7 +16,7 @@ from ..files import read_json, write_json, writing
 from ..reports.pages import write_page
 from ..runs import build
 from ..runs.trained import TrainedModel
-from . import graph, native
+from . import native
 
 #: The largest difference that passes, as a share of an output's range.
 TOLERANCE = 2e-3
@@ -47,6 +48,7 @@ def export(run_dir: str | Path, output: Path, format: str) -> tuple[str, float]:
         with tempfile.TemporaryDirectory(".partial", ".", output.absolute().parent) as scratch:
             (folder := Path(scratch, "export")).mkdir()
             if format == "onnx":
+                graph = importlib.import_module(".graph", __package__)  # not in every project
                 found, signature = graph.save_and_run(task, folder, traced, probe)
             else:
                 found, signature = native.save_and_run(task, folder, probe), {}

@@ -79,7 +79,9 @@ class TrainedModel:
         config = open_config(self.run, self.overrides | {"data": given})
         data = build.datamodule(config, self.stats)
         if records:
-            data.dataset = lambda: iter(source)
+            names = {k: v for k, v in data.settings.columns.items() if isinstance(v, str)}
+            names = {k: v for k, v in names.items() if k not in names.values()}
+            data.dataset = lambda: ({names.get(k, k): v for k, v in r.items()} for r in source)
         parts, request, preprocessor = data.source(labelled=False)
         encoder, size = Encoder(preprocessor, self.stats), data.settings.batch_size // data.rounds
         preprocessor.predicting, self.notes = True, data.notes

@@ -77,10 +77,13 @@ def _difference(expected: dict[str, Tensor], found: dict[str, Tensor]) -> float:
     for name, values in expected.items():
         values = values.double()
         scale = max(float(values.max() - values.min()), 1e-3 * float(values.abs().max()), 1e-6)
-        errors = ((found[name] - values).abs() / scale).nan_to_num(torch.inf).flatten()
-        # Among ranked outputs, such as boxes, two of nearly equal score may change places.
-        ranked = "scores" in expected and name != "scores"
-        largest = max(largest, float(errors.quantile(0.8) if ranked else errors.max()))
+        errors = ((found[name] - values).abs() / scale).nan_to_num(torch.inf)
+        if "scores" in expected and name != "scores":
+            # Among ranked outputs, such as boxes, those of nearly equal score may change places.
+            scores = expected["scores"]
+            errors[((scores[:, None] - scores[..., None]).abs() < 1e-6).sum(2) > 1] = 0
+            errors[:, -1] = 0  # whose rival may lie past the end
+        largest = max(largest, float(errors.max()))
     if largest > TOLERANCE:
         raise UserError(
             f"The export's outputs differ from the checkpoint's by {largest:.2g} of their range, "

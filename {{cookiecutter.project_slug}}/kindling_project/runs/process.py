@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import datetime
 import gc
+import io
 import logging
 import os
 import sys
@@ -22,6 +23,8 @@ ADVICE = (
 
 
 def set_up(trainer: dict[str, Any], rank: int, distributed: bool) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # in a locale that lacks a character
+        sys.stdout.reconfigure(errors="backslashreplace")
     gc.disable()
     import datasets
     import torch
@@ -32,6 +35,7 @@ def set_up(trainer: dict[str, Any], rank: int, distributed: bool) -> None:
     from . import build  # noqa: F401  (for its imports)
 
     gc.freeze()  # also keeps forked workers from copying the imported objects' pages
+    atexit.register(gc.unfreeze)  # or triton reports its objects as leaked
     gc.enable()
     warnings.filterwarnings("ignore", f"(?s).*({ADVICE})")
     for library in ("lightning.pytorch", "lightning.fabric", "timm"):

@@ -161,7 +161,8 @@ class BestScore(Callback):
             self.waited += 1
         log(trainer, {f"validation/{key}": v for key, v in scores.items() if key != "rows"})
         mark = "  (best)" * (not self.waited)
-        when = f"Epoch {trainer.current_epoch + 1}, step {trainer.global_step:,} of {trainer.max_steps:,}"
+        steps = f"{trainer.global_step:,} of {trainer.max_steps:,}"
+        when = f"Epoch {trainer.current_epoch + 1}, step {steps}"
         say(f"{when}: validation {show_scores(scores)}{mark}")
         if self.exhausted:
             say(f"Stopping early: {name} has not improved in {self.waited} validations.")

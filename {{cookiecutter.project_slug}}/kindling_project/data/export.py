@@ -18,17 +18,19 @@ from .targets import LIST_MARK, items
 def export_splits(data: Prepared, folder: Path, format: str) -> None:
     check_choice("export_splits", format, [suffix[1:] for suffix in FORMATS])
     index = data.examples.column("index").to_numpy()
+    texts = [field.name for field in data.source.schema if field.type == pa.string()]
+    lists = [k for k in texts if pc.any(pc.ends_with(data.source[k], LIST_MARK)).as_py()]
     for split in SPLITS[:DROPPED]:
         chosen = np.zeros(len(data.source), bool)
         chosen[index[data.splits == SPLITS.index(split)]] = True
         if chosen.any():
-            write_table(folder / f"{split}.{format}", _batches(data, chosen, format))
+            write_table(folder / f"{split}.{format}", _batches(data, chosen, lists, format))
 
 
-def _batches(data: Prepared, chosen: np.ndarray, format: str) -> Iterator[pa.Table]:
+def _batches(
+    data: Prepared, chosen: np.ndarray, lists: list[str], format: str
+) -> Iterator[pa.Table]:
     target = data.encoder.target
-    texts = [field.name for field in data.source.schema if field.type == pa.string()]
-    lists = [k for k in texts if pc.any(pc.ends_with(data.source[k], LIST_MARK)).as_py()]
     for start in range(0, len(chosen), 4096):
         rows = data.source.slice(start, 4096).filter(chosen[start : start + 4096])
         columns = {"id": rows["row"]}

@@ -7,8 +7,8 @@ import io
 import json
 import re
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from ..errors import UserError
 from .preprocessor import Stats
 from .rows import list_column
 
-SUFFIXES: tuple[str, ...] = (
+SUFFIXES = (
     ".jpg",
     ".jpeg",
     ".jpe",
@@ -33,8 +33,12 @@ SUFFIXES: tuple[str, ...] = (
     ".tif",
     ".tiff",
     ".webp",
+    ".ppm",
+    ".pgm",
+    ".avif",
+    ".heic",
+    ".heif",
 )
-SUFFIXES += (".ppm", ".pgm", ".avif", ".heic", ".heif")
 MAX_PIXELS = 170_000_000
 NUMPY = b"\x93NUMPY"
 #: What a damaged or oversized file raises. Pillow's decoders use all of these.
@@ -99,8 +103,7 @@ def geometry(file: dict[str, Any]) -> tuple[int, int, int]:
     if (content := file["bytes"]) and content.startswith(NUMPY):
         height, width = _to_rgb(_read(file, 1)).shape[:2]
         return width, height, 1
-    source = io.BytesIO(content) if content else Path(file["path"] or "")
-    with warnings.catch_warnings(action="ignore"), Image.open(source) as image:
+    with _opened(file) as image:
         turn = image.getexif().get(ExifTags.Base.Orientation, 1)
         if turn not in range(1, 9) or image.format == "TIFF":  # whose size is upright already
             turn = 1
@@ -134,12 +137,18 @@ def find_levels(files: Iterable[dict[str, Any]]) -> list[float]:
     return [low, min(usual, default=high or 65535)]
 
 
+@contextmanager
+def _opened(file: dict[str, Any]) -> Iterator[Any]:
+    source = io.BytesIO(file["bytes"]) if file["bytes"] else Path(file["path"] or "")
+    with warnings.catch_warnings(action="ignore"), Image.open(source) as image:
+        yield image
+
+
 def _read(file: dict[str, Any], short_side: int, only_deep: bool = False) -> np.ndarray:
     content = file["bytes"]
     if content and content.startswith(NUMPY):
         return np.load(io.BytesIO(content), allow_pickle=False)
-    source = io.BytesIO(content) if content else Path(file["path"] or "")
-    with warnings.catch_warnings(action="ignore"), Image.open(source) as image:
+    with _opened(file) as image:
         deep = image.mode.startswith(("I", "F"))
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(f"it has over {MAX_PIXELS:,} pixels")

@@ -44,7 +44,8 @@ def fit(config: Config, run: RunFolder, data: DataModule) -> LightningModule | N
         if new := storage.load_matching(module, source):
             say(f"These weights do not fit, and start anew: {listing(new)}.")
 
-    callbacks, loggers = _callbacks(config, run, data), _loggers(config, run, step)
+    callbacks = _callbacks(config, run, data)
+    loggers = [History(run, step), *_chosen_loggers(config, run, step)]
     trainer = trainers.for_training(config, module, limits, callbacks, loggers)
     with closing(data):
         start = time.perf_counter()
@@ -79,9 +80,9 @@ def _callbacks(config: Config, run: RunFolder, data: DataModule) -> list[Callbac
     return [Seeding(config["seed"]), loss, best_score, checkpoints, *faults]
 
 
-def _loggers(config: Config, run: RunFolder, step: int) -> list[Logger]:
+def _chosen_loggers(config: Config, run: RunFolder, step: int) -> list[Logger]:
     if not (make := build.factory("logger", config["logger"])):
-        return [History(run, step)]
+        return []
     try:
         logger = make(run, step)
     except ModuleNotFoundError as error:
@@ -89,12 +90,12 @@ def _loggers(config: Config, run: RunFolder, step: int) -> list[Logger]:
     if not step:  # from the saved config, which holds no secrets
         settings, free = keys.flatten(run.config), FREE_KEYS + LENGTH_KEYS
         logger.log_hyperparams({key: v for key, v in settings if not keys.within(key, free)})
-    return [History(run, step), logger]
+    return [logger]
 
 
 def log_test_scores(config: Config, run: RunFolder, scores: dict[str, float]) -> None:
     step = storage.load(run.last, mmap=True)["global_step"]
-    for logger in _loggers(config, run, step)[1:]:
+    for logger in _chosen_loggers(config, run, step):
         logger.log_metrics({k: v for k, v in scores.items() if k.startswith("test/")}, step)
         logger.finalize("success")
 

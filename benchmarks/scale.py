@@ -39,7 +39,8 @@ def write_images(folder: Path, rows: int) -> list[str]:
 
 
 def worker_megabytes(task: str, *overrides: str) -> float:
-    from kindling_project.runs import build, cli
+    from kindling_project.commands import cli
+    from kindling_project.runs import build
 
     data = build.datamodule(cli.compose(task, *overrides))
     loader = data.loader("train", workers=1)

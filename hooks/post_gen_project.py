@@ -85,7 +85,8 @@ def main() -> None:
         ),
     )
     edit("constraints.txt", {}, drop=tuple(f"{name}==" for name in libraries))
-    edit("configs/train.yaml", {"logger: tensorboard": f"logger: {logger}"})
+    pages = tuple(name for name in files if name.startswith("docs/"))
+    edit("configs/train.yaml", {"logger: tensorboard": f"logger: {logger}"}, drop=pages)
     edit(
         "README.md",
         {
@@ -93,7 +94,7 @@ def main() -> None:
             description: ANSWERS["description"],
             "+experiment=tabular": f"+experiment={tasks[0]}",
         },
-        drop=tuple(name for name in files if name.startswith("docs/")),
+        drop=pages,
     )
 
 

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 import yaml
 
 from kindling_project.data.preprocessor import Preprocessor
+from kindling_project.data.sources.folders import find_class_folders
 from kindling_project.runs import build
 from tests.harness import ROOT
 
@@ -25,6 +26,7 @@ PREPROCESSORS = {
 
 class Lengths(Preprocessor):
     roles, has_target, encode_rows = ("text", "label"), True, 4
+    layouts = (find_class_folders,)
 
     def encode(self, rows):
         return {"length": pc.utf8_length(rows["text"])}

@@ -16,8 +16,16 @@ import yaml
 from kindling_project.errors import UserError
 from kindling_project.reports.intervals import bootstrap
 from kindling_project.runs.trained import TrainedModel
-from tests import tiny
-from tests.harness import QUIET, Command, read_csv, read_json, start, train, write_csv
+from tests.harness import (
+    QUIET,
+    Command,
+    read_csv,
+    read_json,
+    start,
+    tiny_overrides,
+    train,
+    write_csv,
+)
 
 NAMES = ["ant", "bee", "cow"]
 TABLE = ("+experiment=tabular", *QUIET, "data.path=d.csv", "model.width=32")
@@ -155,7 +163,7 @@ def test_a_logger_continues_its_run_and_gets_no_secret(lab, logger):
 @pytest.fixture(scope="module")
 def received(tmp_path_factory):
     folder = tmp_path_factory.mktemp("received")
-    options = tiny.overrides("text_classification", folder)
+    options = tiny_overrides("text_classification", folder)
     train(folder, "text_classification", "run", *options, "trainer.max_steps=1")
     return folder / "run"
 
@@ -181,7 +189,7 @@ def test_three_lines_of_python_give_a_row_for_each_row(run):
         "builtins.print",
         "torch.load",
         "kindling_project.tasks.base.torch.load",
-        "kindling_project.runs.cli.command",
+        "kindling_project.commands.cli.command",
     ],
 )
 def test_a_run_cannot_name_other_code(run, target):
@@ -216,7 +224,7 @@ def test_a_checkpoint_with_objects_or_of_a_later_format_is_refused(run, change, 
 def test_a_report_stands_alone_and_shows_text_as_text(tmp_path):
     rows = [(f"<script>{n}</script>", f"<i>{n % 2}") for n in range(60)]
     write_csv(tmp_path / "d.csv", [("text", "label"), *rows])
-    options = (*tiny.overrides("text_classification", tmp_path), "trainer.max_steps=2")
+    options = (*tiny_overrides("text_classification", tmp_path), "trainer.max_steps=2")
     train(tmp_path, "text_classification", "run", *options, "data.path=d.csv")
     page = (tmp_path / "run/report.html").read_text("utf-8")
     assert all(part in page for part in ("&lt;script&gt;", "95% interval", "Confusion", "waited"))

@@ -8,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from kindling_project.runs import overrides
+from kindling_project.commands import overrides
 from tests import tiny
 from tests.harness import ROOT, Command, read_csv, read_json, start, train
 
@@ -103,7 +103,7 @@ def test_a_models_and_lightnings_own_arguments_can_be_added(tmp_path):
     ],
 )
 def test_a_path_is_taken_as_typed(name):
-    override = overrides.parse(f"data.path={name}", ROOT / "configs", multirun=False)
+    override = overrides.parse(f"data.path={name}")
     assert overrides.OverridesParser.create().parse_override(str(override)).value() == name
 
 

@@ -8,8 +8,7 @@ import sys
 import pytest
 import yaml
 
-from tests import tiny
-from tests.harness import ROOT, Command, read_csv, train
+from tests.harness import ROOT, Command, read_csv, tiny_overrides, train
 
 SAMPLES = ROOT / "samples"
 TEXTS = ["Where is my card?", "The fee on my bill is wrong, and I cannot log in.", "Hello"]
@@ -56,7 +55,7 @@ print(json.dumps(onnxruntime.InferenceSession("onnx/model.onnx").run(None, point
 def delivered(folder, task, source, formats, *overrides):
     """predict.py's rows on two processes, once nothing is left but the moved run."""
     (home := folder / "home").mkdir()
-    options = (*tiny.overrides(task, home), "optimizer.lr=2e-3", "trainer.max_steps=6", *overrides)
+    options = (*tiny_overrides(task, home), "optimizer.lr=2e-3", "trainer.max_steps=6", *overrides)
     train(home, task, "run", *options)
     shutil.move(home / "run", folder / "moved run")
     shutil.rmtree(home)

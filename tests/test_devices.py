@@ -139,7 +139,7 @@ def test_sync_batchnorm_on_cpu_processes_is_refused(lab):
 def test_sync_batchnorm_keeps_the_activation_of_timms_layers():
     from timm.layers import BatchNormAct2d
 
-    from kindling_project.runs.trainers import SyncedBatchNorm
+    from kindling_project.training.trainers import SyncedBatchNorm
 
     model, images = torch.nn.Sequential(BatchNormAct2d(3)).eval(), torch.randn(2, 3, 4, 4)
     expected, synced = model(images), SyncedBatchNorm().apply(model).eval()

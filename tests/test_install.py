@@ -6,7 +6,7 @@ import shlex
 import pytest
 from generating import TASKS, generate, shell
 
-from tests import tiny
+from tests.harness import tiny_overrides
 
 pytestmark = pytest.mark.install
 #: What macOS and Windows do.
@@ -29,7 +29,7 @@ def test_a_task_runs_on_what_it_declares_spawned_in_ascii_under_a_space(tmp_path
         1
     ]
     options = shlex.join(
-        [*tiny.overrides(task, folder), "trainer.max_steps=2", "data.num_workers=1"]
+        [*tiny_overrides(task, folder), "trainer.max_steps=2", "data.num_workers=1"]
     )
     shell(project, "uv sync", VIRTUAL_ENV="")
     commands = f"""

@@ -8,10 +8,11 @@ import time
 from pathlib import Path
 
 import pytest
+import yaml
 from probes import OVERRIDES, batches, seen
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.harness import ROOT, read_csv, read_json, same_weights, start, train, weights
+from tests.harness import ROOT, Command, read_csv, read_json, same_weights, start, train, weights
 
 HARD = (*OVERRIDES, "trainer.devices=2", "data.num_workers=1", "model.dropout=0.3")
 HARD += ("checkpoint.every_n_steps=3", "trainer.accumulate_grad_batches=2", "logger=tensorboard")
@@ -217,3 +218,15 @@ def test_two_jobs_never_share_a_folder(lab):
     assert "Another job is running" in start(lab, "custom", "run", *OVERRIDES).is_refused()
     first.kill()
     assert len({entry["pid"] for entry in seen(lab)}) == 1
+
+
+def test_a_run_goes_on_after_the_project_gains_a_key(tmp_path):
+    """As when `cruft update` adds a task, and with it `data.pair`."""
+    train(tmp_path, "tabular", "run", "trainer.max_steps=2")
+    config = yaml.safe_load((file := tmp_path / "run/config.yaml").read_text())
+    del config["data"]["pair"], config["data"]["corrections"]
+    file.write_text(yaml.safe_dump(config))
+    Command(tmp_path, "evaluate", "run_dir=run").succeeds()
+    assert "Did you mean run?" in Command(tmp_path, "evaluate", "run_dir=ran").is_refused()
+    longer = start(tmp_path, "tabular", "run", "trainer.max_steps=4", "extend=true")
+    assert "Continuing from step 2" in longer.succeeds()

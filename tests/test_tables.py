@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 from reading import cells, module, prepared
 
-from kindling_project.data.export import export_splits
+from kindling_project.data.preparation.export import export_splits
 from kindling_project.data.sources import grids
 from kindling_project.errors import UserError
 from tests.harness import Command, read_csv, train, write_csv
@@ -497,3 +497,33 @@ def test_paired_recordings_keep_a_column_that_both_have(tmp_path):
     data = prepared("table", first, pair=pair)
     assert cells(data, "feature:value", "feature:value_2") == [("10", "5"), ("20", "7")]
     assert "feature:label_2" not in data.source.column_names
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (["1.250", "2.500", "3.750", "4.125", "987,50"], [1250, 2500, 3750, 4125, 987.5]),
+        (["1,250", "2,500", "3,750", "4,125", "987.50"], [1250, 2500, 3750, 4125, 987.5]),
+        (["1,250", "2,500", "3,750", "4,125", "0,5"], [1.25, 2.5, 3.75, 4.125, 0.5]),
+    ],
+)
+def test_one_label_settles_the_decimal_mark_of_those_encoded_before_it(tmp_path, labels, expected):
+    path = write_csv(tmp_path / "d.csv", [HEADER, *enumerate(labels)])
+    data = prepared("text", path, target="regression")
+    assert data.examples.column("label").to_pylist() == expected
+
+
+def test_the_other_columns_settle_the_decimal_mark_of_the_label(tmp_path):
+    rows = [("weight", "label"), *((f"{n},5", f"{n}.250") for n in range(1, 5))]
+    data = prepared(
+        "table", write_csv(tmp_path / "d.csv", rows, delimiter=";"), target="regression"
+    )
+    assert data.examples.column("label").to_pylist() == [1250, 2250, 3250, 4250]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_of_label_names_as_windows_saves_it(tmp_path, encoding):
+    (tmp_path / "names.txt").write_text("Café au lait\r\nThé vert\r\n", encoding)
+    path = write_csv(tmp_path / "d.csv", [HEADER, ("a", 0), ("b", 1)])
+    data = prepared("text", path, label_names=str(tmp_path / "names.txt"))
+    assert data.report["labels"] == ["Café au lait", "Thé vert"]

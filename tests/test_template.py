@@ -65,6 +65,7 @@ def test_a_project_holds_only_its_tasks_and_passes_its_own_checks(tmp_path, task
     declared = tomllib.loads((project / "pyproject.toml").read_text())["project"]["dependencies"]
     declared = {re.match(r"[\w-]+", item)[0] for item in declared}
     assert imported_libraries(project) - declared == {"optuna"}  # an extra
+    assert ("transformers" in declared) == bool({*chosen} - {"tabular", "custom", "forecasting"})
     assert ("timm" in declared) == any(re.search("image|detection", name) for name in chosen)
     assert not [
         name for name in {*TASKS} - {*chosen} if name in (project / "README.md").read_text()
@@ -143,7 +144,9 @@ def test_the_template_and_a_project_work_from_their_wheels(tmp_path):
     succeeds(tmp_path, "-c", "import kindling; kindling.main()", *answers, path=installed)
     assert (tmp_path / "my-project/.gitignore").exists()
     installed = unpacked_wheel(tmp_path / "my-project", tmp_path / "project")
-    (tmp_path / "my-project-train").write_text("from my_project.runs.cli import command; command()")
+    (tmp_path / "my-project-train").write_text(
+        "from my_project.commands.cli import command; command()"
+    )
     assert "Test (" in succeeds(
         tmp_path, "my-project-train", "+experiment=custom", "debug=one_batch", path=installed
     )

@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
-from kindling_project.runs import cli
+from kindling_project.commands import cli
+from kindling_project.runs.config import Config
 
 
-def audit(config: cli.Config) -> None:
+def audit(config: Config) -> None:
     from kindling_project.data.tables import check_format, write_table
     from kindling_project.errors import UserError
-    from kindling_project.reports.terminal import say
-    from kindling_project.runs.disputes import find_disputes
+    from kindling_project.reports.disputes import find_disputes
+    from kindling_project.terminal import say
 
     folder = Path(config["run_dir"]).expanduser()
     output = Path(config["output"] or folder / "disputed_labels.csv").expanduser()
@@ -17,9 +18,8 @@ def audit(config: cli.Config) -> None:
     if output.exists():
         raise UserError(f"{output} exists, and may hold your corrections. Choose another output.")
     if (table := find_disputes(folder, config)) is not None:
-        say(
-            f"Wrote {write_table(output, [table]):,} disputed labels to {output}, the surest first."
-        )
+        count = write_table(output, [table])
+        say(f"Wrote {count:,} disputed labels to {output}, the surest first.")
         say(f"Fill in `corrected` or `drop`, and train a new run with data.corrections={output}")
 
 

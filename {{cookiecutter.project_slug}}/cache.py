@@ -4,11 +4,12 @@ import datetime
 
 from filelock import Timeout
 
+from kindling_project.commands import cli
 from kindling_project.data.cache import Cache
-from kindling_project.runs import cli
+from kindling_project.runs.config import Config
 
 
-def show(config: cli.Config) -> None:
+def show(config: Config) -> None:
     cache, total = Cache(config["data"]["cache_dir"]), 0.0
     for entry in cache.entries():
         megabytes = sum(file.stat().st_size for file in entry.rglob("*") if file.is_file()) / 1e6

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from kindling_project.runs import cli
+from kindling_project.commands import cli
+from kindling_project.runs.config import Config
 
 
-def compare(config: cli.Config) -> None:
+def compare(config: Config) -> None:
     from kindling_project.reports import comparison
 
     comparison.compare(Path(config["run_dir"]).expanduser())

@@ -1,24 +1,26 @@
 """Scores a run on its test split or other data: python evaluate.py run_dir=DIR [data.path=...]"""
 
-from kindling_project.runs import cli
+from kindling_project.commands import cli
+from kindling_project.runs.config import Config
 
 
-def evaluate(overrides: cli.Config) -> None:
+def evaluate(overrides: Config) -> None:
     from kindling_project import ranks
     from kindling_project.files import write_json
-    from kindling_project.reports.terminal import say_data, say_scores
-    from kindling_project.runs import build, fitting
+    from kindling_project.runs import build, storage
     from kindling_project.runs.folder import RunFolder
-    from kindling_project.runs.saved import open_config
+    from kindling_project.runs.saved import open_config, open_data, open_model
+    from kindling_project.terminal import say_data, say_scores
+    from kindling_project.training.scoring import score
 
-    run, other_data = RunFolder(overrides["run_dir"]), "path" in overrides["data"]
+    run = RunFolder(overrides["run_dir"])
     config = open_config(run, overrides)
-    data = build.datamodule(config, run.stats if other_data else None, test_only=other_data)
-    if other_data:
+    if other_data := "path" in overrides["data"]:
+        data = build.datamodule(config, storage.load_entry(run.best)["stats"], test_only=True)
         say_data(data.prepared.report | {"notes": data.notes})
     else:
-        run.check_data(data.fingerprint, data.prepared.stats)
-    scores = fitting.score(config, run, data, fitting.best(config, run))
+        data = open_data(config, run)
+    scores = score(config, run, data, open_model(config, run))
     if other_data:
         scores = {name: value for name, value in scores.items() if name.startswith("test/")}
     say_scores(scores)

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from kindling_project.runs import cli
+from kindling_project.commands import cli
+from kindling_project.runs.config import Config
 
 
-def export(config: cli.Config) -> None:
+def export(config: Config) -> None:
     from kindling_project.exports import exporting
-    from kindling_project.reports.terminal import say
+    from kindling_project.terminal import say
 
     output = Path(config["output"]).expanduser()
     format, difference = exporting.export(config["run_dir"], output, config["format"])

@@ -2,15 +2,16 @@
 
 from pathlib import Path
 
-from kindling_project.runs import cli
+from kindling_project.commands import cli
+from kindling_project.runs.config import Config
 
 
-def predict(config: cli.Config) -> None:
+def predict(config: Config) -> None:
     from kindling_project import ranks
     from kindling_project.data.tables import write_table
     from kindling_project.errors import UserError
-    from kindling_project.reports.terminal import say
     from kindling_project.runs.trained import TrainedModel
+    from kindling_project.terminal import say
 
     output = Path(config["output"]).expanduser()
     if output.resolve() == Path(config["input"]).expanduser().resolve():

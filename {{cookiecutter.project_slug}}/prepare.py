@@ -1,18 +1,19 @@
 """All before training, with no GPU: downloads, checks, splits, the cache and the data report."""
 
-from kindling_project.runs import cli
+from kindling_project.commands import cli
+from kindling_project.runs.config import Config
 
 
-def prepare(config: cli.Config) -> None:
-    from kindling_project.data.export import export_splits
+def prepare(config: Config) -> None:
+    from kindling_project.data.preparation.export import export_splits
     from kindling_project.reports.data import report_data
-    from kindling_project.reports.terminal import say
     from kindling_project.runs import build
-    from kindling_project.runs.folder import RunFolder
+    from kindling_project.runs.claim import claim
+    from kindling_project.terminal import say
 
     build.check(config)
     data = build.datamodule(config)
-    with RunFolder.hold(config, data.fingerprint, status="prepared") as run:
+    with claim(config, data.fingerprint, status="prepared") as run:
         report_data(data, run.path, time_loader=True)
         if config["export_splits"]:
             export_splits(data.prepared, run.path / "splits", config["export_splits"])

@@ -4,17 +4,18 @@ python search.py +experiment=NAME trials=20 'optimizer.lr=tag(log,interval(1e-5,
     data.batch_size=16,32 'scheduler.warmup=interval(0,0.2)' run_dir=outputs/search
 """
 
+import importlib.util
 import sys
 
-from kindling_project.errors import UserError
+from kindling_project.commands import cli
 
 if __name__ == "__main__":
     if {"-h", "--help"} & set(sys.argv) or len(sys.argv) == 1:
         print(__doc__)
         sys.exit()
-    from kindling_project.runs.search import search
+    if not importlib.util.find_spec("optuna"):
+        sys.exit("Error: a search needs Optuna: pip install -e '.[search]'")
+    from kindling_project.commands.search import search
 
-    try:
+    with cli.exit_at_mistakes():
         search(sys.argv[1:])
-    except UserError as error:
-        sys.exit(f"Error: {error}")

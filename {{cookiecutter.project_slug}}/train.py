@@ -1,34 +1,39 @@
 """Prepares the data, trains, and scores the best checkpoint: python train.py +experiment=NAME"""
 
-from kindling_project.runs import cli
+from kindling_project.commands import cli
+from kindling_project.runs.config import Config
 
 
-def train(config: cli.Config) -> None:
+def train(config: Config) -> None:
     # Imported here, so that --help and a mistyped key do not wait ten seconds for torch.
     from kindling_project import ranks
-    from kindling_project.files import read_json, write_json
+    from kindling_project.files import write_json
     from kindling_project.reports.data import report_data
     from kindling_project.reports.run import report_run
-    from kindling_project.reports.terminal import say, say_scores
-    from kindling_project.runs import build, devices, fitting
-    from kindling_project.runs.folder import RunFolder
+    from kindling_project.runs import build, devices, storage
+    from kindling_project.runs.claim import claim
+    from kindling_project.runs.saved import open_model
+    from kindling_project.terminal import say, say_scores
+    from kindling_project.training.fitting import fit
+    from kindling_project.training.loggers import log_test_scores
+    from kindling_project.training.scoring import score
 
     build.check(config)
     data = build.datamodule(config)
-    with RunFolder.hold(config, data.fingerprint) as run:
+    with claim(config, data.fingerprint) as run:
         if ranks.once(lambda: run.record["status"]) == "finished":
             say(f"{run.path} is finished already.")
         else:
             ranks.once(lambda: report_data(data, run.path))
-            module = fitting.best(config, run, fitting.fit(config, run, data))
-            scores = fitting.score(config, run, data, module)
+            module = open_model(config, run, fit(config, run, data))
+            scores = score(config, run, data, module)
             if ranks.rank() == 0:
                 write_json(run.path / "metrics.json", scores)
-                fitting.log_test_scores(config, run, scores)
-                report_run(run.path, data, module.to(devices.own_device(config["trainer"])))
-                run.update(status="finished", monitor=run.entry["monitor"])
+                log_test_scores(config, run, scores)
+                report_run(run, data, module.to(devices.own_device(config["trainer"])))
+                run.update(status="finished", monitor=storage.load_entry(run.best)["monitor"])
         if ranks.rank() == 0:
-            say_scores(read_json(run.path / "metrics.json"))
+            say_scores(run.scores)
             say(f"Report: {run.path / 'report.html'}")
 
 

@@ -49,26 +49,14 @@ data:
   hub_config: null
   hub_revision: null
   files_in: null # where a table's file names start. null: its folder, or the subfolder that has them
-  pair: # gives each row the columns of the row nearest in time in a second recording
-    path: null # a table, or a folder of files that are named after their times
-    time: null # its time column. null: as data.columns.time
-    tolerance: 0.5 # seconds
+  pair: { path: null, time: null, tolerance: 0.5 } # a second recording: see docs/pairing.md
 
   # How to read them
-  columns: # null: the role's own name
-    text: null
-    text_pair: null
-    image: null
-    audio: null
-    prompt: null
-    response: null
-    messages: null
-    label: null
+  columns: # an experiment adds its own roles. null: the role's own name
     id: null # names the rows in splits.csv and in predictions
     group: null # rows that share a value stay in one split. Used only if it is set.
     split: null # a column that says train, val or test. Used only if it is set.
-    time: null # for data.split.by=time, data.pair and forecasting
-    ignore: [] # columns that a table task must not use
+    time: null # a date or a number, as for data.split.by=time
   column_names: null # for a file with no header
   sheet: null
   encoding: null # null: detected
@@ -86,7 +74,7 @@ data:
   label_separator: null # between a cell's labels. null: detected among | ; ,
   label_names: null # a list, or a file with a name on each line. Labels may be indices into it.
   merge_labels: true # "Scratch", "scratch" and "scratch." are one class
-  corrections: null # a file of audit.py's that you have filled in, or a list of them
+  corrections: null # a file of corrected labels, or a list of them: see docs/labels.md
 
   split: # makes the splits that the data lacks
     validation: 0.1

@@ -2,10 +2,13 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from filelock import FileLock, Timeout
 
 from .errors import UserError
 
@@ -40,6 +43,20 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """A folder that takes the place of `path`, which is absent or empty, once it is whole."""
+    with writing(path):
+        path.absolute().parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(".partial", ".", path.absolute().parent) as scratch:
+            folder = Path(scratch, "new")
+            folder.mkdir()  # with the usual permissions, which the temporary folder lacks
+            yield folder
+            if path.exists():
+                path.rmdir()
+            folder.rename(path)
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
@@ -51,3 +68,20 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
+
+
+@contextmanager
+def locked(path: Path, refusal: str) -> Iterator[None]:
+    """Holds a lock file, in a folder that is made if need be. If another job has it, refuses."""
+    # The workers of a job that was just killed keep its lock for up to five seconds.
+    lock = FileLock(path, timeout=7)
+    with writing(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise UserError(refusal) from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -8,6 +8,7 @@ import csv
 import json
 import multiprocessing
 import os
+import re
 import runpy
 import signal
 import sys
@@ -27,7 +28,7 @@ SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(
     [
         "tests.harness",
-        f"{PACKAGE}.runs.fitting",
+        f"{PACKAGE}.training.fitting",
         *(f"{PACKAGE}.tasks.{path.stem}" for path in ROOT.glob("*/tasks/*.py")),
         "transformers.models.bert.modeling_bert",
     ]
@@ -102,7 +103,8 @@ def train(folder, experiment, name, *arguments, **environment):
 
 def prepare(folder, experiment, *overrides):
     """An experiment's prepared data, in this process."""
-    from kindling_project.runs import build, cli
+    from kindling_project.commands import cli
+    from kindling_project.runs import build
 
     cache = (f"data.cache_dir='{folder / '.cache'}'", "data.num_proc=0")
     data = build.datamodule(cli.compose(experiment, *cache, *overrides))
@@ -132,3 +134,21 @@ def weights(run, name="last"):
 def same_weights(first, second, name="last"):
     first, second = weights(first, name), weights(second, name)
     return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+def tiny_overrides(experiment, folder):
+    """What makes an experiment tiny, offline and free of dropout."""
+    text = (ROOT / f"configs/experiment/{experiment}.yaml").read_text("utf-8")
+    model = re.search(r"/model: (\w+)", text)[1]
+    text += (ROOT / f"configs/model/{model}.yaml").read_text("utf-8")
+    found = []
+    if "\npretrained:" in text:
+        from . import tiny  # only in a project with pretrained models
+
+        if model in tiny.MODELS:
+            found.append(f"model.name={tiny.MODELS[model](folder / 'model')}")
+        if "image_name:" in text:
+            found.append(f"model.image_name={tiny.image_model(folder / 'image_model')}")
+    smaller = {"max_new_tokens:": "task.max_new_tokens=4", "\ndropout:": "model.dropout=0"}
+    smaller |= {"min_score:": "task.min_score=0.01", "zoom:": "preprocessor.size=64"}
+    return found + [override for mark, override in smaller.items() if mark in text]

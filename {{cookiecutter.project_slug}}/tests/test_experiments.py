@@ -4,8 +4,7 @@ import re
 
 import pytest
 
-from . import tiny
-from .harness import ROOT, Command, read_csv, read_json, same_weights, start, train
+from .harness import ROOT, Command, read_csv, read_json, same_weights, start, tiny_overrides, train
 
 TEXTS = {path.stem: path.read_text("utf-8") for path in sorted(ROOT.glob("configs/experiment/*"))}
 SAMPLES = {
@@ -23,7 +22,7 @@ def trained(request, tmp_path_factory):
         "scheduler=constant",
         "scheduler.warmup=0",
     ]
-    overrides += tiny.overrides(name, folder)
+    overrides += tiny_overrides(name, folder)
     train(folder, name, "one", *overrides)
     return folder, name, overrides
 

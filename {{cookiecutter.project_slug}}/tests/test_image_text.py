@@ -6,7 +6,7 @@ from kindling_project.data.rows import Rows
 from kindling_project.errors import UserError
 
 from . import tiny
-from .harness import prepare, train, write_csv
+from .harness import prepare, tiny_overrides, train, write_csv
 
 
 def pictures(folder, names):
@@ -25,7 +25,7 @@ def questions(folder):
 
 
 def load(folder, path, *overrides):
-    options = tiny.overrides("image_text", folder)
+    options = tiny_overrides("image_text", folder)
     return prepare(folder, "image_text", f"data.path='{path}'", *options, *overrides)
 
 
@@ -41,7 +41,7 @@ def test_an_image_is_cached_once_and_stays_in_one_split(tmp_path):
 
 def test_an_answer_that_needs_both_inputs_is_learnt(tmp_path):
     options = (
-        *tiny.overrides("image_text", tmp_path),
+        *tiny_overrides("image_text", tmp_path),
         "optimizer.lr=1e-3",
         "trainer.max_epochs=40",
     )

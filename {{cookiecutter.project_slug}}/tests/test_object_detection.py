@@ -8,8 +8,7 @@ from PIL import Image, ImageOps
 from kindling_project.data import boxes
 from kindling_project.data.rows import Rows
 
-from . import tiny
-from .harness import Command, prepare, read_json, train
+from .harness import Command, prepare, read_json, tiny_overrides, train
 
 NAMES = ["cat", "no", "dog"]
 #: Each image's classes and corners. The last has none.
@@ -62,7 +61,7 @@ def labelled(folder, form, images=MARKS, first=0):
 
 
 def load(tmp_path, path):
-    options = tiny.overrides("object_detection", tmp_path)
+    options = tiny_overrides("object_detection", tmp_path)
     whole = ("data.split.validation=0", "data.split.test=0")
     return prepare(tmp_path, "object_detection", f"data.path='{path}'", *options, *whole)
 
@@ -124,7 +123,7 @@ def test_the_detector_learns_and_its_map_is_that_of_its_written_results(tmp_path
     labelled(tmp_path / "a", "coco", images[:55])
     truth = labelled(tmp_path / "b", "coco", [*images[55:], []], 55) / "boxes.json"
     options = ("data.path=a", "data.test_path=b", "trainer.max_epochs=12", "optimizer.lr=2e-3")
-    tiny_model = (*tiny.overrides("object_detection", tmp_path), "preprocessor.size=96")
+    tiny_model = (*tiny_overrides("object_detection", tmp_path), "preprocessor.size=96")
     scores = train(tmp_path, "object_detection", "run", *tiny_model, *options)
     assert scores["test/map_50"] > 0.5
     devices = ("trainer.accelerator=cpu", "trainer.devices=2")

@@ -28,6 +28,14 @@ def test_a_text_is_scored_against_all_its_references():
     assert generation_scores(["a b c d"], [["a b x y"]])["rouge2"] == pytest.approx(1 / 3)
 
 
+@pytest.mark.parametrize("words", ["один два три четыре пять", "एक दो तीन चार पाँच", "一二三四五"])
+def test_other_scripts_score_as_latin_does(words):
+    expected = generation_scores(["a b c d"], [["a b c d e"]])
+    shorter = words.rpartition(" ")[0] or words[:-1]
+    assert generation_scores([shorter], [[words]]) == pytest.approx(expected)
+    assert expected["rouge1"] == pytest.approx(8 / 9)
+
+
 def test_rows_that_share_a_prompt_share_a_split(tmp_path):
     write_csv(tmp_path / "d.csv", [("prompt", "response"), *((n % 20, n) for n in range(60))])
     model = f"model.name={tiny.translator(tmp_path / 'model')}"

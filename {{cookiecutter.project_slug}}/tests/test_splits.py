@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from kindling_project.data import duplicates
+from kindling_project.data.preparation import duplicates
+from kindling_project.data.preparation.splits import Labels, make_splits
 from kindling_project.data.settings import SplitSettings
-from kindling_project.data.splits import Labels, make_splits
 from kindling_project.errors import UserError
 
 

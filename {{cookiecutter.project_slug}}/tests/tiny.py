@@ -106,16 +106,3 @@ def listener(folder, kind="wav2vec2", **options):
 MODELS = dict.fromkeys(("text_encoder", "mask_filler", "word_classifier"), encoder)
 MODELS |= {"image_backbone": image_model, "causal_lm": decoder, "translator": translator}
 MODELS |= {"detector": image_model, "audio_encoder": listener, "fusion": encoder}
-
-
-def overrides(experiment, folder):
-    """What makes an experiment tiny, offline and free of dropout."""
-    text = (ROOT / f"configs/experiment/{experiment}.yaml").read_text("utf-8")
-    model = re.search(r"/model: (\w+)", text)[1]
-    text += (ROOT / f"configs/model/{model}.yaml").read_text("utf-8")
-    found = [f"model.name={MODELS[model](folder / 'model')}"] if model in MODELS else []
-    if "image_name:" in text:
-        found.append(f"model.image_name={image_model(folder / 'image_model')}")
-    smaller = {"max_new_tokens:": "task.max_new_tokens=4", "\ndropout:": "model.dropout=0"}
-    smaller |= {"min_score:": "task.min_score=0.01", "zoom:": "preprocessor.size=64"}
-    return found + [override for mark, override in smaller.items() if mark in text]

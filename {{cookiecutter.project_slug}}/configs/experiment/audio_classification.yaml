@@ -17,6 +17,9 @@ preprocessor:
 
 data:
   path: ${project:samples/sounds}
+  columns: # null: the role's own name
+    audio: null
+    label: null
   batch_size: 16
 
 auto_epochs:

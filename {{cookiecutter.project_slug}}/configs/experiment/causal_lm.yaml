@@ -16,6 +16,11 @@ preprocessor:
 
 data:
   path: ${project:samples/replies.jsonl}
+  columns: # null: the role's own name
+    text: null
+    prompt: null
+    response: null
+    messages: null
   batch_size: 8
 
 auto_epochs:

@@ -18,6 +18,8 @@ preprocessor:
 data:
   path: ${project:samples/demand.csv}
   columns:
+    label: null # the one column to forecast. null: all, unless one is named label
+    ignore: [] # columns that the model must not use
     series: null # tells several series apart
   split:
     by: time

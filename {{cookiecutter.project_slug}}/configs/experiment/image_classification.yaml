@@ -23,6 +23,9 @@ preprocessor:
 
 data:
   path: ${project:samples/shapes}
+  columns: # null: the role's own name
+    image: null
+    label: null
 
 auto_epochs:
   steps: 125

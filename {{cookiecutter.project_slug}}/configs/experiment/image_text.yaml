@@ -24,6 +24,10 @@ preprocessor:
 
 data:
   path: ${project:samples/questions.csv}
+  columns: # null: the role's own name
+    image: null
+    text: null
+    label: null
 
 auto_epochs:
   steps: 300

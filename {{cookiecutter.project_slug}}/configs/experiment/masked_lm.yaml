@@ -16,6 +16,8 @@ preprocessor:
 
 data:
   path: ${project:samples/tickets.csv}
+  columns: # null: the role's own name
+    text: null
   batch_size: 32
 
 auto_epochs:

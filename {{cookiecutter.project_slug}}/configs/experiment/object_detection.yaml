@@ -24,6 +24,9 @@ preprocessor:
 
 data:
   path: ${project:samples/boxes}
+  columns: # null: the role's own name
+    image: null
+    objects: null
   batch_size: 8
 
 auto_epochs:

@@ -18,6 +18,9 @@ preprocessor:
 
 data:
   path: ${project:samples/replies.jsonl}
+  columns: # null: the role's own name
+    prompt: null
+    response: null
   batch_size: 16
 
 auto_epochs:

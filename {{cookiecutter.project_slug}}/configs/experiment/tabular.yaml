@@ -17,6 +17,9 @@ preprocessor:
 
 data:
   path: ${project:samples/subscribers.csv}
+  columns: # null: the role's own name
+    label: null
+    ignore: [] # columns that the model must not use
   batch_size: 128
 
 auto_epochs:

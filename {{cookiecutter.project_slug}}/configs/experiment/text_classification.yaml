@@ -17,6 +17,10 @@ preprocessor:
 
 data:
   path: ${project:samples/tickets.csv}
+  columns: # null: the role's own name
+    text: null
+    text_pair: null
+    label: null
 
 optimizer:
   lr: auto # by the model's size: 2e-4 for the default, 3e-5 for BERT-base

@@ -17,6 +17,9 @@ preprocessor:
 
 data:
   path: ${project:samples/visits.conll}
+  columns: # null: the role's own name
+    text: null
+    label: null
   batch_size: 16
 
 auto_epochs:

@@ -1,1 +1,1 @@
-_target_: kindling_project.runs.loggers.tensorboard
+_target_: kindling_project.training.loggers.tensorboard

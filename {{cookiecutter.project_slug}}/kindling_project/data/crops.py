@@ -15,16 +15,20 @@ import torch
 from torch import Tensor
 
 from ..errors import UserError
+from ..seeding import seed_globals
 from . import images
+from .image_input import has_processor, input_settings, load_processor
 from .preprocessor import Preprocessor, Stats
 from .rows import Rows
-from .torch_dataset import seed_globals
+from .sources.arrays import find_arrays
+from .sources.folders import find_class_folders
 
 
 class Cropping(Preprocessor):
     """The arguments are explained in configs/experiment/image_classification.yaml."""
 
     file_roles = {"image": images.SUFFIXES}  # noqa: RUF012
+    layouts = (find_class_folders, find_arrays)
     encode_rows = 64
 
     def __init__(
@@ -42,14 +46,10 @@ class Cropping(Preprocessor):
                 "preprocessor: crop_area and flip go from 0 to 1; stretch is 1 or more."
             )
         self.folder, self.decoded_cache_gb = name, decoded_cache_gb
-        self.input = images.input_settings(name) | ({"size": size} if size else {})
+        self.input = input_settings(name) | ({"size": size} if size else {})
         self.short_side = round(self.input["size"] / min(self.input["crop"] or 1, 0.875))
-        self.crop_area, self.stretch, self.flip, self.transforms = (
-            crop_area,
-            stretch,
-            flip,
-            transforms,
-        )
+        self.crop_area, self.stretch, self.flip = crop_area, stretch, flip
+        self.transforms = transforms
 
     def cache_key(self) -> object:
         return self.input, self.decoded_cache_gb
@@ -81,15 +81,24 @@ class Cropping(Preprocessor):
                 cv2.flip(slot, 1, dst=slot)
         if rows.training and self.transforms:
             for image, seed in zip(batch.permute(0, 3, 1, 2), rows.seeds, strict=True):
-                seed_globals(seed)
-                for transform in self.transforms:
-                    changed = transform(image)
-                    if changed.shape != image.shape or changed.dtype != image.dtype:
-                        raise UserError(
-                            f"preprocessor.transforms: {transform} must keep size and type."
-                        )
-                    image.copy_(changed)
+                self._transform(image, seed)
         return {"image": batch}
+
+    def _transform(self, image: Tensor, seed: int) -> None:
+        seed_globals(seed)
+        for transform in self.transforms:
+            changed = transform(image)
+            if changed.shape != image.shape or changed.dtype != image.dtype:
+                raise UserError(f"preprocessor.transforms: {transform} must keep size and type.")
+            image.copy_(changed)
+
+    def save(self, folder: Path) -> None:
+        if has_processor(self.folder):
+            own = load_processor(self.folder).to_dict()
+            given = {key: own[key] for key in ("size", "crop_size") if own.get(key)}
+            scale = self.input["size"] / min(min(sides.values()) for sides in given.values())
+            sizes = {key: {k: round(v * scale) for k, v in given[key].items()} for key in given}
+            load_processor(self.folder, **sizes).save_pretrained(folder)
 
     def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
         return {"input": self.input, "cached_as": "JPEG" if self.stats["jpeg"] else "pixels"}, []

@@ -1,7 +1,7 @@
 """The one LightningDataModule. Tasks differ in their Preprocessor, never in a subclass of this."""
 
+import importlib
 import inspect
-import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -13,18 +13,20 @@ from lightning import LightningDataModule
 
 from .. import ranks
 from ..errors import UserError
-from .cache import Cache, code_state, digest
-from .encoding import make_request
+from ..seeding import seed_globals
+from .fingerprints import digest, function_state
 from .loading import Batches, Loader, choose_workers, make_loader
-from .prepare import Prepared, class_labels, prepare
+from .preparation.census import class_labels
+from .preparation.prepare import Prepared, prepare
 from .preprocessor import Preprocessor, Stats
+from .request import make_request
 from .sampling import BatchPlan, Share
 from .settings import DataSettings
 from .sources.base import Part, Request
-from .sources.locate import Locator
+from .sources.locate import find_parts
 from .sources.standard import read_rows
 from .stream import StreamBatches, StreamPlan, StreamShare, check_streaming
-from .torch_dataset import TorchRows, is_torch_dataset, seed_globals
+from .torch_dataset import TorchRows, is_torch_dataset
 
 
 class DataModule(LightningDataModule):
@@ -42,7 +44,6 @@ class DataModule(LightningDataModule):
         settings: DataSettings,
         preprocessor: Preprocessor | None = None,
         dataset: Callable[..., Any] | None = None,
-        *,
         seed: int = 0,
         rounds: int = 1,
         stats: Stats | None = None,
@@ -58,7 +59,7 @@ class DataModule(LightningDataModule):
         if settings.streaming and stats is None:
             check_streaming(settings, preprocessor)
 
-    def source(self, labelled: bool = True) -> tuple[list[Part], Request, Preprocessor]:
+    def source(self) -> tuple[list[Part], Request, Preprocessor]:
         made = self._make_dataset(training=False)
         if made is not None and is_torch_dataset(made):
             augmented = self._make_dataset(training=True) if self._asks_for_mode else made
@@ -68,9 +69,11 @@ class DataModule(LightningDataModule):
             raise UserError(
                 "The experiment needs a preprocessor, or a torch Dataset as data.dataset."
             )
-        request = make_request(self.preprocessor, self.settings, self.stats, labelled)
-        locator = Locator(self.settings, request, Cache(self.settings.cache_dir))
-        parts, self.notes = locator.parts(made), locator.notes
+        request = make_request(self.preprocessor, self.settings, self.stats)
+        find = find_parts
+        if self.settings.pair.path:  # which only some projects have
+            find = importlib.import_module(".sources.pairing", __package__).find_pairs
+        parts, self.notes = find(self.settings, request, made)
         return parts, request, self.preprocessor
 
     @property
@@ -98,14 +101,11 @@ class DataModule(LightningDataModule):
         parts, request, preprocessor = self.source()
         if self.test_only:
             parts = [replace(part, split="test") for part in parts]
-        self._train_parts, self._request = [p for p in parts if p.split == "train"], request
+        self._train_parts = [p for p in parts if p.split == "train"]
+        self._request = request
         origin = None
-        if isinstance(self.dataset, partial):
-            origin = [
-                code_state(self.dataset.func),
-                self.dataset.func.__name__,
-                repr(self.dataset.keywords) * self.settings.streaming,
-            ]
+        if isinstance(self.dataset, partial):  # only a stream's state does not cover its rows
+            origin = function_state(self.dataset if self.settings.streaming else self.dataset.func)
         return prepare(parts, request, preprocessor, self.settings, origin, self.stats)
 
     @property
@@ -156,13 +156,10 @@ class DataModule(LightningDataModule):
         if workers is None and settings.num_workers != "auto":
             workers = int(settings.num_workers)
         elif workers is None and isinstance(plan, StreamPlan):  # all ranks must prefetch alike
-            workers = ranks.once(
-                lambda: min(8, ranks.cores() // 4 if on_cpu else ranks.cores() - 1)
-            )
+            spare = ranks.cores() // 4 if on_cpu else ranks.cores() - 1
+            workers = ranks.once(lambda: min(8, spare))
         elif workers is None:
-            workers = choose_workers(
-                lambda: [batches[share] for share in itertools.islice(plan, 1)], on_cpu
-            )
+            workers = choose_workers(batches, plan, on_cpu)
         pin_memory = not on_cpu if settings.pin_memory == "auto" else bool(settings.pin_memory)
         self._loaders.append(make_loader(batches, plan, workers, pin_memory))
         return self._loaders[-1]

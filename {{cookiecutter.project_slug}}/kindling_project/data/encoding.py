@@ -3,9 +3,7 @@
 Training, evaluation, streams and prediction all go through this, so they cannot drift apart.
 """
 
-import copy
-from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,13 +13,18 @@ import xxhash
 
 from .preprocessor import Preprocessor, Stats
 from .rows import Examples, Rows
-from .settings import DataSettings
-from .sources.base import FEATURE, Request
-from .sources.standard import BOOKKEEPING
-from .targets import Target, survey_target
+from .sources.base import BOOKKEEPING, no_reason
+from .targets import Target
 
-#: Roles that any task can have. They are read only if `data.columns` names them.
-BY_NAME = ("group", "split")
+
+class Encoded(NamedTuple):
+    """Rows that are encoded as they come, without the cache."""
+
+    examples: Examples
+    #: The numbers of the examples that can be used.
+    usable: np.ndarray
+    #: One for each of the rows.
+    reasons: pa.Array
 
 
 class Encoder:
@@ -32,7 +35,7 @@ class Encoder:
 
     def encode(self, rows: pa.Table, index: Any = None) -> pa.Table | None:
         """The rows that have no reason yet, encoded, with their `index`; None if there are none."""
-        usable = rows["reason"].is_null().to_numpy(False)
+        usable = no_reason(rows["reason"])
         if not usable.any():
             return None
         rows = rows if usable.all() else rows.filter(usable)
@@ -49,14 +52,13 @@ class Encoder:
         columns["index"] = np.flatnonzero(usable) if index is None else np.array(index)[usable]
         return pa.table(columns | {"reason": pc.coalesce(*reasons)})
 
-    def encode_now(self, rows: pa.Table) -> tuple[Examples, np.ndarray, pa.Array]:
-        """For rows that are not cached: the examples, the usable ones, and every row's reason."""
+    def encode_now(self, rows: pa.Table) -> Encoded:
         reasons = rows["reason"].combine_chunks()
         if (encoded := self.encode(rows)) is None:
-            return Examples(pa.table({})), np.zeros(0, int), reasons
+            return Encoded(Examples(pa.table({})), np.zeros(0, int), reasons)
         found = encoded["reason"].combine_chunks()
-        usable = np.flatnonzero(found.is_null())
-        return Examples(encoded), usable, pc.replace_with_mask(reasons, reasons.is_null(), found)
+        reasons = pc.replace_with_mask(reasons, reasons.is_null(), found)
+        return Encoded(Examples(encoded), np.flatnonzero(found.is_null()), reasons)
 
     def fit(self, train: Rows) -> Stats:
         stats = self.preprocessor.stats | self.preprocessor.fit(train)
@@ -69,16 +71,6 @@ class Encoder:
         if self.target and "label" in rows.examples:
             batch["label"] = self.target.collate(rows)
         return batch
-
-
-def survey(preprocessor: Preprocessor, rows: pa.Table, settings: DataSettings) -> Stats:
-    """The form of the usable rows. `notes` are for the data report."""
-    inputs = [name for name in rows.column_names if name not in (*BOOKKEEPING, "label", "group")]
-    stats: Stats = {"inputs": inputs, "notes": []}
-    if preprocessor.has_target:
-        target, stats["notes"] = survey_target(rows["label"], settings)
-        stats["target"] = asdict(target)
-    return stats | preprocessor.survey(rows)
 
 
 def input_keys(rows: pa.Table, answers: tuple[str, ...]) -> np.ndarray:
@@ -100,41 +92,3 @@ def hash_cells(rows: pa.Table, names: list[str]) -> np.ndarray:
             cells = rows[name].fill_null("").to_numpy(False)
             keys = keys * np.uint64(1_000_003) + pd.util.hash_array(cells, categorize=False)
     return keys
-
-
-def make_request(
-    preprocessor: Preprocessor,
-    settings: DataSettings,
-    stats: Stats | None = None,
-    labelled: bool = True,
-) -> Request:
-    """The columns to read for training or, given a model's `stats`, those it was trained on."""
-    named = {role: str(name) for role, name in settings.columns.items() if name is not None}
-    ignore = settings.columns.get("ignore") or []
-    optional = [*preprocessor.optional_roles, "id"]
-    if stats is None:
-        required = [*preprocessor.roles, *(role for role in (*optional, *BY_NAME) if role in named)]
-        required += ["time"] if settings.split.by == "time" else []
-    else:
-        wanted = {*stats["inputs"], *["label"] * (labelled and "label" in preprocessor.roles)}
-        required = [role for role in (*preprocessor.roles, *optional) if role in wanted]
-        required += [role for role in stats["inputs"] if role.startswith(FEATURE)]
-        required = [role for role in required if labelled or role not in preprocessor.answer_roles]
-        optional = ["id"]
-    optional += preprocessor.extra_roles
-    sources = settings.path if isinstance(settings.path, list) else []
-    mapped = settings.map or any(isinstance(item, dict) and "map" in item for item in sources)
-    return Request(
-        required={role: named.get(role, role.removeprefix(FEATURE)) for role in required},
-        optional={role: named.get(role, role) for role in optional if role not in required},
-        file_roles=dict(preprocessor.file_roles),
-        features=preprocessor.uses_features and stats is None,
-        ignore=[str(name) for name in (ignore if isinstance(ignore, list) else [ignore])],
-        in_file=not mapped,
-        habits=copy.deepcopy(stats["habits"]) if stats else {},
-        typed=("time",) if "label" in preprocessor.answer_roles else ("time", "label"),
-        shared_role=preprocessor.shared_role,
-        layout=preprocessor.layout,
-        plain_text=preprocessor.plain_text if labelled else "lines",
-        passage_characters=preprocessor.passage_characters,
-    )

@@ -4,7 +4,6 @@ Images are uint8, [height, width, 3], RGB.
 """
 
 import io
-import json
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,55 +17,15 @@ import pyarrow as pa
 import xxhash
 from PIL import ExifTags, Image, ImageOps
 
-from ..errors import UserError
 from .preprocessor import Stats
 from .rows import list_column
 
-SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".ppm",
-    ".pgm",
-    ".avif",
-    ".heic",
-    ".heif",
-)
+SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif")
+SUFFIXES += (".tiff", ".webp", ".ppm", ".pgm", ".avif", ".heic", ".heif")
 MAX_PIXELS = 170_000_000
 NUMPY = b"\x93NUMPY"
 #: What a damaged or oversized file raises. Pillow's decoders use all of these.
 DECODE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
-
-
-def input_settings(folder: Path | None) -> dict[str, Any]:
-    """The size, centre crop and normalisation that a model was trained with."""
-    if folder is None:
-        return {"size": 32, "crop": 1.0, "mean": [0.5] * 3, "std": [0.5] * 3}
-    if timm := json.loads((folder / "config.json").read_bytes()).get("pretrained_cfg"):
-        size, crop = timm["input_size"][-1], timm.get("crop_pct", 1.0)
-        return {"size": size, "crop": crop, "mean": timm["mean"], "std": timm["std"]}
-    from transformers import AutoImageProcessor  # a second of imports that timm's models spare
-
-    try:
-        processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False).to_dict()
-    except (OSError, ValueError) as error:
-        raise UserError(f"model.name: {folder} has no image processor: {error}") from error
-    resized = processor["size"].get("shortest_edge") or processor["size"]["height"]
-    size = processor["crop_size"]["height"] if processor.get("do_center_crop") else resized
-    crop = processor.get("crop_pct") or min(1.0, size / resized)
-    if "height" in processor["size"] and size == resized:
-        crop = None  # it squeezes the whole image into a square
-    mean, std = processor.get("image_mean"), processor.get("image_std")
-    if not processor.get("do_normalize"):
-        mean, std = [0.0] * 3, [1.0] * 3
-    return {"size": size, "crop": crop, "mean": list(mean), "std": list(std)}
 
 
 def survey(files: pa.ChunkedArray, area: float, decoded_cache_gb: float) -> Stats:
@@ -86,7 +45,8 @@ def encode(
             pixels, reason = decode(file, short_side(file), stats["levels"]), None
         except DECODE_ERRORS as error:
             cause = re.sub(r" <_io.BytesIO.*", "", str(error))
-            pixels, reason = np.zeros((1, 1, 3), np.uint8), f"unreadable image: {cause}"
+            pixels = np.zeros((1, 1, 3), np.uint8)
+            reason = f"unreadable image: {cause}"
         decoded.append(pixels)
         reasons.append(reason)
     return {
@@ -132,7 +92,8 @@ def find_levels(files: Iterable[dict[str, Any]]) -> list[float]:
     for file in files:
         with suppress(*DECODE_ERRORS):
             if (pixels := _read(file, 1, only_deep=True)).dtype != np.uint8:
-                low, high = min(low, float(np.nanmin(pixels))), max(high, float(np.nanmax(pixels)))
+                low = min(low, float(np.nanmin(pixels)))
+                high = max(high, float(np.nanmax(pixels)))
     usual = [top for top in (1, 255, 1023, 4095, 16383, 65535) if top / 4 < high <= top * 1.05]
     return [low, min(usual, default=high or 65535)]
 

@@ -17,6 +17,7 @@ import torch
 
 from ..errors import UserError, check_choice, listing
 from . import boxes, images
+from .image_input import has_processor, input_settings, load_processor
 from .preprocessor import Preprocessor, Stats
 from .rows import Rows, list_column, matrix_column
 from .targets import Target
@@ -29,9 +30,8 @@ LEAST_VISIBLE = 0.3
 class Letterboxing(Preprocessor):
     """The arguments are explained in configs/experiment/object_detection.yaml."""
 
-    roles, answer_roles, extra_roles = ("image", "objects"), ("objects",), ("coco",)
     file_roles = {"image": images.SUFFIXES}  # noqa: RUF012
-    layout, encode_rows = "annotations", 32
+    encode_rows = 32
 
     def __init__(
         self,
@@ -58,24 +58,23 @@ class Letterboxing(Preprocessor):
         for cell in rows["objects"]:
             with suppress(ValueError):
                 objects = boxes.parse(cell.as_py())
-                for name in objects["category"]:
+                names = objects["category"]
+                for name in names:
                     spellings[self.classes.identity(name)][name] += 1
-                for name, id_ in zip(
-                    objects["category"], objects.get("category_id", ()), strict=False
-                ):
+                for name, id_ in zip(names, objects.get("category_id", ()), strict=False):
                     ids[self.classes.identity(name)].add(id_)
         if not spellings:
             raise UserError("No image has a box. Check data.path.")
         keys = sorted(spellings)
         given = [next(iter(ids[key])) for key in keys if len(ids[key]) == 1]
+        if len(set(given)) != len(keys):
+            given = list(range(1, len(keys) + 1))
         merged = [listing(group) for group in spellings.values() if len(group) > 1]
-        settings = images.input_settings(self.folder)
+        settings = input_settings(self.folder)
         return images.survey(rows["image"], 0.75 * self.size**2, self.decoded_cache_gb) | {
             "input": {"mean": settings["mean"], "std": settings["std"]},
             "labels": [spellings[key].most_common(1)[0][0] for key in keys],
-            "category_ids": given
-            if len(set(given)) == len(keys)
-            else list(range(1, len(keys) + 1)),
+            "category_ids": given,
             "rarity": np.argsort([spellings[key].total() for key in keys]).tolist(),
             "notes": [f"The classes {names} are read as one." for names in merged],
         }
@@ -86,23 +85,20 @@ class Letterboxing(Preprocessor):
             return max(1, round(self.size * min(sides) / max(sides)))
 
         files, names = rows["image"].to_pylist(), self.stats["labels"]
-        columns, found = (
-            images.encode(files, self.stats, short_side),
-            defaultdict[str, list[Any]](list),
-        )
+        columns = images.encode(files, self.stats, short_side)
+        found: dict[str, list[Any]] = defaultdict(list)
         index = {self.classes.identity(name): number for number, name in enumerate(names)}
         for row, file in enumerate(files):
             width, height, turn = (1, 1, 1) if columns["reason"][row] else images.geometry(file)
             marks, faults = np.zeros((0, 6)), dict[str, int]()
             if not (self.predicting or columns["reason"][row]):
+                cell = rows["objects"][row].as_py()
                 try:
-                    marks, faults = self._marks(
-                        rows["objects"][row].as_py(), index, width, height, turn
-                    )
+                    marks, faults = self._marks(cell, index, width, height, turn)
                 except ValueError as error:
                     columns["reason"][row] = str(error)
             found["size"].append((width, height))
-            found["marks"].append(marks.reshape(-1))
+            found["marks"].append(marks.astype(np.float32).reshape(-1))
             found["faults"].append(json.dumps([rows["row"][row].as_py(), faults]) if faults else "")
             present = [n for n, kind in enumerate(self.stats["rarity"]) if kind in marks[:, 4]]
             found["stratum"].append(min(present, default=len(names)))
@@ -144,9 +140,8 @@ class Letterboxing(Preprocessor):
         canvas, sizes = np.array(self.stats["canvas"]), rows.array("size")
         marks = [flat.reshape(-1, 6) for flat in rows.lists("marks")]
         batch = torch.empty((len(rows), *canvas[::-1], 3), dtype=torch.uint8)
-        placed = np.tile(
-            np.array([0, 0, 1, 1], np.float32), (len(rows), max(1, *map(len, marks)), 1)
-        )
+        most = max(1, *map(len, marks))
+        placed = np.tile(np.array([0, 0, 1, 1], np.float32), (len(rows), most, 1))
         classes = np.full(placed.shape[:2], -1)
         scales = np.minimum(self.size / sizes.max(1), (canvas / sizes).min(1))
         cached = zip(
@@ -182,9 +177,14 @@ class Letterboxing(Preprocessor):
             "coco": list(map(json.loads, ids)),
         }
 
+    def save(self, folder: Path) -> None:
+        if has_processor(self.folder):
+            size = dict(zip(("max_width", "max_height"), self.stats["canvas"], strict=True))
+            load_processor(self.folder, size=size).save_pretrained(folder)
+
     def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
         """Of all splits."""
-        every = Rows(train.examples, np.flatnonzero(train.examples.column("reason").is_null()))
+        every = Rows(train.examples, np.flatnonzero(train.examples.usable))
         marks, names = every.lists("marks"), self.stats["labels"]
         counts = np.bincount(np.concatenate(marks)[4::6].astype(int), minlength=len(names))
         faulty: dict[str, Counter[str]] = defaultdict(Counter)

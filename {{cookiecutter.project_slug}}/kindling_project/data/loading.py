@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch.utils.data import DataLoader, Dataset
@@ -79,13 +79,13 @@ def _ignore_interrupts(worker: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # for Windows, which has no signal masks
 
 
-def choose_workers(fetch: Callable[[], object], on_cpu: bool) -> int:
+def choose_workers(batches: Batches, plan: Iterable[Share], on_cpu: bool) -> int:
     """None where the model needs the cores, or a batch costs less to make than to hand over."""
     spare = ranks.cores() // 8 if on_cpu else ranks.cores() - 1
-    if not spare:
+    if not spare or (share := next(iter(plan), None)) is None:
         return 0
-    fetch()
+    batches[share]  # the first also maps the files
     start = time.perf_counter()
-    fetch()
+    batches[share]
     seconds = time.perf_counter() - start
     return 0 if seconds < 0.0005 else min(spare, 2 if seconds < 0.005 else 8)

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from .rows import Examples, Rows
+from .sources.base import Layout, Reader
 
 Stats = dict[str, Any]
 
@@ -31,8 +32,8 @@ class Preprocessor:
     file_roles: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     #: A file role whose files many rows share. All rows of a file are encoded in one call.
     shared_role: ClassVar[str | None] = None
-    #: A module in sources/ whose `find_parts` is asked first what a path holds.
-    layout: ClassVar[str | None] = None
+    #: Functions that are asked in turn what a path holds, before it is taken for tables.
+    layouts: ClassVar[tuple[Layout, ...]] = ()
     #: Whether a batch is made from other rows too, so that the data cannot come as a stream.
     needs_all_rows: ClassVar[bool] = False
     #: Whether it takes all other columns too. They arrive named "feature:<name>".
@@ -40,21 +41,20 @@ class Preprocessor:
     #: Whether the pipeline should read the `label` role as classes or numbers (see targets.py),
     #: stratify by it and add it to each batch as `label`.
     has_target: ClassVar[bool] = False
-    #: How a text file with no header is read: "lines", "passages" of running text, or "tagged"
-    #: words in CoNLL's form. When predicting, it is always lines.
-    plain_text: ClassVar[str] = "lines"
     #: Rows per call of `encode`.
     encode_rows: ClassVar[int] = 4096
 
     #: The model's folder, for preprocessors that read a tokenizer or other settings from it.
     folder: Path | None = None
-    #: The most characters in a passage.
-    passage_characters = 1000
     #: Whether the rows are to be predicted, and so have no answers.
     predicting = False
     #: What `survey` and `fit` returned. JSON only: it is stored in checkpoints and given to the
     #: Task's constructor.
     stats: Stats
+
+    def readers(self) -> dict[str, Reader]:
+        """Its own file formats, by suffix. That for .txt also reads unknown suffixes."""
+        return {}
 
     def cache_key(self) -> object:
         """The settings that `survey` and `encode` depend on. By default, every plain attribute."""
@@ -93,3 +93,6 @@ class Preprocessor:
     def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
         """Facts and warnings for the data report."""
         return {}, []
+
+    def save(self, folder: Path) -> None:
+        """Puts what the libraries need to prepare inputs, such as a tokenizer, into an export."""

@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 from datasets.table import Table
 
+from .sources.base import no_reason
+
 
 class Examples:
     """An encoded table, ready for random access. A mapped one pickles as its files' names."""
@@ -33,6 +35,11 @@ class Examples:
 
     def column(self, name: str) -> pa.ChunkedArray:
         return self.table.column(name)
+
+    @property
+    def usable(self) -> np.ndarray:
+        """A mask of the rows that encoding found no fault with."""
+        return no_reason(self.column("reason"))
 
     def chunks(self, name: str) -> tuple[np.ndarray, list[Any]]:
         """Each chunk's first row, and its NumPy view."""
@@ -90,17 +97,12 @@ class Rows:
         """A column of lists of numbers, as one read-only view for each row."""
         starts, chunks = self.examples.chunks(name)
         holders = np.searchsorted(starts, self.index, side="right") - 1
+        places = self.index - starts[holders]
         views = []
-        for holder, row in zip(
-            holders.tolist(), (self.index - starts[holders]).tolist(), strict=True
-        ):
+        for holder, row in zip(holders.tolist(), places.tolist(), strict=True):
             values, offsets = chunks[holder]
             views.append(values[offsets[row] : offsets[row + 1]])
         return views
-
-    def others(self, index: np.ndarray) -> "Rows":
-        """Other rows in these rows' places, and so with their random numbers."""
-        return Rows(self.examples, index, self.training, self.seed, self.place)
 
     def random(self, count: int) -> np.ndarray:
         """[rows, count] numbers, uniform in [0, 1). Call it once for a batch: it repeats itself."""
@@ -109,18 +111,13 @@ class Rows:
     @cached_property
     def seeds(self) -> list[int]:
         """One seed for each row, for code that draws from a generator of its own."""
-        return row_seeds(self.seed, self.place)
+        seeds = np.random.SeedSequence(self.seed).generate_state(self.place.max() + 1)
+        return seeds[self.place].tolist()
 
 
-def row_seeds(seed: Sequence[int], place: np.ndarray) -> list[int]:
-    return np.random.SeedSequence(seed).generate_state(place.max() + 1)[place].tolist()
-
-
-def list_column(items: Sequence[Any], dtype: type) -> pa.Array:
-    """Sequences of any lengths, as a column that `Rows.lists` can read."""
-    offsets = np.cumsum([0] + [len(item) for item in items])
-    values = np.concatenate([np.asarray(item, dtype) for item in items])
-    return pa.LargeListArray.from_arrays(offsets, values)
+def list_column(items: Sequence[Any], dtype: type = np.int32) -> pa.Array:
+    """Lists, or arrays of `dtype`, of any lengths, as a column that `Rows.lists` can read."""
+    return pa.array(items, pa.large_list(pa.from_numpy_dtype(dtype)))
 
 
 def matrix_column(matrix: np.ndarray) -> pa.Array:

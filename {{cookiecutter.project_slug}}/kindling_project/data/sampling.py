@@ -97,7 +97,8 @@ class BatchPlan(DistributedSampler):
     def __iter__(self) -> Iterator[Share]:  # type: ignore[override]
         # After a resume, Lightning starts the workers before it calls set_epoch.
         epoch, first = max((self.epoch, 0), self.start) if self.shuffle else (0, 0)
-        order, ones = self.order(epoch), np.ones(min(self.batch_size, self.epoch_rows))
+        order = self.order(epoch)
+        ones = np.ones(min(self.batch_size, self.epoch_rows))
         parts = self.num_replicas * self.rounds
         for step in range(first, self.steps):
             batch = order[step * self.batch_size : (step + 1) * self.batch_size]

@@ -1,7 +1,7 @@
 """The `data` section of the config. configs/train.yaml has the defaults and the meanings."""
 
 import codecs
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import UserError, check_choice
@@ -34,9 +34,9 @@ class SplitSettings:
 
 @dataclass
 class PairSettings:
-    path: str | None
-    time: str | None
-    tolerance: float
+    path: str | None = None
+    time: str | None = None
+    tolerance: float = 0.0
 
     def __post_init__(self) -> None:
         if self.tolerance < 0:
@@ -72,7 +72,6 @@ class DataSettings(ReadingSettings):
     validation_path: Any
     test_path: Any
     files_in: str | None
-    pair: PairSettings
     columns: dict[str, Any]
     subset: int | None
     max_dropped: float
@@ -80,7 +79,6 @@ class DataSettings(ReadingSettings):
     label_separator: str | None
     label_names: Any
     merge_labels: bool
-    corrections: Any
     split: SplitSettings
     overfit: bool
     sampler: str
@@ -93,6 +91,9 @@ class DataSettings(ReadingSettings):
     stream_head: int
     replayable: bool
     cache_dir: str
+    # A project's train.yaml has these only if one of its tasks can use them.
+    corrections: Any = None
+    pair: PairSettings = field(default_factory=PairSettings)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -7,25 +7,29 @@ exactly the batches that are done. A stream that ends starts again.
 """
 
 import itertools
+import json
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from lightning import Callback, Trainer
 from torch.utils.data import Dataset
 
 from .. import ranks
 from ..errors import UserError
+from ..files import writing
+from .cells import with_column
 from .encoding import file_identity, hash_cells, input_keys
-from .prepare import Prepared
+from .preparation.prepare import Prepared
+from .preparation.splits import TEST, VALIDATION
 from .preprocessor import Preprocessor
 from .rows import Rows
 from .sampling import Share
 from .settings import DataSettings
-from .sources.custom import LEFT_OUT
-from .sources.standard import add_reason
-from .splits import TEST, VALIDATION
+from .sources.base import LEFT_OUT, add_reason, is_left_out, no_reason
 
 
 def check_streaming(settings: DataSettings, preprocessor: Preprocessor | None) -> None:
@@ -89,7 +93,8 @@ class StreamPlan:
             share = StreamShare(
                 np.arange(count), np.ones(count), (self.seed, 0, step, 1), part, parts
             )
-            share.table, share.ids = batch.take(share.place), batch["row"].to_pylist()
+            share.table = batch.take(share.place)
+            share.ids = batch["row"].to_pylist()
             shares.append(share)
         return [shares[rank::world] for rank in range(world)]
 
@@ -113,8 +118,7 @@ class StreamPlan:
             for table in self.read():
                 pairs = zip(_identities(table, self.preprocessor), self.held_out, strict=True)
                 held = np.any([np.isin(mine, theirs) for mine, theirs in pairs], axis=0)
-                reasons = add_reason(table["reason"], held, LEFT_OUT)
-                table = table.filter(pc.invert(pc.starts_with(reasons, LEFT_OUT).fill_null(False)))
+                table = table.filter(~is_left_out(add_reason(table["reason"], held, LEFT_OUT)))
                 count += len(table)
                 yield table
             if not count:
@@ -128,7 +132,7 @@ def _identities(rows: pa.Table, preprocessor: Preprocessor) -> list[np.ndarray]:
     files = [name for name in rows.column_names if pa.types.is_struct(rows[name].type)]
     for name in files:
         cells = [file_identity(file) for file in rows[name].to_pylist()]
-        rows = rows.set_column(rows.column_names.index(name), name, pa.array(cells, pa.string()))
+        rows = with_column(rows, name, pa.array(cells, pa.string()))
     keys = [input_keys(rows, preprocessor.answer_roles)]
     if preprocessor.shared_role:
         keys.append(hash_cells(rows, [preprocessor.shared_role]))
@@ -141,12 +145,14 @@ class StreamBatches(Dataset):
     """Encodes a StreamShare's rows. If none can be used, a row of the head stands in as filler."""
 
     def __init__(self, head: Prepared) -> None:
-        self.encoder, self.head, self.spare = head.encoder, head.examples, head.rows("train")[:1]
+        self.encoder = head.encoder
+        self.head = head.examples
+        self.spare = head.rows("train")[:1]
 
     def __getitem__(self, share: StreamShare) -> tuple[Any, StreamShare]:
         table, share.table = share.table, None
         examples, usable, reasons = self.encoder.encode_now(table)
-        good = reasons.is_null().to_numpy(False)
+        good = no_reason(reasons)
         rows = Rows(examples, usable, True, share.seed, share.place[good])
         faults = zip(
             table["row"].filter(~good).to_pylist(), reasons.drop_null().to_pylist(), strict=True
@@ -157,3 +163,25 @@ class StreamBatches(Dataset):
         else:
             share.units = float(rows.array("units").sum() if "units" in examples else len(rows))
         return self.encoder.collate(rows), share
+
+
+class StreamFaults(Callback):
+    """Lists the rows of a stream that could not be used, and stops if they are many."""
+
+    def __init__(self, path: Path, limit: float) -> None:
+        self.path, self.limit = path, limit
+        self.rows = self.faults = 0
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        share = trainer.datamodule.share  # type: ignore[attr-defined]
+        rows, faults = ranks.total(len(share.place), len(share.dropped))
+        self.rows, self.faults = self.rows + int(rows), self.faults + int(faults)
+        if faults and (found := ranks.gather(share.dropped)):
+            with writing(self.path), self.path.open("a", encoding="utf-8") as file:
+                for row, reason in itertools.chain(*found):
+                    file.write(json.dumps({"row": row, "reason": reason}) + "\n")
+        if self.faults > max(100, self.limit * self.rows):
+            raise UserError(
+                f"{self.faults:,} of the stream's last {self.rows:,} rows cannot be used: see "
+                f"{self.path}. If its head lacks some classes, shuffle it or set data.label_names."
+            )

@@ -35,9 +35,8 @@ def write_table(path: Path, tables: Iterable[pa.Table]) -> int:
                 for row in table.to_pylist():
                     file.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")
         else:
-            with (pyarrow.csv.CSVWriter if suffix == ".csv" else pq.ParquetWriter)(
-                file, first.schema
-            ) as writer:
+            kind = pyarrow.csv.CSVWriter if suffix == ".csv" else pq.ParquetWriter
+            with kind(file, first.schema) as writer:
                 for table in itertools.chain([first], tables):
                     count += len(table)
                     writer.write_table(table)

@@ -5,7 +5,6 @@ costs accuracy. Packing leaves the batch as it is.
 """
 
 import heapq
-import itertools
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from transformers import AutoConfig, AutoTokenizer
 
 from ..errors import UserError
 from .preprocessor import Preprocessor, Stats
-from .rows import Rows
+from .rows import Rows, list_column
 
 
 def load_tokenizer(folder: Path) -> Any:
@@ -38,12 +37,6 @@ def length_limit(folder: Path, tokenizer: Any, wanted: int) -> int:
     return min(wanted, tokenizer.model_max_length, positions - 2 * ("roberta" in config.model_type))
 
 
-def token_column(sequences: list[list[int]], dtype: type = np.int32) -> pa.Array:
-    offsets = np.cumsum([0, *map(len, sequences)])
-    values: np.ndarray = np.fromiter(itertools.chain.from_iterable(sequences), dtype, offsets[-1])
-    return pa.LargeListArray.from_arrays(offsets, values)
-
-
 def describe_lengths(rows: Rows, limit: int) -> tuple[dict[str, Any], list[str]]:
     """From the `input_ids` column. A row counts as cut by its `cut` column, or if it is full."""
     lengths = pc.list_value_length(rows.examples.column("input_ids")).to_numpy()[rows.index]
@@ -51,7 +44,7 @@ def describe_lengths(rows: Rows, limit: int) -> tuple[dict[str, Any], list[str]]
     median, high = np.quantile(lengths, [0.5, 0.95])
     tokens = {"median": int(median), "95th percentile": int(high), "most": int(lengths.max())}
     warning = f"{cut:,} training rows are cut at {limit} tokens (preprocessor.max_length)."
-    return {"tokens": tokens, "truncated_rows": cut}, [warning] * bool(cut)
+    return {"tokens": tokens, "truncated_rows": cut}, [warning] if cut else []
 
 
 class Tokenizing(Preprocessor):
@@ -66,6 +59,10 @@ class Tokenizing(Preprocessor):
 
     def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
         return describe_lengths(train, self.max_length)
+
+    def save(self, folder: Path) -> None:
+        self.tokenizer.model_max_length = self.max_length
+        self.tokenizer.save_pretrained(folder)
 
     def example(self, rows: int, length: int, pairs: bool = False) -> dict[str, Tensor]:
         """Random tokens, as the tokenizer would give them. The first row is padded."""
@@ -88,11 +85,11 @@ class WholeTexts(Tokenizing):
         )
         tokens = encoded["input_ids"]
         columns = {
-            "input_ids": token_column([ids or [0] for ids in tokens]),
+            "input_ids": list_column([ids or [0] for ids in tokens]),
             "reason": [None if ids else "no tokens" for ids in tokens],
         }
         if len(texts) > 1 and "token_type_ids" in encoded:
-            columns["token_type_ids"] = token_column(encoded["token_type_ids"], np.int8)
+            columns["token_type_ids"] = list_column(encoded["token_type_ids"], np.int8)
         return columns
 
     def collate(self, rows: Rows) -> dict[str, Any]:
@@ -116,7 +113,8 @@ def pack(**columns: list[np.ndarray]) -> dict[str, Tensor]:
       real       [sequences, longest]  the attention mask that the padded batch would have
     """
     sizes = [len(sequence) for sequence in next(iter(columns.values()))]
-    full, order = sum(sizes) // max(sizes), np.argsort(sizes, kind="stable")[::-1].tolist()
+    full = sum(sizes) // max(sizes)
+    order = np.argsort(sizes, kind="stable")[::-1].tolist()
     layouts = (
         _deal(sizes, order, n) for n in range(max(1, full - 2), min(full + 1, len(sizes)) + 1)
     )
@@ -163,7 +161,8 @@ def slots_of(batch: dict[str, Tensor], places: list[np.ndarray]) -> Tensor:
 def try_packing(model: Any, stats: Stats, first_only: bool = False) -> Any:
     """Lets a model test itself on a packed batch, at each sequence's first and last token."""
     longest = min(stats["max_length"], 32 if getattr(model, "causal", False) else 160)
-    generator, sizes = np.random.default_rng(0), [longest, max(1, longest // 2), min(3, longest), 1]
+    generator = np.random.default_rng(0)
+    sizes = [longest, max(1, longest // 2), min(3, longest), 1]
     probe = pack(input_ids=[generator.integers(5, 20, size) for size in sizes])
     probe["picks"] = slots_of(probe, [np.array([0] if first_only else [0, n - 1]) for n in sizes])
     if hasattr(model, "find_offset"):

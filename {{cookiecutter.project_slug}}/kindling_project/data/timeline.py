@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..errors import UserError
-from .splits import DROPPED, SPLITS
+from .preparation.splits import DROPPED, SPLITS
 
 DAY = 86400
 MONTH = 365.2425 * DAY / 12
@@ -43,10 +43,8 @@ class Timeline:
         self.series[order] = begins.cumsum() - 1
         steps = np.round((times[order] - times[order][begins][self.series[order]]) / step)
         moves = np.diff(steps, prepend=0).astype(int)
-        self.gaps, self.repeats = (
-            int((moves[~begins] - 1).clip(0).sum()),
-            int((moves[~begins] == 0).sum()),
-        )
+        self.gaps = int((moves[~begins] - 1).clip(0).sum())
+        self.repeats = int((moves[~begins] == 0).sum())
         self.slot = np.empty(len(order), int)
         self.slot[order] = np.where(begins, margin + 1, moves.clip(0, margin + 1)).cumsum()
         slots = self.slot.max() + margin + 1
@@ -82,7 +80,8 @@ class Timeline:
         shared = order[:-1][(np.diff(self.slot[order]) == 0) & (np.diff(splits[order]) > 0)]
         last[stretch[shared]] = self.slot[shared] - 1
         known = (~np.isnan(self.values[:, :outputs])).sum(1)
-        values, steps = np.append(0, known.cumsum()), np.append(0, (known > 0).cumsum())
+        values = np.append(0, known.cumsum())
+        steps = np.append(0, (known > 0).cumsum())
         history = steps[self.slot] - steps[self.slot - lookback]
         whole = (self.slot + horizon - 1 <= last[stretch]) & (2 * history >= min(lookback, horizon))
         whole[order[:-1][np.diff(self.slot[order]) == 0]] = False  # one window for each slot

@@ -18,6 +18,7 @@ import xxhash
 from torch.utils.data import Dataset, IterableDataset, default_collate
 
 from ..errors import check_choice
+from ..seeding import seed_globals
 from .preprocessor import Preprocessor, Stats
 from .rows import Rows
 from .sources.base import SPLIT_NAMES, Part, Request
@@ -32,13 +33,6 @@ def is_torch_dataset(value: object) -> bool:
 
 #: What Python's and NumPy's generators give after the seed 0.
 FIRST_DRAWS = random.Random(0).random(), np.random.RandomState(0).random()
-
-
-def seed_globals(seed: int) -> None:
-    """torch.manual_seed would also visit every kind of device, at 50 times the cost."""
-    random.seed(seed)
-    np.random.seed(seed)  # noqa: NPY002
-    torch.default_generator.manual_seed(seed)
 
 
 class TorchRows(Preprocessor):
@@ -81,11 +75,9 @@ class TorchRows(Preprocessor):
         yield pa.table(columns)
 
     def survey(self, rows: pa.Table) -> Stats:
-        return (
-            {"strata": sorted(rows["stratum"].drop_null().unique().to_pylist())}
-            if "stratum" in rows.column_names
-            else {}
-        )
+        if "stratum" not in rows.column_names:
+            return {}
+        return {"strata": sorted(rows["stratum"].drop_null().unique().to_pylist())}
 
     def encode(self, rows: pa.Table) -> dict[str, Any]:
         positions = rows["position"].cast(pa.int64()).to_numpy()
@@ -94,13 +86,13 @@ class TorchRows(Preprocessor):
             "key": positions.astype(np.uint64) ^ np.uint64(self.state),
         }
         if "stratum" in rows.column_names:
-            columns["stratum"] = (
-                pd.Index(self.stats["strata"]).get_indexer(rows["stratum"].to_pylist()).clip(0)
-            )
+            strata = pd.Index(self.stats["strata"])
+            columns["stratum"] = strata.get_indexer(rows["stratum"].to_pylist()).clip(0)
         return columns
 
     def collate(self, rows: Rows) -> Any:
-        positions, sets = rows.array("position"), self.augmented if rows.training else self.plain
+        positions = rows.array("position")
+        sets = self.augmented if rows.training else self.plain
         holders = np.searchsorted(self.starts, positions, side="right") - 1
         offsets, items = (positions - self.starts[holders]).tolist(), []
         seed_globals(0)

@@ -1,4 +1,4 @@
-"""Finds a network's repeated blocks: the units to shard, or to recompute in the backward pass."""
+"""What any network has: a size, a head, and repeated blocks to shard or to recompute."""
 
 from functools import partial
 
@@ -23,3 +23,15 @@ def checkpoint_activations(module: nn.Module) -> None:
     """Wraps no module, so parameters keep their names and checkpoints load either way."""
     for block in blocks(module):
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+
+
+def computing_size(module: nn.Module) -> int:
+    """The number of parameters outside embeddings, which are only looked up."""
+    layers = [layer for layer in module.modules() if not isinstance(layer, nn.Embedding)]
+    return sum(p.numel() for layer in layers for p in layer.parameters(recurse=False))
+
+
+def biased_head(module: nn.Module) -> nn.Linear | None:
+    """The last linear layer, if it has a bias."""
+    linear = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
+    return linear[-1] if linear and linear[-1].bias is not None else None

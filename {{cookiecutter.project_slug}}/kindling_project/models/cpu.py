@@ -39,7 +39,8 @@ def short_attention(
     if not (packed and _eager_on_cpu(query) and key.shape[2] <= SHORT):
         return AttentionInterface()["sdpa"](module, query, key, value, mask, **options)
     if (copies := query.shape[1] // key.shape[1]) > 1:
-        key, value = key.repeat_interleave(copies, 1), value.repeat_interleave(copies, 1)
+        key = key.repeat_interleave(copies, 1)
+        value = value.repeat_interleave(copies, 1)
     scores = (query * (options.get("scaling") or query.shape[3] ** -0.5)) @ key.mT
     weights = (scores + mask.to(scores.dtype)).softmax(3)
     if share := options.get("dropout"):

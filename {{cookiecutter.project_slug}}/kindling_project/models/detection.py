@@ -82,8 +82,10 @@ class LightDetector(nn.Module):
         xs, ys = (8 * torch.arange(n, device=grid.device) + 4 for n in grid.shape[:1:-1])
         cells = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), 2).flatten(0, 1)
         values = grid.flatten(2).mT
-        centres, sides = cells + 16 * values[..., :2], 32 * values[..., 2:4].clamp(max=6).exp()
-        guesses, logits = torch.cat([centres - sides / 2, centres + sides / 2], 2), values[..., 4:]
+        centres = cells + 16 * values[..., :2]
+        sides = 32 * values[..., 2:4].clamp(max=6).exp()
+        guesses = torch.cat([centres - sides / 2, centres + sides / 2], 2)
+        logits = values[..., 4:]
         found = {} if self.training else _likeliest(guesses, logits.sigmoid(), overlap=0.5)
         if boxes is not None:
             found["losses"] = self._losses(cells, guesses, logits, boxes, classes)
@@ -115,7 +117,8 @@ def _likeliest(boxes: Tensor, chances: Tensor, overlap: float | None = None) -> 
     """A box that overlaps a likelier one of its class scores 0. Shapes stay fixed, for ONNX."""
     kinds, flat = chances.shape[2], chances.flatten(1)
     scores, places = flat.topk(min(5 * MOST, flat.shape[1]))
-    classes, boxes = places % kinds, boxes.gather(1, (places // kinds)[..., None].expand(-1, -1, 4))
+    classes = places % kinds
+    boxes = boxes.gather(1, (places // kinds)[..., None].expand(-1, -1, 4))
     if overlap:
         rivals = ops.box_iou(boxes, boxes) * (classes[:, None] == classes[..., None])
         scores = scores * (rivals.triu(1).amax(1) < overlap)
@@ -134,23 +137,22 @@ class TransformersDetector(nn.Module):
         self.network, new = load_transformer(
             AutoModelForObjectDetection, name, pretrained, options, num_labels=outputs
         )
-        self.new_parameters, self.outputs = {f"network.{key}" for key in new}, outputs
+        self.new_parameters = {f"network.{key}" for key in new}
+        self.outputs = outputs
         # The others compute further losses inside the network, for the batch as a whole.
         self.by_image = self.network.config.model_type in ("detr", "yolos", "table-transformer")
         self.by_image &= not getattr(self.network.config, "auxiliary_loss", False)
 
     def forward(self, images: Tensor, boxes: Tensor | None = None, classes: Any = None) -> Found:
         size = images.new_tensor([images.shape[3], images.shape[2]] * 2, dtype=torch.float32)
-        labels = [
-            {"class_labels": own[own >= 0], "boxes": corners[own >= 0]}
-            for corners, own in (
-                ()
-                if boxes is None
-                else zip(ops.box_convert(boxes / size, "xyxy", "cxcywh"), classes, strict=True)
-            )
-        ]
+        labels = []
+        if boxes is not None:
+            pairs = zip(ops.box_convert(boxes / size, "xyxy", "cxcywh"), classes, strict=True)
+            labels = [{"class_labels": own[own >= 0], "boxes": box[own >= 0]} for box, own in pairs]
         output = self.network(images, labels=None if self.by_image else labels or None)
-        logits, guesses, found = output.logits.float(), output.pred_boxes.float(), {}
+        logits = output.logits.float()
+        guesses = output.pred_boxes.float()
+        found = {}
         if not self.training:
             has_background = logits.shape[2] > self.outputs
             chances = logits.softmax(2)[..., :-1] if has_background else logits.sigmoid()

@@ -70,7 +70,8 @@ class CausalLanguageModel(PackedModel, Writer):
         labels = batch["labels"]
         if self.offset is None:
             return cross_entropy(self.logits(batch).float(), labels, reduction="none")
-        states, most = self._states(batch), CHUNK_LOGITS["cpu" if labels.is_cpu else "gpu"]
+        states = self._states(batch)
+        most = CHUNK_LOGITS["cpu" if labels.is_cpu else "gpu"]
         size = max(1, most // self.network.config.vocab_size)
         if len(labels) <= size:
             return self._losses(states, labels)

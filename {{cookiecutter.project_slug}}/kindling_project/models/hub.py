@@ -8,13 +8,12 @@ from transformers import AutoConfig
 
 from ..errors import UserError, suggestion
 from ..pretrained import has_weights
+from .blocks import computing_size
 
 
 def fine_tuning_rate(model: Any) -> float:
     """An AdamW rate that falls with size: 2e-4 for MiniLM, 3e-5 for BERT-base, 1e-5 for large."""
-    layers = [layer for layer in model.modules() if not isinstance(layer, torch.nn.Embedding)]
-    size = sum(p.numel() for layer in layers for p in layer.parameters(recurse=False))
-    return min(5e-4, max(1e-5, 2e-4 * (11e6 / size) ** 0.9))
+    return min(5e-4, max(1e-5, 2e-4 * (11e6 / computing_size(model)) ** 0.9))
 
 
 def load_transformer(

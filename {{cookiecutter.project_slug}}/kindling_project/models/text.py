@@ -28,7 +28,8 @@ class PackedModel(nn.Module):
         self, name: Path, outputs: int | None = None, pretrained: bool = True, **options: Any
     ) -> None:
         super().__init__()
-        auto_class, fixed = getattr(transformers, self.auto_class), {"num_labels": outputs}
+        auto_class = getattr(transformers, self.auto_class)
+        fixed = {"num_labels": outputs}
         self.network, new = load_transformer(
             auto_class, name, pretrained, options, **fixed if outputs else {}
         )
@@ -97,7 +98,8 @@ class PackedModel(nn.Module):
         self.offset, config = None, self.network.config
         if (getattr(config, "sliding_window", None) or max_length) < max_length:
             return  # our mask would widen a window, which a short probe cannot show
-        expected, attention = self.eval().logits(probe), config._attn_implementation
+        expected = self.eval().logits(probe)
+        attention = config._attn_implementation
         if attention == "sdpa" and not torch.accelerator.is_available():
             self.network.set_attn_implementation("short")
         for offset in (0, config.pad_token_id + 1, None):

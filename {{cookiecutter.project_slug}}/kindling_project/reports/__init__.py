@@ -1,1 +1,1 @@
-"""What people read: terminal summaries and self-contained HTML pages."""
+"""What people read: self-contained pages, and tables of runs and disputed labels."""

@@ -1,21 +1,12 @@
 """The geometry of the pages' charts. templates/figures.html draws them."""
 
-import csv
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 Lines = dict[str, list[tuple[float, float]]]
 MOST_CLASSES = 200
-
-
-def read_history(path: Path) -> list[dict[str, float]]:
-    if not path.exists():
-        return []
-    with path.open(newline="", encoding="utf-8") as file:
-        return [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)]
 
 
 def curves(history: list[dict[str, float]]) -> dict[str, Any]:
@@ -50,7 +41,8 @@ def line_chart(lines: Lines) -> dict[str, Any] | None:
 def confusion(truth: np.ndarray, chosen: np.ndarray, names: list[str]) -> dict[str, Any]:
     """The cells that are not empty. Of very many classes, those with the most errors."""
     pairs, counts = np.unique(np.stack([truth, chosen], 1), axis=0, return_counts=True)
-    rows, wrong = np.bincount(truth, minlength=len(names)), pairs[:, 0] != pairs[:, 1]
+    rows = np.bincount(truth, minlength=len(names))
+    wrong = pairs[:, 0] != pairs[:, 1]
     errors = np.bincount(pairs[wrong].ravel(), counts[wrong].repeat(2), len(names))
     present = np.unique(pairs)
     shown = np.sort(present[np.argsort(-errors[present], kind="stable")[:MOST_CLASSES]]).tolist()

@@ -16,8 +16,9 @@ from .. import ranks
 from ..data.datamodule import DataModule
 from ..data.rows import Rows
 from ..files import replacing, write_json
-from .pages import figure, write_page
-from .terminal import say, say_data
+from ..terminal import say, say_data
+from .pages import write_page
+from .pictures import pictures_in
 
 
 def report_data(data: DataModule, folder: Path, time_loader: bool = False) -> None:
@@ -32,9 +33,8 @@ def report_data(data: DataModule, folder: Path, time_loader: bool = False) -> No
     if time_loader and not data.settings.streaming:
         counts = sorted({0, *(n for n in (1, 2, 4, 8) if n <= ranks.cores())})
         report["loader_rows_per_second"] = _rows_per_second(data, None)
-        speeds = report["loader_rows_per_second_by_workers"] = {
-            n: _rows_per_second(data, n) for n in counts
-        }
+        speeds = {count: _rows_per_second(data, count) for count in counts}
+        report["loader_rows_per_second_by_workers"] = speeds
         say("Loader: " + ", ".join(f"{v:,.0f} rows/s with {n} workers" for n, v in speeds.items()))
     with (
         replacing(folder / "splits.csv") as copy,
@@ -50,13 +50,11 @@ def _batch(data: DataModule) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
     prepared = data.prepared
     index = np.random.default_rng(0).permutation(prepared.rows("train"))[: data.settings.batch_size]
     batch = prepared.encoder.collate(Rows(prepared.examples, index, training=True))
-    items = (
-        batch.items()
-        if isinstance(batch, dict)
-        else enumerate(batch if isinstance(batch, list | tuple) else [batch])
-    )
+    named = batch
+    if not isinstance(batch, dict):
+        named = dict(enumerate(batch if isinstance(batch, list | tuple) else [batch]))
     facts = {}
-    for name, tensor in items:
+    for name, tensor in named.items():
         if isinstance(tensor, torch.Tensor) and tensor.numel():
             values = tensor.double().nan_to_num()
             facts[str(name)] = {
@@ -64,28 +62,8 @@ def _batch(data: DataModule) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
                 "type": str(tensor.dtype).removeprefix("torch."),
                 "range": [values.min().item(), values.max().item()],
             }
-    pictures = []
-    for row, pixels in enumerate(pictures_in(batch)[:32]):
-        marks = (
-            zip(batch["boxes"][row], batch["classes"][row], strict=True) if "boxes" in batch else ()
-        )
-        boxes = [
-            {"kind": "truth", "corners": corners.tolist(), "label": prepared.stats["labels"][label]}
-            for corners, label in marks
-            if label >= 0
-        ]
-        pictures.append(figure(pixels, boxes))
+    pictures = pictures_in(batch, prepared.stats, most=32)
     return facts, list(zip(prepared.ids(index), pictures, strict=False))
-
-
-def pictures_in(batch: Any) -> list[np.ndarray]:
-    images = batch.get("image") if isinstance(batch, dict) else None
-    shown = (
-        isinstance(images, torch.Tensor)
-        and images.dtype == torch.uint8
-        and images.shape[3:] == (3,)
-    )
-    return list(batch["image"].numpy()) if shown else []
 
 
 def _limits(folder: Path, cache: Path) -> tuple[dict[str, Any], list[str]]:

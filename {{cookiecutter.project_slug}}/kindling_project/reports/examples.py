@@ -1,6 +1,6 @@
 """Test rows as a person can judge them: the input, the true answer and the model's."""
 
-from contextlib import suppress
+import copy
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,16 @@ import pyarrow as pa
 import torch
 from lightning.fabric.utilities import move_data_to_device
 
-from ..data.prepare import Prepared
+from ..data.cells import LIST_MARK, items
+from ..data.encoding import Encoder
+from ..data.preparation.prepare import Prepared
 from ..data.rows import Rows
-from ..data.sources.base import FEATURE
-from ..data.sources.standard import BOOKKEEPING
-from ..data.targets import LIST_MARK, items
-from ..tasks.base import Task, predict_rows
+from ..data.sources.base import BOOKKEEPING, FEATURE
+from ..runs.predicting import predict_encoded
+from ..tasks.base import Task
 from .charts import line_chart
-from .data import pictures_in
-from .pages import figure, number
+from .pages import number
+from .pictures import pictures_in
 
 MOST_CHARACTERS, MOST_CELLS = 600, 30
 
@@ -31,7 +32,7 @@ def show_rows(task: Task, data: Prepared, examples: np.ndarray, size: int) -> li
         batch = data.encoder.collate(rows)
         views = task.draw(move_data_to_device(batch, task.device))
         predictions = [{}] * len(rows) if views else _predictions(task, data, source)
-        pictures = pictures_in(batch)
+        pictures = pictures_in(batch, data.stats, views)
         for n, record in enumerate(source.to_pylist()):
             view = views[n] if views else {}
             cells = {} if views else _cells(record, data)
@@ -39,10 +40,12 @@ def show_rows(task: Task, data: Prepared, examples: np.ndarray, size: int) -> li
                 {
                     "row": record["row"],
                     "title": view.get("title"),
-                    "image": figure(pictures[n], view.get("boxes", ())) if pictures else None,
+                    "image": pictures[n] if pictures else None,
                     "chart": line_chart(view.get("lines", {})),
                     "cells": {k: _shown(v) for k, v in list(cells.items())[:MOST_CELLS] if v},
-                    "prediction": {k: _shown(v) for k, v in predictions[n].items() if v != []},
+                    "prediction": {
+                        k: _shown(v) for k, v in predictions[n].items() if v not in (None, [])
+                    },
                 }
             )
     return cards
@@ -54,7 +57,9 @@ def _cells(record: dict[str, Any], data: Prepared) -> dict[str, Any]:
         for name, cell in record.items()
         if isinstance(cell, str) and name not in (*BOOKKEEPING, "position")
     }
-    words, tags, target = cells.get("text"), cells.get("label"), data.encoder.target
+    words = cells.get("text")
+    tags = cells.get("label")
+    target = data.encoder.target
     if target and target.numbered and record["label"]:
         indices = target.encode(pa.array([record["label"]]))[0].to_pylist()
         cells["label"] = [target.names[index] for index in np.ravel(indices)]
@@ -66,18 +71,14 @@ def _cells(record: dict[str, Any], data: Prepared) -> dict[str, Any]:
 
 def _predictions(task: Task, data: Prepared, source: pa.Table) -> list[dict[str, Any]]:
     """By predict.py's path, so without the answers."""
-    preprocessor, found = data.encoder.preprocessor, [dict[str, Any]() for _ in range(len(source))]
-    source = source.drop_columns([n for n in preprocessor.answer_roles if n in source.column_names])
+    preprocessor = copy.copy(data.encoder.preprocessor)
     preprocessor.predicting = True
+    encoder = Encoder(preprocessor, data.stats)
+    rows = source.drop_columns([n for n in preprocessor.answer_roles if n in source.column_names])
     try:
-        examples, usable, _ = data.encoder.encode_now(source)
-        with suppress(NotImplementedError):
-            table = predict_rows(task, data.encoder, examples, usable, len(source))
-            for row, record in zip(usable, table.to_pylist(), strict=True):
-                found[row] = record
-    finally:
-        preprocessor.predicting = False
-    return found
+        return predict_encoded(task, encoder, encoder.encode_now(rows), len(rows)).to_pylist()
+    except NotImplementedError:
+        return [{}] * len(rows)
 
 
 def _shown(value: Any) -> str:

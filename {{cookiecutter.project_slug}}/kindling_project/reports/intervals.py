@@ -32,7 +32,9 @@ def bootstrap(
     if len(sizes) < 2:
         return {}
     count = max(2, round(len(sizes) * min(1, MOST_ROWS / len(order))))
-    generator, draws, end = np.random.default_rng(0), [], time.monotonic() + SECONDS
+    generator = np.random.default_rng(0)
+    draws = []
+    end = time.monotonic() + SECONDS
     for number in range(MOST_DRAWS):
         if number >= LEAST_DRAWS and time.monotonic() > end:
             break

@@ -1,14 +1,9 @@
 """Renders a template to one self-contained page. Everything put into it is escaped."""
 
-import base64
-import io
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
-from PIL import Image
 
 from ..files import write_text
 
@@ -25,18 +20,3 @@ def number(value: float) -> str:
     if value % 1 == 0 or abs(value) > 1e4:
         return f"{value:,.0f}"
     return f"{value:.4g}" if abs(value) >= 0.01 else f"{value:.2g}"
-
-
-def figure(pixels: np.ndarray, boxes: Sequence[dict[str, Any]] = ()) -> dict[str, Any]:
-    """What the templates' `image` takes. A box has `corners`, a `label` and a `kind`."""
-    height, width = pixels.shape[:2]
-    address = picture(pixels, 512 if boxes else 160)
-    return {"address": address, "width": width, "height": height, "boxes": boxes}
-
-
-def picture(pixels: np.ndarray, side: int = 160) -> str:
-    """uint8 [height, width, 3] as a data address."""
-    image, buffer = Image.fromarray(pixels), io.BytesIO()
-    image.thumbnail((side, side))
-    image.save(buffer, "JPEG", quality=90)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -1,13 +1,12 @@
 """report.html: a run's scores, curves and speed, and what its model gets wrong."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from lightning import LightningModule
 
 from ..data.datamodule import DataModule
-from ..files import read_json
+from ..runs.folder import RunFolder
 from ..tasks.base import Task
 from . import charts
 from .examples import show_rows
@@ -15,16 +14,16 @@ from .intervals import bootstrap
 from .pages import write_page
 
 
-def report_run(folder: Path, data: DataModule, module: LightningModule) -> None:
+def report_run(run: RunFolder, data: DataModule, module: LightningModule) -> None:
     """`module` has the best weights, and has just been tested."""
-    scores, pace = read_json(folder / "metrics.json"), read_json(folder / "run.json").get("pace")
+    scores, pace = run.scores, run.record.get("pace")
     tested = isinstance(module, Task) and "test/rows" in scores
     write_page(
-        folder / "report.html",
-        title=folder.absolute().name,
+        run.path / "report.html",
+        title=run.path.absolute().name,
         names=dict.fromkeys(key.partition("/")[2] for key in scores),
         scores=scores,
-        curves=charts.curves(charts.read_history(folder / "history.csv")),
+        curves=charts.curves(run.history),
         warnings=data.prepared.report["warnings"],
         pace=pace,
         advice=pace and _advice(pace),
@@ -57,7 +56,8 @@ def _findings(task: Any, data: DataModule) -> dict[str, Any]:
         # One row of each cluster, or the worst would be near-copies of each other.
         worst = order[np.sort(np.unique(clusters[order], return_index=True)[1])][: task.shown_rows]
         typical = order[len(order) // 2 :][: task.shown_rows // 4 or 1]
-        shown, size = np.append(worst, typical), data.settings.batch_size // data.rounds
+        shown = np.append(worst, typical)
+        size = data.settings.batch_size // data.rounds
         cards = show_rows(task, prepared, examples[shown], size)
         for card, loss in zip(cards, outputs["losses"][shown].tolist(), strict=True):
             card["loss"] = loss

@@ -1,1 +1,1 @@
-"""All around a task: the command line, processes, the run folder and checkpoints."""
+"""A run's config and folder, and the objects that are built from them."""

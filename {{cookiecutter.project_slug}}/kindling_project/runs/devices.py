@@ -70,7 +70,8 @@ def settle(trainer: dict[str, Any], launched: bool) -> int:
                 "and give every node the same number."
             )
     else:
-        count, actual = asked or (max(1, gpus) if trainer["accelerator"] == "cuda" else 1), 1
+        count = asked or (max(1, gpus) if trainer["accelerator"] == "cuda" else 1)
+        actual = 1
         if nodes not in ("auto", 1):
             raise UserError(f"trainer.num_nodes={nodes} needs srun or torchrun to start the nodes.")
     highest = max(devices) if isinstance(devices, list) else count - 1
@@ -79,10 +80,8 @@ def settle(trainer: dict[str, Any], launched: bool) -> int:
             f"{highest + 1} GPUs are needed on this node, and {gpus} are visible. Ask for fewer, "
             "or set trainer.accelerator=cpu. In SLURM, use --gpus-per-node, not --gpus-per-task."
         )
-    trainer["devices"], trainer["num_nodes"] = (
-        devices if isinstance(devices, list) else count,
-        actual,
-    )
+    trainer["devices"] = devices if isinstance(devices, list) else count
+    trainer["num_nodes"] = actual
     return count
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .cli import ROOT, Config
+from .config import ROOT, Config
 
 LIBRARIES = ("torch", "lightning", "datasets", "transformers", "torchmetrics", "hydra-core")
 SECRET = re.compile(r"(?i)(^|_)(token|secret|password|passwd|credentials|(api|access)_?key)$")
@@ -41,9 +41,7 @@ def environment(config: Config) -> dict[str, Any]:
     commit = None
     with suppress(OSError):
         git = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        commit = (
-            subprocess.run(git, cwd=ROOT, capture_output=True, text=True).stdout.strip() or None
-        )
+        commit = subprocess.run(git, cwd=ROOT, capture_output=True, text=True).stdout.strip()
     trainer = config["trainer"]
     hardware = {name: trainer[name] for name in ("accelerator", "devices", "num_nodes")}
     hardware["device"] = (
@@ -52,7 +50,7 @@ def environment(config: Config) -> dict[str, Any]:
     versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
     return {
         "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "git_commit": commit,
+        "git_commit": commit or None,
         "versions": {"python": platform.python_version(), **versions},
         "hardware": hardware,
     }

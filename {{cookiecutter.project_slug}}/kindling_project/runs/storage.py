@@ -10,11 +10,10 @@ from torch import nn
 
 from ..errors import UserError
 from ..files import replacing
+from .folder import check_version
 
 #: The entry that this project adds to Lightning's checkpoints.
 ENTRY = "run"
-#: The version of run folders and checkpoints. Raise it when an older release would misread them.
-FORMAT = 1
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -36,9 +35,9 @@ class AtomicCheckpointIO(TorchCheckpointIO):
                 try:
                     torch.save(checkpoint | self.extra, file)
                 except RuntimeError as error:  # how torch reports a write that fell short
-                    raise (
-                        error.__context__ if isinstance(error.__context__, OSError) else error
-                    ) from None
+                    if isinstance(error.__context__, OSError):
+                        raise error.__context__ from None
+                    raise
         except UserError as error:
             self.error = error
 
@@ -54,9 +53,13 @@ def load(path: Path, mmap: bool = False) -> dict[str, Any]:
         raise UserError(
             f"{path} is absent, damaged or holds more than weights. Copy it again, or train anew."
         ) from error
-    if saved.get(ENTRY, {}).get("format", 0) > FORMAT:
-        raise UserError(f"{path} was written by a newer version of this project. Update it.")
+    check_version(saved.get(ENTRY, {}), path)
     return saved
+
+
+def load_entry(path: Path) -> dict[str, Any]:
+    """What this project added: the data's `stats`, the `validation` scores and their `monitor`."""
+    return load(path, mmap=True)[ENTRY]
 
 
 def load_matching(module: nn.Module, path: Path) -> list[str]:

@@ -20,22 +20,12 @@ from transformers import AutoFeatureExtractor, Wav2Vec2FeatureExtractor
 
 from ..data.preprocessor import Preprocessor, Stats
 from ..data.rows import Rows, list_column
+from ..data.sources.folders import find_class_folders
 from ..errors import UserError
 from .supervised import Supervised
 
-SUFFIXES = (
-    ".wav",
-    ".flac",
-    ".ogg",
-    ".oga",
-    ".opus",
-    ".mp3",
-    ".aif",
-    ".aiff",
-    ".au",
-    ".m4a",
-    ".aac",
-)
+SUFFIXES: tuple[str, ...] = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3")
+SUFFIXES += (".aif", ".aiff", ".au", ".m4a", ".aac")
 #: A shorter recording is filled up with silence, as models need a few frames.
 LEAST_SECONDS = 0.25
 MAX_SECONDS = 2 * 3600
@@ -57,7 +47,10 @@ def decode(file: dict[str, Any], rate: int) -> np.ndarray:
 class AudioPreprocessor(Preprocessor):
     """The arguments are explained in configs/experiment/audio_classification.yaml."""
 
-    roles, has_target, encode_rows = ("audio", "label"), True, 16
+    roles = ("audio", "label")
+    has_target = True
+    layouts = (find_class_folders,)
+    encode_rows = 16
     file_roles = {"audio": SUFFIXES}  # noqa: RUF012
 
     def __init__(self, name: Path, seconds: float, windows: int) -> None:
@@ -101,7 +94,8 @@ class AudioPreprocessor(Preprocessor):
         for row, (samples, draw) in enumerate(
             zip(rows.lists("samples"), rows.random(1), strict=True)
         ):
-            room, count = max(0, len(samples) - self.length), -(-len(samples) // self.length)
+            room = max(0, len(samples) - self.length)
+            count = -(-len(samples) // self.length)
             shares = draw if rows.training else np.linspace(0, 1, min(count, self.windows))
             if not rows.training and len(shares) == 1:
                 shares += 0.5
@@ -120,13 +114,16 @@ class AudioPreprocessor(Preprocessor):
             "inputs": dict(self.extractor(waves, sampling_rate=self.rate, return_tensors="pt"))
         }
 
+    def save(self, folder: Path) -> None:
+        self.extractor.save_pretrained(folder)
+
     def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
         seconds = np.array([len(samples) for samples in train.lists("samples")]) / self.rate
         spread = np.quantile(seconds, [0, 0.5, 1]).round(2).tolist()
         facts = {"seconds": dict(zip(("least", "median", "most"), spread, strict=True))}
         long = int((seconds > self.length / self.rate).sum())
         warning = f"{long:,} training recordings are cut to preprocessor.seconds."
-        return facts, [warning] * bool(long)
+        return facts, [warning] if long else []
 
 
 def model_inputs(batch: dict[str, Any]) -> dict[str, Tensor]:
@@ -147,10 +144,8 @@ class AudioClassification(Supervised):
         return model(outputs=self.target.width)
 
     def forward(self, batch: dict[str, Any]) -> Tensor:
-        logits, owners = (
-            self.model(model_inputs(batch), batch.get("samples")).float(),
-            batch["owners"],
-        )
+        logits = self.model(model_inputs(batch), batch.get("samples")).float()
+        owners = batch["owners"]
         if len(owners) == batch["rows"]:
             return logits
         sums = logits.new_zeros(batch["rows"], logits.shape[1]).index_add(0, owners, logits)

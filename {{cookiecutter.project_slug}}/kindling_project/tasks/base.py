@@ -10,31 +10,27 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import torch
 from lightning import LightningModule
-from lightning.fabric.utilities import move_data_to_device
 from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
 from .. import ranks
-from ..data.encoding import Encoder
 from ..data.preprocessor import Stats
-from ..data.rows import Examples, Rows
 from ..data.sampling import Share
 from ..errors import UserError
 from ..models.blocks import checkpoint_activations
+from .optimizers import grouped_optimizer
 
 Outputs = dict[str, Any]
-MOST_NEW_LR = 2e-3
 
 
 class Task(LightningModule):
     """`model`, `optimizer` and `scheduler` are the config's sections, waiting to be called.
 
     `new_lr_factor` multiplies the learning rate of the parameters named in the model's
-    `new_parameters`, which a pretrained model did not bring, up to MOST_NEW_LR. With
-    `optimizer.lr=auto`, the model's `learning_rate` is used.
+    `new_parameters`, which a pretrained model did not bring. With `optimizer.lr=auto`,
+    the model's `learning_rate` is used.
     """
 
     #: The score that chooses the best checkpoint, unless `checkpoint.monitor` names another.
@@ -93,7 +89,7 @@ class Task(LightningModule):
         return {}
 
     def draw(self, batch: Any) -> list[dict[str, Any]]:
-        """For the report, each row's `boxes` or `lines`. Without them it shows `predict`."""
+        """For the report, each row's `boxes` and `classes`, or `lines`. Else it shows `predict`."""
         return []
 
     def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Tensor]:
@@ -120,7 +116,8 @@ class Task(LightningModule):
             outputs = self.step(batch)
         if self.share.filler:
             return
-        outputs, rows = apply_to_collection(outputs, Tensor, Tensor.cpu), self.share.index
+        outputs = apply_to_collection(outputs, Tensor, Tensor.cpu)
+        rows = self.share.index
         if "losses" in outputs and len(outputs["losses"]) != len(rows):
             units = self.trainer.datamodule.prepared.units[rows]  # type: ignore[attr-defined]
             sums = np.add.reduceat(outputs["losses"].numpy(), units.cumsum() - units)
@@ -155,27 +152,9 @@ class Task(LightningModule):
         return {"rows": len(examples), "loss": self.outputs["loss"], **scores}
 
     def configure_optimizers(self) -> Any:
-        """No weight decay for biases and norms. A fused optimizer, where there is one."""
-        new = getattr(self.model, "new_parameters", ())
-        groups: dict[tuple[bool, bool], list[Tensor]] = {}
-        for name, parameter in self.named_parameters():
-            if parameter.requires_grad:
-                kind = (parameter.ndim > 1, name.removeprefix("model.") in new)
-                groups.setdefault(kind, []).append(parameter)
-        arguments = inspect.signature(self.make_optimizer).parameters
         # Under 16-mixed, a fused optimizer would unscale the gradients only after clipping.
-        fused = "fused" in arguments and arguments["fused"].default is None
-        options: dict[str, Any] = (
-            {"fused": True} if fused and self.trainer.precision != "16-mixed" else {}
-        )
-        if "lr" in arguments and arguments["lr"].default == "auto":
-            options["lr"] = getattr(self.model, "learning_rate", 1e-3)
-        optimizer = self.make_optimizer([{"params": group} for group in groups.values()], **options)
-        for (decays, is_new), group in zip(groups, optimizer.param_groups, strict=True):
-            if is_new and group["lr"] < MOST_NEW_LR:
-                group["lr"] = min(MOST_NEW_LR, group["lr"] * self.new_lr_factor)
-            if not decays and "weight_decay" in group:
-                group["weight_decay"] = 0.0
+        may_fuse = self.trainer.precision != "16-mixed"
+        optimizer = grouped_optimizer(self.make_optimizer, self, self.new_lr_factor, may_fuse)
         takes_total = "total_steps" in inspect.signature(self.make_scheduler).parameters
         total = {"total_steps": self.trainer.max_steps} if takes_total else {}
         scheduler = {"scheduler": self.make_scheduler(optimizer, **total), "interval": "step"}
@@ -200,24 +179,3 @@ class Task(LightningModule):
             by_value = gradient_clip_algorithm == "value"
             clip = nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_
             clip(parameters, gradient_clip_val)
-
-
-@torch.inference_mode()
-def predict_rows(
-    task: Any, encoder: Encoder, examples: Examples, index: np.ndarray, batch_size: int
-) -> pa.Table:
-    outputs = []
-    for start in range(0, len(index), batch_size):
-        batch = encoder.collate(Rows(examples, index[start : start + batch_size]))
-        output = task.predict(move_data_to_device(batch, task.device))
-        outputs.append(pa.table(apply_to_collection(output, Tensor, Tensor.tolist)))
-    return pa.concat_tables(outputs, promote_options="permissive")
-
-
-def hit_rates(hits: int, predicted: int, present: int) -> dict[str, float]:
-    return {
-        "f1": 2 * hits / max(1, predicted + present),
-        "precision": hits / max(1, predicted),
-        "recall": hits / max(1, present),
-        "count": present,
-    }

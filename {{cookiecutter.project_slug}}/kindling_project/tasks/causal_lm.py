@@ -12,11 +12,14 @@ import pyarrow as pa
 from torch import Tensor, nn
 
 from ..data import text
+from ..data.cells import items
 from ..data.preprocessor import Stats
-from ..data.rows import Rows
-from ..data.targets import items
+from ..data.rows import Rows, list_column
+from ..data.sources.base import Reader
+from ..data.sources.passages import passage_readers
 from ..errors import UserError
 from .base import Outputs, Task
+from .metrics import perplexity
 
 #: A stretch of text, and whether the model is to learn it.
 Piece = tuple[str, bool]
@@ -28,17 +31,18 @@ class CausalPreprocessor(text.Tokenizing):
 
     optional_roles = ("text", "prompt", "response", "messages")
     answer_roles = ("response",)
-    plain_text = "passages"
     encode_rows = 1024
 
     def __init__(self, name: Path, max_length: int) -> None:
         super().__init__(name, max_length)
-        self.passage_characters = int(2.5 * self.max_length)
         if self.tokenizer.eos_token is None:
             raise UserError(f"model.name: {name} has no end-of-text token, so it cannot write.")
         start = self.tokenizer.bos_token
         adds_start = self.tokenizer("a")["input_ids"][0] == self.tokenizer.bos_token_id
         self.start = start if adds_start else ""
+
+    def readers(self) -> dict[str, Reader]:
+        return passage_readers(self.max_length)
 
     def survey(self, rows: pa.Table) -> Stats:
         form = next((form for form in FORMS if form <= set(rows.column_names)), None)
@@ -52,7 +56,8 @@ class CausalPreprocessor(text.Tokenizing):
         return super().survey(rows) | {"inputs": sorted(form), "start": self.start}
 
     def _pieces(self, row: dict[str, Any]) -> list[Piece]:
-        form, end = self.stats["inputs"], "" if self.predicting else self.tokenizer.eos_token
+        form = self.stats["inputs"]
+        end = "" if self.predicting else self.tokenizer.eos_token
         if missing := [role for role in form if row.get(role, "") is None]:
             raise ValueError(f"missing {missing[0]}")
         if "messages" in form:
@@ -118,8 +123,8 @@ class CausalPreprocessor(text.Tokenizing):
                 )
                 reasons[number] = reasons[number] or f"nothing to learn: {cause}"
         return {
-            "input_ids": text.token_column(sequences),
-            "targets": text.token_column(targets),
+            "input_ids": list_column(sequences),
+            "targets": list_column(targets),
             "units": np.array(list(map(len, targets))),
             "cut": np.array(cut),
             "reason": reasons,
@@ -149,7 +154,7 @@ class CausalLM(Task):
         return {"loss": losses.mean(), "losses": losses}
 
     def score(self, outputs: Outputs) -> dict[str, Any]:
-        return {"perplexity": math.exp(min(outputs["loss"], 700))}
+        return {"perplexity": perplexity(outputs["loss"])}
 
     def predict(self, batch: dict[str, Tensor]) -> Outputs:
         model: Any = self.model

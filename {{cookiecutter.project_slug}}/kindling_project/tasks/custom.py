@@ -28,7 +28,8 @@ class Points(Dataset):
             )
         except (OSError, ValueError) as error:
             raise UserError(f"{path} must be a CSV file of x, y and label: {error}") from error
-        self.points, self.noise = table[:, :2], noise * training
+        self.points = table[:, :2]
+        self.noise = noise if training else 0.0
         # `targets` is optional. It gives stratified splits and data.sampler=balanced.
         self.targets = table[:, 2].long() if table.shape[1] > 2 else torch.zeros(len(table)).long()
 

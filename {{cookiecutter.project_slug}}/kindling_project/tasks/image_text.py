@@ -36,7 +36,8 @@ class ImageTextPreprocessor(Cropping):
 
     def encode(self, rows: pa.Table) -> dict[str, Any]:
         firsts, which = _first_rows(rows)
-        pictures, texts = super().encode(rows.take(firsts)), self.texts.encode(rows)
+        pictures = super().encode(rows.take(firsts))
+        texts = self.texts.encode(rows)
         back = np.arange(len(rows)) - firsts[which]
         shared = pictures["key"][which]
         reasons = [
@@ -53,8 +54,12 @@ class ImageTextPreprocessor(Cropping):
         }
 
     def collate(self, rows: Rows) -> dict[str, Any]:
-        holders = rows.others(rows.index - rows.array("back"))
+        firsts = rows.index - rows.array("back")
+        holders = Rows(rows.examples, firsts, rows.training, rows.seed, rows.place)
         return super().collate(holders) | self.texts.collate(rows)
+
+    def save(self, folder: Path) -> None:
+        self.texts.save(folder)
 
     def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
         facts, warnings = self.texts.describe(train)

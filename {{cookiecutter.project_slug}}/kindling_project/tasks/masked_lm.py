@@ -1,6 +1,5 @@
 """Guessing hidden tokens, to adapt an encoder to a domain's language."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from ..data import text
-from ..data.rows import Rows
+from ..data.rows import Rows, list_column
+from ..data.sources.base import Reader
+from ..data.sources.passages import passage_readers
 from ..errors import UserError
 from .base import Outputs, Task
+from .metrics import perplexity
 
 
 class MaskingPreprocessor(text.Tokenizing):
@@ -23,25 +25,24 @@ class MaskingPreprocessor(text.Tokenizing):
     """
 
     roles = ("text",)
-    plain_text = "passages"
 
     def __init__(self, name: Path, max_length: int, share: float) -> None:
         super().__init__(name, max_length)
         if self.tokenizer.mask_token_id is None or not 0 < share <= 1:
             raise UserError("masked_lm needs a model with a mask token, and a share from 0 to 1.")
-        self.share, self.passage_characters = share, int(2.5 * self.max_length)
-        self.mask_id, self.ordinary = (
-            self.tokenizer.mask_token_id,
-            np.ones(len(self.tokenizer), bool),
-        )
+        self.share, self.mask_id = share, self.tokenizer.mask_token_id
+        self.ordinary = np.ones(len(self.tokenizer), bool)
         self.ordinary[self.tokenizer.all_special_ids] = False
+
+    def readers(self) -> dict[str, Reader]:
+        return passage_readers(self.max_length)
 
     def encode(self, rows: pa.Table) -> dict[str, Any]:
         texts = text.cut_cells(rows["text"], self.max_length)
         tokens = self.tokenizer(texts, truncation=True, max_length=self.max_length)["input_ids"]
         counts = np.array([self.ordinary[ids].sum() for ids in tokens])
         return {
-            "input_ids": text.token_column([ids or [0] for ids in tokens]),
+            "input_ids": list_column([ids or [0] for ids in tokens]),
             "units": (counts * self.share).round().clip(1).astype(int),
             "reason": [None if n or self.predicting else "no known tokens" for n in counts],
         }
@@ -51,21 +52,16 @@ class MaskingPreprocessor(text.Tokenizing):
         batch = text.pack(input_ids=sequences)
         tokens = batch["input_ids"].view(-1)
         if self.predicting:
-            return batch | {
-                "picks": text.slots_of(
-                    batch, [np.flatnonzero(s == self.mask_id) for s in sequences]
-                )
-            }
+            masks = [np.flatnonzero(sequence == self.mask_id) for sequence in sequences]
+            return batch | {"picks": text.slots_of(batch, masks)}
         seeds = rows.seeds if rows.training else rows.array("key").tolist()
         places, draws = [], []
         for sequence, count, seed in zip(sequences, rows.array("units"), seeds, strict=True):
             generator = np.random.default_rng(seed)
             places.append(generator.permutation(np.flatnonzero(self.ordinary[sequence]))[:count])
             draws.append(generator.random((count, 2)))
-        picks, (fate, other) = (
-            text.slots_of(batch, places),
-            torch.from_numpy(np.concatenate(draws)).T,
-        )
+        picks = text.slots_of(batch, places)
+        fate, other = torch.from_numpy(np.concatenate(draws)).T
         labels = tokens[picks]
         unmasked = torch.where(fate < 0.9, (other * len(self.ordinary)).long(), labels)
         tokens[picks] = torch.where(fate < 0.8, self.mask_id, unmasked)
@@ -84,7 +80,7 @@ class MaskedLM(Task):
         return {"loss": losses.mean(), "losses": losses}
 
     def score(self, outputs: Outputs) -> dict[str, Any]:
-        return {"perplexity": math.exp(min(outputs["loss"], 700))}
+        return {"perplexity": perplexity(outputs["loss"])}
 
     def predict(self, batch: dict[str, Tensor]) -> Outputs:
         """The likeliest token for each mask token in the text."""

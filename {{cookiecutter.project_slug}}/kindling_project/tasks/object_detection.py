@@ -15,6 +15,8 @@ from torchmetrics.detection import MeanAveragePrecision
 
 from ..data.boxes import write_coco_results
 from ..data.letterbox import Letterboxing
+from ..data.sources.annotations import find_annotations
+from ..data.sources.folders import find_class_folders
 from ..data.targets import Target
 from ..models.image import Normalise
 from .base import Outputs, Task
@@ -30,7 +32,10 @@ BOX = pa.struct(
 
 
 class BoxPreprocessor(Letterboxing):
-    pass
+    roles = ("image", "objects")
+    answer_roles = ("objects",)
+    extra_roles = ("coco",)  # the ids that a COCO file of results must carry
+    layouts = (find_annotations, find_class_folders)
 
 
 class ObjectDetection(Task):
@@ -74,29 +79,22 @@ class ObjectDetection(Task):
         classes = np.concatenate(outputs["truth"])[:, 4].astype(int)
         if not len(classes):
             return {}
-        scores, counts = _coco_scores(outputs, class_metrics=True), np.bincount(classes)
-        names = ("classes", "map_per_class", "mar_100_per_class")
+        scores = _coco_scores(outputs, class_metrics=True)
+        counts = np.bincount(classes)
+        columns = ("classes", "map_per_class", "mar_100_per_class")
+        rows = zip(*(scores[name].reshape(-1).tolist() for name in columns), strict=True)
         return {
             self.stats["labels"][kind]: {"map": precision, "recall": recall, "count": counts[kind]}
-            for kind, precision, recall in zip(
-                *(scores[k].reshape(-1).tolist() for k in names), strict=True
-            )
+            for kind, precision, recall in rows
             if kind in classes
         }
 
     def draw(self, batch: dict[str, Any]) -> list[dict[str, Any]]:
-        found, names, views = self.model(self.normalise(batch["image"])), self.stats["labels"], []
-        for row in range(len(batch["image"])):
-            likely, real = found["scores"][row] > 0.3, batch["classes"][row] >= 0
-            boxes = [
-                {"kind": kind, "corners": corners.tolist(), "label": names[label]}
-                for kind, own, kept in (("truth", batch, real), ("forecast", found, likely))
-                for corners, label in zip(
-                    own["boxes"][row, kept], own["classes"][row, kept], strict=True
-                )
-            ]
-            views.append({"boxes": boxes})
-        return views
+        found = self.model(self.normalise(batch["image"]))
+        return [
+            {name: found[name][row, likely] for name in ("boxes", "classes")}
+            for row, likely in enumerate(found["scores"] > 0.3)
+        ]
 
     def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Tensor]:
         return {"pixel_values": torch.randn(rows, 3, *self.stats["canvas"][::-1])}
@@ -106,7 +104,8 @@ class ObjectDetection(Task):
 
     def predict(self, batch: dict[str, Any]) -> Outputs:
         """`bbox` is x, y, width and height. Ids are those of the input's COCO file, if any."""
-        found, rows = self._in_original(self.model(self.normalise(batch["image"])), batch), []
+        found = self._in_original(self.model(self.normalise(batch["image"])), batch)
+        rows = []
         names, identity = self.stats["labels"], Target("classes").identity
         for marks, coco in zip(found, batch["coco"], strict=True):
             given = {identity(name): id_ for name, id_ in coco.get("category_ids", {}).items()}

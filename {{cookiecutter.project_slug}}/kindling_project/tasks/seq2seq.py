@@ -5,20 +5,30 @@ split, and are scored as one input. Validation measures the loss; only the test 
 """
 
 import itertools
-import math
+import re
+import unicodedata
 from collections import defaultdict
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..data import text
-from ..data.rows import Rows
-from ..data.targets import LIST_MARK, items
+from ..data.cells import LIST_MARK, items
+from ..data.rows import Rows, list_column
 from .base import Outputs, Task
+from .metrics import perplexity
 
 ROUGES = ("rouge1", "rouge2", "rougeL")
+#: Thai, Lao, Burmese, Khmer, Japanese and Chinese have no spaces. A character counts as a word.
+UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+
+
+def _references(cell: str) -> list[str]:
+    """A response that only looks like a list, such as JSON to be written, is one reference."""
+    return items(cell) if LIST_MARK in cell else [cell]
 
 
 class PairPreprocessor(text.Tokenizing):
@@ -35,18 +45,18 @@ class PairPreprocessor(text.Tokenizing):
         options = {"truncation": True, "max_length": self.max_length}
         prompts = [self.prefix + cell for cell in text.cut_cells(rows["prompt"], self.max_length)]
         inputs = self.tokenizer(prompts, **options)["input_ids"]
-        columns = {"input_ids": text.token_column(inputs)}
+        columns = {"input_ids": list_column(inputs)}
         if self.predicting:
             return columns
         cells = rows["response"].to_pylist()
-        references = [items(cell) if LIST_MARK in cell else [cell] for cell in cells]
+        references = list(map(_references, cells))
         flat = self.tokenizer(text_target=[*itertools.chain(*references), "a"], **options)
         encoded = iter(flat["input_ids"])
         targets = [list(itertools.islice(encoded, len(own))) for own in references]
         sizes = [list(map(len, own)) for own in targets]
         return columns | {
-            "targets": text.token_column([list(itertools.chain(*own)) for own in targets]),
-            "sizes": text.token_column(sizes),
+            "targets": list_column([list(itertools.chain(*own)) for own in targets]),
+            "sizes": list_column(sizes),
             "units": np.array(list(map(sum, sizes))),
             "cut": np.array(
                 [max([len(i), *s]) >= self.max_length for i, s in zip(inputs, sizes, strict=True)]
@@ -89,12 +99,9 @@ class Seq2Seq(Task):
         if not self.trainer.testing:
             return {"loss": losses.mean()}
         keys = batch["keys"]
-        if new := {
-            k: n for k, n in zip(keys, batch["firsts"], strict=True) if k not in self.written
-        }:
-            inputs = {
-                name: batch[name][list(new.values())] for name in ("input_ids", "attention_mask")
-            }
+        new = {k: n for k, n in zip(keys, batch["firsts"], strict=True) if k not in self.written}
+        if firsts := list(new.values()):
+            inputs = {name: batch[name][firsts] for name in ("input_ids", "attention_mask")}
             self.written |= zip(new, self.predict(inputs)["prediction"], strict=True)
         return {
             "loss": losses.mean(),
@@ -105,12 +112,12 @@ class Seq2Seq(Task):
         }
 
     def score(self, outputs: Outputs) -> dict[str, Any]:
-        scores = {"perplexity": math.exp(min(outputs["loss"], 700))}
+        scores = {"perplexity": perplexity(outputs["loss"])}
         if "texts" not in outputs:
             return scores
         references: dict[int, list[str]] = defaultdict(list)
         for key, cell in zip(outputs["cluster"], outputs["references"], strict=True):
-            references[key] += items(cell) if LIST_MARK in cell else [cell]
+            references[key] += _references(cell)
         texts = dict(zip(outputs["cluster"], outputs["texts"], strict=True))
         return scores | generation_scores(list(texts.values()), list(references.values()))
 
@@ -128,7 +135,20 @@ def generation_scores(texts: list[str], references: list[list[str]]) -> dict[str
     import sacrebleu  # with rouge_score, seconds of imports that only the test needs
     from rouge_score.rouge_scorer import RougeScorer
 
+    texts = list(map(_spaced, texts))
+    references = [list(map(_spaced, own)) for own in references]
     bleu = sacrebleu.corpus_bleu(texts, list(itertools.zip_longest(*references)), force=True)
-    rouges = list(map(RougeScorer(ROUGES).score_multi, references, texts))
+    scorer = RougeScorer(ROUGES, tokenizer=SimpleNamespace(tokenize=_words))
+    rouges = list(map(scorer.score_multi, references, texts))
     means = {name: float(np.mean([own[name].fmeasure for own in rouges])) for name in ROUGES}
     return {"bleu": bleu.score, **means}
+
+
+def _spaced(text: str) -> str:
+    return UNSPACED.sub(r" \g<0> ", text)
+
+
+def _words(text: str) -> list[str]:
+    """rouge_score's own rule, for every script: it would keep only a to z and digits."""
+    kept = (c if unicodedata.category(c)[0] in "LMN" else " " for c in text.lower())
+    return "".join(kept).split()

@@ -11,7 +11,9 @@ from torchmetrics import functional as metrics
 
 from ..data.targets import Target
 from ..errors import UserError
-from .base import Outputs, Task, hit_rates
+from ..models.blocks import biased_head
+from .base import Outputs, Task
+from .metrics import hit_rates
 
 LOSSES = {
     "classes": nn.CrossEntropyLoss,
@@ -28,12 +30,11 @@ class Supervised(Task):
         """`label_smoothing` applies in training, to classes, where the config names no loss."""
         super().__init__(**task)
         self.label_smoothing = label_smoothing if self.loss is None else 0.0
-        heads = [layer for layer in self.model.modules() if isinstance(layer, nn.Linear)][-1:]
-        for head in heads:
-            # Labels are mostly absent. A head that must first learn this drags all features the
-            # same way, and takes hundreds of steps to recover.
-            if head.bias is not None and len(self.target.shares) == head.out_features:
-                head.bias.data.copy_(torch.tensor(self.target.shares).logit())
+        # Of several labels, most are absent. A head that must first learn this drags all features
+        # the same way, and takes hundreds of steps to recover.
+        head = biased_head(self.model)
+        if head and len(self.target.shares) == head.out_features:
+            head.bias.data.copy_(torch.tensor(self.target.shares).logit())
 
     @cached_property
     def target(self) -> Target:
@@ -73,7 +74,9 @@ class Supervised(Task):
         return outputs
 
     def score(self, outputs: Outputs) -> dict[str, Any]:
-        logits, labels, target = outputs["logits"].double(), outputs["labels"], self.target
+        logits = outputs["logits"].double()
+        labels = outputs["labels"]
+        target = self.target
         if target.kind == "regression":
             values, truth = logits * target.std, labels.double() * target.std
             scores = {

@@ -15,9 +15,11 @@ import torch
 from torch import Tensor, nn
 
 from ..data import cells
+from ..data.cells import Cells
 from ..data.leaks import find_leaks
 from ..data.preprocessor import Preprocessor, Stats
 from ..data.rows import Rows, matrix_column
+from ..data.sources.arrays import find_arrays
 from ..data.sources.base import FEATURE, column_key
 from ..errors import UserError, listing, suggestion
 from .supervised import Supervised
@@ -31,6 +33,7 @@ class TablePreprocessor(Preprocessor):
 
     roles = ("label",)
     uses_features = has_target = True
+    layouts = (find_arrays,)
     encode_rows = 1 << 18
 
     def __init__(self, categorical: list[str], bins: int, min_count: int) -> None:
@@ -47,7 +50,8 @@ class TablePreprocessor(Preprocessor):
         stats: Stats = {"numbers": [], "dates": [], "categories": {}}
         for name in features:
             tally = pc.value_counts(_category(rows[name]).drop_null())
-            values, counts = tally.field("values"), tally.field("counts").to_numpy()
+            values = tally.field("values")
+            counts = tally.field("counts").to_numpy()
             numbers = counts[~np.isnan(cells.to_numbers(values))].sum()
             dates = counts[cells.to_dates(pc.utf8_upper(values)).notna()].sum()
             if name not in self.categorical and cells.mostly(numbers, counts.sum()):
@@ -145,11 +149,11 @@ def _sample(rows: Rows) -> Rows:
     return Rows(rows.examples, rows.index[:: 1 + len(rows) // SAMPLE])
 
 
-def _category(column: cells.Cells) -> cells.Cells:
+def _category(column: Cells) -> Cells:
     return pc.if_else(cells.is_missing(column), None, pc.utf8_lower(column))
 
 
-def _date_parts(column: cells.Cells) -> list[np.ndarray]:
+def _date_parts(column: Cells) -> list[np.ndarray]:
     dates = cells.to_dates(column)
     days = (dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
     return [

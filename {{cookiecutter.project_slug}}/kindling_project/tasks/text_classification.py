@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..data import text
+from ..data.sources.folders import find_class_folders
 from .supervised import Supervised
 
 
@@ -13,6 +14,7 @@ class TextPreprocessor(text.WholeTexts):
     roles = ("text", "label")
     optional_roles = ("text_pair",)
     has_target = True
+    layouts = (find_class_folders,)
 
 
 class TextClassification(Supervised):

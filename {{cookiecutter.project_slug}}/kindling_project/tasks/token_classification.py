@@ -17,11 +17,15 @@ import torch
 from torch import Tensor, nn
 
 from ..data import text
+from ..data.cells import LIST_MARK, items
 from ..data.preprocessor import Stats
-from ..data.rows import Rows
-from ..data.targets import LIST_MARK, given_names, items
+from ..data.rows import Rows, list_column
+from ..data.sources import conll
+from ..data.sources.base import Reader
+from ..data.sources.decoding import given_names
 from ..errors import UserError, listing
-from .base import Outputs, Task, hit_rates
+from .base import Outputs, Task
+from .metrics import hit_rates
 
 RAW_WORD = re.compile(
     r"https?://\S+|[\u3040-\u9fff]|[@#]?[^\W\u3040-\u9fff]+(?:['\u2019.-]\w+)*|\S"
@@ -75,17 +79,17 @@ class WordPreprocessor(text.Tokenizing):
     """`tag_names` are for tags that are indices."""
 
     roles = ("text", "label")
-    plain_text = "tagged"
 
     def __init__(self, name: Path, max_length: int, tag_names: Any = None) -> None:
         super().__init__(name, max_length)
         self.tag_names = tag_names
         marked = self.tokenizer("a", return_special_tokens_mask=True)
         inner = np.flatnonzero(np.equal(marked["special_tokens_mask"], 0))
-        self.before, self.after = (
-            marked["input_ids"][: inner[0]],
-            marked["input_ids"][inner[-1] + 1 :],
-        )
+        self.before = marked["input_ids"][: inner[0]]
+        self.after = marked["input_ids"][inner[-1] + 1 :]
+
+    def readers(self) -> dict[str, Reader]:
+        return dict.fromkeys(conll.SUFFIXES, conll.read_tagged)
 
     def survey(self, rows: pa.Table) -> Stats:
         names = {str(index): name for index, name in enumerate(given_names(self.tag_names or []))}
@@ -104,7 +108,8 @@ class WordPreprocessor(text.Tokenizing):
         sources, bounds, texts = [], [], []
         for cell in rows["text"].to_pylist():
             if self.predicting and not _is_list(cell):
-                source, spans = cell, [match.span() for match in RAW_WORD.finditer(cell)]
+                source = cell
+                spans = [match.span() for match in RAW_WORD.finditer(cell)]
             else:
                 words = _members(cell)
                 ends = itertools.accumulate(len(word) + 1 for word in words)
@@ -126,15 +131,15 @@ class WordPreprocessor(text.Tokenizing):
             firsts.append(pieces.clip(0, max(0, len(offsets) - 1)).tolist())
         reasons = [None if words else "missing text" for words in texts]
         columns = {
-            "input_ids": text.token_column([ids or [0] for ids in encoded["input_ids"]]),
-            "firsts": text.token_column(firsts),
+            "input_ids": list_column([ids or [0] for ids in encoded["input_ids"]]),
+            "firsts": list_column(firsts),
             "units": np.array(list(map(len, texts))),
             "cut": np.zeros(len(rows), bool),
             "reason": reasons,
         }
         if self.predicting:
             flat = [list(itertools.chain(*spans)) for spans in bounds]
-            return columns | {"source": sources, "bounds": text.token_column(flat)}
+            return columns | {"source": sources, "bounds": list_column(flat)}
         index = {tag: number for number, tag in enumerate(self.stats["labels"])}
         tagged = [_tags(cell, self.stats["tag_names"]) for cell in rows["label"].to_pylist()]
         for row, (words, tags) in enumerate(zip(texts, tagged, strict=True)):
@@ -142,9 +147,7 @@ class WordPreprocessor(text.Tokenizing):
                 reasons[row] = f"words and tags differ in number: {len(words)} and {len(tags)}"
             elif unknown := set(tags) - index.keys():
                 reasons[row] = f"tag is not one of the model's: {listing(unknown)}"
-        return columns | {
-            "tags": text.token_column([[index.get(t, 0) for t in ts] for ts in tagged])
-        }
+        return columns | {"tags": list_column([[index.get(t, 0) for t in ts] for ts in tagged])}
 
     def collate(self, rows: Rows) -> dict[str, Any]:
         room = self.max_length - len(self.before) - len(self.after)

@@ -14,7 +14,8 @@ from typing import Any
 import pyarrow as pa
 
 from ...errors import UserError
-from ..cache import Cache, file_state
+from ..cache import Cache
+from ..fingerprints import file_state
 from .base import REASON, ROW, Request
 from .records import from_records
 
@@ -80,7 +81,7 @@ def is_webdataset(path: Path) -> bool:
 
 def read_webdataset(path: Path, request: Request) -> Iterator[pa.Table]:
     """.cls is the label, .txt the text, and the keys of .json are columns."""
-    names = request.required | request.optional
+    names = request.columns
     texts = {".cls": names.get("label", "label"), ".txt": names.get("text", "text")}
     files = {end: names[role] for role, ends in request.file_roles.items() for end in ends}
 

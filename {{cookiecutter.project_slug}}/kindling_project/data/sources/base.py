@@ -7,13 +7,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...errors import UserError, listing, nearest
+from ..cells import Cells
+from ..settings import ReadingSettings
 
 #: A reader may add columns of these names: a row's default id, and why it cannot be used.
 ROW, REASON = "\0row", "\0reason"
 FEATURE = "feature:"
+#: Reasons that start like this are the user's choice, and no fault of the data.
+LEFT_OUT = "left out"
+#: The columns that every row has, beside its cells.
+BOOKKEEPING = ("row", "file", "split", "reason")
 MAX_CELL_CHARACTERS = 10_000_000
 
 _SPLIT_WORDS = {
@@ -54,11 +62,14 @@ class Request:
     typed: tuple[str, ...] = ("time",)
     #: See Preprocessor.
     shared_role: str | None = None
-    layout: str | None = None
-    plain_text: str = "lines"
-    passage_characters: int = 0
-    #: How earlier files spelt things, for a file too small to show it. See cells.learn_spelling.
+    layouts: tuple["Layout", ...] = field(default=(), repr=False)
+    readers: Mapping[str, "Reader"] = field(default_factory=dict, repr=False)
+    #: How earlier files spelt things, for a file too small to show it. See spelling.py.
     habits: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return self.optional | self.required
 
     @property
     def batch_rows(self) -> int:
@@ -68,8 +79,7 @@ class Request:
         return set(map(column_key, self.required.values())) <= set(map(column_key, names))
 
     def is_file_column(self, name: str) -> bool:
-        names = self.required | self.optional
-        return any(column_key(name) == column_key(names[role]) for role in self.file_roles)
+        return any(column_key(name) == column_key(self.columns[role]) for role in self.file_roles)
 
     def missing_column(self, place: str, names: Iterable[object]) -> UserError:
         names = [str(name) for name in names if name not in (ROW, REASON)]
@@ -101,3 +111,23 @@ class Part:
     map: str | None = None
     #: A generator, which may never end.
     endless: bool = False
+
+
+#: Reads one file.
+Reader = Callable[[Path, Request, ReadingSettings], Iterator[pa.Table]]
+#: Given a files.Finder, a folder and its files: their Parts, or None if they are not in its form.
+Layout = Callable[[Any, Path, list[str]], list[Part] | None]
+
+
+def add_reason(reasons: Cells, where: Any, reason: str) -> Cells:
+    """A row keeps the first reason that it gets."""
+    return pc.coalesce(reasons, pc.if_else(where, reason, pa.scalar(None, pa.string())))
+
+
+def no_reason(reasons: Cells) -> np.ndarray:
+    """A mask of the rows that can be used."""
+    return reasons.is_null().to_numpy(zero_copy_only=False)
+
+
+def is_left_out(reasons: Cells) -> np.ndarray:
+    return pc.starts_with(reasons, LEFT_OUT).fill_null(False).to_numpy(zero_copy_only=False)

@@ -13,11 +13,10 @@ import pyarrow.compute as pc
 
 from ...errors import UserError
 from .. import cells
-from .base import REASON, column_key
+from ..cells import Cells
+from .base import LEFT_OUT, REASON, column_key
 from .records import from_records
 
-#: Reasons that start like this are the user's choice, and no fault of the data.
-LEFT_OUT = "left out"
 COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 CONDITION = re.compile(r"(.+?)\s*(==|!=|>=|<=|>|<|=)\s*(.*)")
 
@@ -54,7 +53,7 @@ def parse_filter(text: str | None) -> list[tuple[str, str, str]]:
     return conditions
 
 
-def passes(column: cells.Cells, sign: str, value: str) -> np.ndarray:
+def passes(column: Cells, sign: str, value: str) -> np.ndarray:
     if sign not in COMPARISONS:
         choices = pa.array([part.strip().lower() for part in value.split("|")])
         texts = pc.replace_substring_regex(

@@ -1,10 +1,11 @@
 """Files as lines of text."""
 
+import codecs
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import charset_normalizer
 import pyarrow as pa
@@ -28,15 +29,21 @@ def detect_encoding(path: Path) -> str:
 @contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
     """The file as text, decompressed if its name ends in .gz, .bz2 or .zst."""
-    encoding = encoding or detect_encoding(path)
+    encoding = codecs.lookup(encoding or detect_encoding(path)).name
+    without_mark = "utf-8-sig" if encoding == "utf-8" else encoding
     try:
-        with io.TextIOWrapper(pa.input_stream(str(path)), encoding, newline="") as text:
+        with io.TextIOWrapper(pa.input_stream(str(path)), without_mark, newline="") as text:
             yield text
     except UnicodeError as error:
         raise UserError(
             f"{path} is not {encoding} text ({error}). Save it as UTF-8, or name its encoding, "
             "as in data.encoding=cp1252."
         ) from error
+
+
+def read_text(path: Path, encoding: str | None, most: int = -1) -> str:
+    with open_text(path, encoding) as text:
+        return text.read(most)
 
 
 def read_lines(text: TextIO, path: Path) -> Iterator[str]:
@@ -46,4 +53,15 @@ def read_lines(text: TextIO, path: Path) -> Iterator[str]:
                 f"Line {number + 1:,} of {path} is over the limit of {MAX_CELL_CHARACTERS:,} "
                 "characters. Split it into shorter rows."
             )
-        yield line if number else line.removeprefix("\ufeff")
+        yield line
+
+
+def given_names(names: Any) -> list[str]:
+    """`data.label_names`: a list, or a file with a name on each line."""
+    if not isinstance(names, str):
+        return [str(name) for name in names]
+    try:
+        lines = read_text(Path(names).expanduser(), None).splitlines()
+    except OSError as error:
+        raise UserError(f"data.label_names must be a list or a file: {error}") from error
+    return [line.strip() for line in lines if line.strip()]

@@ -3,7 +3,6 @@
 Only the layout names splits, never a word in the name of a file or a class alone.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -12,46 +11,40 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...errors import UserError
-from ..cache import digest, file_state
+from ...errors import listing
+from ..fingerprints import digest, file_state
 from ..settings import ReadingSettings
-from .base import MAX_CELL_CHARACTERS, REASON, ROW, SPLIT_NAMES, Part, Request, split_named
-from .decoding import open_text
+from .base import (
+    LEFT_OUT,
+    MAX_CELL_CHARACTERS,
+    REASON,
+    ROW,
+    SPLIT_NAMES,
+    Part,
+    Request,
+    split_named,
+)
+from .decoding import read_text
+from .files import Finder, name_splits, suffix
 from .records import from_records
 
 Entry = tuple[str, str | None, str | None]  # relative path, label, reason
 
 
-def list_files(folder: Path) -> list[str]:
-    """Relative paths, sorted, without hidden files. Links are followed, but not in circles."""
-
-    def refuse(error: OSError) -> None:
-        raise UserError(f"Cannot list {error.filename}: {error.strerror}.")
-
-    files = []
-    for parent, children, names in os.walk(folder, onerror=refuse, followlinks=True):
-        here = Path(parent).resolve()
-        children[:] = [
-            name
-            for name in children
-            if not name.startswith((".", "__MACOSX", "@eaDir"))
-            and not here.is_relative_to((here / name).resolve())
-        ]
-        prefix = "".join(f"{name}/" for name in Path(parent).relative_to(folder).parts)
-        files += [prefix + name for name in names if not name.startswith((".", "~$"))]
-    return sorted(files)
-
-
-def class_folders(
-    folder: Path,
-    files: list[str],
-    lists: list[str],
-    role: str,
-    request: Request,
-    settings: ReadingSettings,
-) -> list[Part]:
-    """`files` become the rows, filling `role`. `lists` are files such as train.txt."""
-    by_split = _from_lists(folder, files, lists, settings) if lists else _from_layout(files)
+def find_class_folders(finder: Finder, folder: Path, files: list[str]) -> list[Part] | None:
+    """A layout. The files fill the task's file role, or are texts if they stand in subfolders."""
+    request, settings = finder.request, finder.settings
+    role, suffixes = next(iter(request.file_roles.items()), ("text", (".txt",)))
+    items = [file for file in files if file.lower().endswith(suffixes)]
+    items = items if request.file_roles else [file for file in items if "/" in file]
+    if not items:
+        return None
+    if list(request.required) != [role] and (parts := _tables_beside(finder, folder, files, items)):
+        return parts
+    lists = [f for f in files if f.endswith(".txt") and Path(f).stem.lower() in SPLIT_NAMES]
+    items = [file for file in items if file not in lists]
+    by_split = _from_lists(folder, items, lists, settings) if lists else _from_layout(items)
+    finder.note_unused(folder, files, items + lists)
     parts = []
     for split, entries in by_split.items():
         # Images are tracked when they are encoded; texts are read here.
@@ -60,6 +53,21 @@ def class_folders(
         read = partial(_read, folder, entries, role, request, settings)
         parts.append(Part(str(folder), read, state, split, folder))
     return parts
+
+
+def _tables_beside(finder: Finder, folder: Path, files: list[str], items: list[str]) -> list[Part]:
+    """Those that have the task's columns, and others of their kind that name a split."""
+    fitting = {f for f in files if suffix(f) != ".txt" and finder.has_columns(folder / f)}
+    kinds = set(map(suffix, fitting))
+    alike = [file for file in files if suffix(file) in kinds]
+    splits = name_splits([file for file in alike if file in fitting or split_named(file)])
+    if splits:
+        finder.notes.append(
+            f"The rows are those of {listing(splits)}. Of the {len(items):,} files in "
+            f"{folder}, any that it does not name are not used."
+        )
+        finder.note_unused(folder, files, [*splits, *items])
+    return finder.tables(folder, splits)
 
 
 def _from_layout(files: list[str]) -> dict[str, list[Entry]]:
@@ -98,9 +106,8 @@ def _from_lists(
             endings[ending.rpartition(".")[0]].append(file)
     entries: dict[str, list[Entry]] = defaultdict(list)
     for name in lists:
-        with open_text(folder / name, settings.encoding) as text:
-            lines = [line.strip("\ufeff \t\r\n").replace("\\", "/") for line in text]
-        for line in filter(None, lines):
+        lines = read_text(folder / name, settings.encoding).replace("\\", "/").splitlines()
+        for line in filter(None, map(str.strip, lines)):
             path, label = line.removeprefix("./").removeprefix(f"{folder}/"), None
             if path not in endings and len(words := path.replace(",", " ").rsplit(None, 1)) == 2:
                 path, label = path[: len(words[0])], words[1]
@@ -110,7 +117,7 @@ def _from_lists(
             split = SPLIT_NAMES[Path(name).stem.lower()]
             entries[split].append((file, label or Path(file).parent.name, reason))
     listed = {entry[0] for group in entries.values() for entry in group}
-    unlisted = "left out: in no split list" if "train" in entries else None
+    unlisted = f"{LEFT_OUT}: in no split list" if "train" in entries else None
     entries["train"] += [(f, Path(f).parent.name, unlisted) for f in files if f not in listed]
     return entries
 
@@ -118,13 +125,12 @@ def _from_lists(
 def _read(
     folder: Path, entries: list[Entry], role: str, request: Request, settings: ReadingSettings
 ) -> Iterator[pa.Table]:
-    names = request.required | request.optional
+    names = request.columns
 
     def content(file: str) -> str:
         if role in request.file_roles:
             return file
-        with open_text(folder / file, settings.encoding) as text:
-            return text.read(MAX_CELL_CHARACTERS + 1).removeprefix("\ufeff")
+        return read_text(folder / file, settings.encoding, MAX_CELL_CHARACTERS + 1)
 
     def record(file: str, label: str | None, reason: str | None) -> dict[str, Any]:
         cell = None if reason else content(file)

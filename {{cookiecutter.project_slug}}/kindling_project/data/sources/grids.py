@@ -141,11 +141,12 @@ def _header(
     width = _usual_width(records)[0]
     first = set(map(column_key, records[0] if records else ()))
     if names and not (wanted.is_header(first) and first & set(map(column_key, names))):
-        needed = [
-            name for name in names if column_key(name) in map(column_key, wanted.required.values())
-        ]
-        fitting = [names] if len(names) in (1, width) else [needed] * (len(needed) == width > 1)
-        return next(((own, 0) for own in fitting if wanted.is_header(own)), None)
+        if len(names) not in (1, width):  # a file to predict on may have only the needed columns
+            needed = set(map(column_key, wanted.required.values()))
+            names = [name for name in names if column_key(name) in needed]
+            if not len(names) == width > 1:
+                return None
+        return (names, 0) if wanted.is_header(names) else None
     for number, record in enumerate(records):
         if wanted.is_header(record) if wanted.required else _is_header_like(record, width):
             return record, number + 1

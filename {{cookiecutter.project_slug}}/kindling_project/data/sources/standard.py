@@ -16,14 +16,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...errors import UserError, suggestion
-from .. import cells
+from ..cells import LIST_MARK, Cells
 from ..settings import ReadingSettings
-from ..targets import LIST_MARK
+from ..spelling import Respell, learn_spelling, respell
 from . import custom
-from .base import FEATURE, MAX_CELL_CHARACTERS, REASON, ROW, Part, Request, column_key, split_named
+from .base import (
+    BOOKKEEPING,
+    FEATURE,
+    LEFT_OUT,
+    MAX_CELL_CHARACTERS,
+    REASON,
+    ROW,
+    Part,
+    Request,
+    add_reason,
+    column_key,
+    split_named,
+)
 from .records import FILE
-
-BOOKKEEPING = ("row", "file", "split", "reason")
 
 
 def read_rows(parts: list[Part], request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
@@ -42,7 +52,7 @@ def read_rows(parts: list[Part], request: Request, settings: ReadingSettings) ->
                     k for role, k in roles.items() if role.startswith((FEATURE, *request.typed))
                 ]
                 typed += [key for key, sign, _ in conditions if sign in custom.COMPARISONS]
-                spelling = batch.learn_spelling(typed, settings, request.habits)
+                spelling = batch.find_spelling(typed, settings, request.habits)
             batch.spelling = spelling
             yield batch.standard(request, roles, conditions, count)
             count += len(table)
@@ -75,15 +85,10 @@ def _whole_path(part: Part, path: str) -> str:
     return os.path.join(part.folder, path.replace("\\", "/"))
 
 
-def add_reason(reasons: cells.Cells, where: Any, reason: str) -> cells.Cells:
-    """A row keeps the first reason that it gets."""
-    return pc.coalesce(reasons, pc.if_else(where, reason, pa.scalar(None, pa.string())))
-
-
 class _Batch:
     def __init__(self, table: pa.Table, part: Part) -> None:
         self.table, self.part = table, part
-        self.spelling: dict[str, cells.Respell] = {}
+        self.spelling: dict[str, Respell] = {}
         self.columns: dict[str, list[pa.ChunkedArray]] = {}
         for name, column in zip(table.column_names, table.columns, strict=True):
             self.columns.setdefault(column_key(name), []).append(column)
@@ -121,17 +126,15 @@ class _Batch:
             return pc.coalesce(*found)
         return found[0]
 
-    def text(self, key: str) -> cells.Cells:
+    def text(self, key: str) -> Cells:
         column = as_text(self.column(key))
-        return cells.respell(column, self.spelling[key]) if key in self.spelling else column
+        return respell(column, self.spelling[key]) if key in self.spelling else column
 
-    def learn_spelling(
+    def find_spelling(
         self, keys: list[str], settings: ReadingSettings, habits: dict[str, Any]
-    ) -> dict[str, cells.Respell]:
+    ) -> dict[str, Respell]:
         texts = {key: self.text(key) for key in keys if _is_text(self.column(key))}
-        return cells.learn_spelling(
-            texts, self.part.name, settings.decimal, settings.day_first, habits
-        )
+        return learn_spelling(texts, self.part.name, settings.decimal, settings.day_first, habits)
 
     def files(self, key: str) -> pa.Array:
         column = self.column(key)
@@ -159,7 +162,7 @@ class _Batch:
                 hint = suggestion(key, self.columns.keys() - {ROW, REASON})
                 raise UserError(f"data.filter: there is no column {key!r}. {hint}")
             fails = ~custom.passes(self.text(key), sign, value)
-            reason = add_reason(reason, fails, f"{custom.LEFT_OUT}: by data.filter")
+            reason = add_reason(reason, fails, f"{LEFT_OUT}: by data.filter")
         values, ids = {}, [self.text(ROW)]
         for role, key in roles.items():
             if role in request.file_roles:
@@ -174,18 +177,19 @@ class _Batch:
                 reason = add_reason(reason, values[role].is_null(), f"missing {role}")
         numbers = pa.array(np.arange(first_row, first_row + count)).cast(pa.string())
         row = pc.coalesce(values.pop("id", ids[0]), *ids, numbers)
-        file, split = pa.repeat(Path(self.part.name).name, count), pa.repeat(self.part.split, count)
+        file = pa.repeat(Path(self.part.name).name, count)
+        split = pa.repeat(self.part.split, count)
         if (given := values.pop("split", None)) is not None and self.part.split == "train":
-            named = cells.respell(given, lambda texts: [split_named(t) or "train" for t in texts])
+            named = respell(given, lambda texts: [split_named(t) or "train" for t in texts])
             split = named.fill_null("train")
         return pa.table(dict(zip(BOOKKEEPING, (row, file, split, reason), strict=True)) | values)
 
 
-def _is_text(column: cells.Cells) -> bool:
+def _is_text(column: Cells) -> bool:
     return column.type in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def as_text(column: cells.Cells) -> cells.Cells:
+def as_text(column: Cells) -> Cells:
     """Any column as trimmed strings. Lists are joined by LIST_MARK; deeper values become JSON."""
     kind = column.type
     item = getattr(kind, "value_type", None) if pa.types.is_nested(kind) else None

@@ -17,10 +17,8 @@ def predict(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _logits(path: Any) -> np.ndarray:
-    rate, (channels, own_rate) = (
-        settings()["sampling_rate"],
-        soundfile.read(path, dtype="float32", always_2d=True),
-    )
+    rate = settings()["sampling_rate"]
+    channels, own_rate = soundfile.read(path, dtype="float32", always_2d=True)
     samples = soxr.resample(channels.mean(1), own_rate, rate)
     samples = np.pad(samples, (0, max(0, round(rate / 4) - len(samples))))
     length = round(settings()["seconds"] * rate)

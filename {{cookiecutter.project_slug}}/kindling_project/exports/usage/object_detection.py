@@ -20,11 +20,9 @@ def predict(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def _detect(path: Any) -> list[dict[str, Any]]:
     with Image.open(path) as image:
         size = np.array(ImageOps.exif_transpose(image).size)
-    canvas, long_side, labels = (
-        np.array(settings()["canvas"]),
-        settings()["size"],
-        settings()["labels"],
-    )
+    canvas = np.array(settings()["canvas"])
+    long_side = settings()["size"]
+    labels = settings()["labels"]
     pixels = read(path, max(1, round(long_side * size.min() / size.max())))
     scale = min(long_side / size.max(), *(canvas / size))
     zoom = scale * size / pixels.shape[1::-1]
@@ -33,10 +31,8 @@ def _detect(path: Any) -> list[dict[str, Any]]:
     inputs = {"pixel_values": normalised([painted], settings()["input"])}
     found = {name: values[0] for name, values in run(inputs, "AutoModelForObjectDetection").items()}
     if "pred_boxes" in found:  # a transformers detector, which ranks nothing itself
-        logits, (centres, sides) = (
-            found["logits"],
-            np.split(found["pred_boxes"] * np.tile(canvas, 2), 2, 1),
-        )
+        logits = found["logits"]
+        centres, sides = np.split(found["pred_boxes"] * np.tile(canvas, 2), 2, 1)
         chances = (
             softmax(logits)[:, :-1] if logits.shape[1] > len(labels) else 1 / (1 + np.exp(-logits))
         )

@@ -7,10 +7,8 @@ from .model import load, settings
 
 
 def predict(rows: list[dict[str, str]]) -> list[dict[str, str]]:
-    tokenizer, texts = (
-        load("AutoTokenizer"),
-        [settings()["prefix"] + row["prompt"].strip() for row in rows],
-    )
+    tokenizer = load("AutoTokenizer")
+    texts = [settings()["prefix"] + row["prompt"].strip() for row in rows]
     options = {"padding": True, "truncation": True, "return_token_type_ids": False}
     written = load("AutoModelForSeq2SeqLM").generate(
         **tokenizer(texts, **options, return_tensors="pt"),

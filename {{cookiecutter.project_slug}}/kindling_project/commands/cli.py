@@ -1,0 +1,113 @@
+"""From the command line to a checked config. Without torch's import, mistakes show at once."""
+
+import gc
+import os
+import re
+import runpy
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from ..errors import UserError
+from ..runs.config import CONFIGS, ROOT, Config
+from ..terminal import say
+from . import keys, launch, overrides
+from .sweeps import Sweep
+
+
+def command() -> None:
+    """The installed commands, such as <project>-train, run the script of that name."""
+    name = Path(sys.argv[0]).stem.rpartition("-")[2]
+    sys.path.insert(0, "")  # as beside a script, a function for data.map may stand here
+    runpy.run_path(str(ROOT / f"{name}.py"), run_name="__main__")
+
+
+def main(
+    job: Callable[[Config], object], config_name: str, on_devices: bool = True, light: bool = False
+) -> None:
+    """Runs `job` with the config that the command line describes, in a process for each device.
+
+    A `light` job is called as it is, without waiting for torch's import.
+    """
+    gc.disable()  # until the imports are done: it would spend a fifth of their time finding nothing
+    _register_resolver()
+    script = launch.Job(os.path.abspath(job.__code__.co_filename), job.__name__, on_devices)
+    with exit_at_mistakes():
+        sweep = _rewrite_arguments(config_name)
+
+    def run(composed: DictConfig) -> None:
+        with exit_at_mistakes():  # before Hydra adds a traceback
+            config = _resolved(composed)
+            if config_name == "train":
+                config["experiment"] = HydraConfig.get().runtime.choices["experiment"]
+            if light:
+                job(config)
+            elif sweep:
+                sweep.run_trial(script, config)
+            elif status := launch.run(script, config, isolate=False):
+                sys.exit(status)
+
+    hydra.main(str(CONFIGS), config_name, version_base="1.3")(run)()
+    if sweep:
+        sweep.finish()
+
+
+@contextmanager
+def exit_at_mistakes() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+
+
+def _rewrite_arguments(config_name: str) -> Sweep | None:
+    """Checks the command line, and leaves it in `sys.argv` as Hydra needs it."""
+    multirun = bool({"-m", "--multirun"} & set(sys.argv))
+    parsed = [overrides.parse(argument, multirun) for argument in sys.argv[1:]]
+    typed = [override for override in parsed if override]
+    sys.argv[1:] = [str(new or old) for new, old in zip(parsed, sys.argv[1:], strict=True)]
+    if {"-h", "--help", "--hydra-help", "--info"} & set(sys.argv):
+        return None
+    in_files = keys.check(config_name, typed)
+    if config_name == "train" and not any(override.key == "experiment" for override in typed):
+        _list_experiments()
+        sys.exit(bool(typed))
+    if not multirun:
+        return None
+    sweep = Sweep(typed, in_files)
+    first = 2 if sys.argv[1] in ("-m", "--multirun") else 1  # a flag may not part the overrides
+    sys.argv[first:first] = sweep.added
+    return sweep
+
+
+def _list_experiments() -> None:
+    print("Choose an experiment, as in: python train.py +experiment=NAME\n")
+    for file in sorted(CONFIGS.glob("experiment/*.yaml")):
+        summary = re.match(r".*\n# *(.*)", file.read_text("utf-8"))
+        say(f"  {file.stem:24}{summary[1] if summary else ''}")
+
+
+def _resolved(composed: DictConfig) -> Any:
+    try:
+        return OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise UserError(f"{str(error).splitlines()[0]}. See --help.") from error
+
+
+def compose(experiment: str, *settings: str) -> Config:
+    """train.py's config for a notebook or a test: compose("NAME", "data.batch_size=8")."""
+    _register_resolver()
+    typed = [str(overrides.parse(text)) for text in (f"experiment={experiment}", *settings)]
+    with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        return _resolved(hydra.compose("train", typed)) | {"experiment": experiment}
+
+
+def _register_resolver() -> None:
+    OmegaConf.register_new_resolver("project", lambda path: str(ROOT / path), replace=True)

@@ -1,0 +1,97 @@
+"""Refuses config keys that nothing would read, and suggests the nearest that something would.
+
+A section with a `_target_` takes that callable's arguments, so it can be checked only after the
+slow imports, by runs/factory.py. Every other key must stand in train.yaml, and is checked here.
+"""
+
+import re
+from typing import Any
+
+import hydra
+import yaml
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from ..errors import UserError, nearest, suggestion
+from ..runs.config import CONFIGS, Config, defaults, flatten, within
+from .overrides import Override
+
+#: Sections whose keys are the arguments of a callable, or a task's own roles.
+OPEN = (
+    "model",
+    "task",
+    "preprocessor",
+    "loss",
+    "optimizer",
+    "scheduler",
+    "trainer",
+    "logger",
+    "data.dataset",
+    "data.columns",
+)
+
+
+def check(config_name: str, typed: list[Override]) -> Config:
+    """Returns the values that the config files give, by their flattened keys."""
+    in_files = _compose_groups(config_name, [override for override in typed if override.is_group])
+    known = {key for key, _ in flatten(defaults())} - {"defaults"}
+    if config_name == "train":
+        experiment = next((own.choices[0] for own in typed if own.key == "experiment"), None)
+        place = f"in configs/experiment/{experiment}.yaml"
+        if any(within(key, ("experiment",)) for key in in_files):
+            raise UserError(f"The first line {place} must be: # @package _global_")
+        for key in in_files:
+            _check_key(key, known, place, lenient=True)
+        known |= {*in_files, "experiment", "debug"}
+    else:  # the other scripts take their own keys, and those of the data section
+        known = {*in_files, *(key for key in known if key.startswith("data."))}
+    for override in typed:
+        key = override.key
+        if key in OPEN and not override.is_group and not override.value.startswith(("{", "null")):
+            raise UserError(f"{key} is a section. Set one of its keys, as {key}.KEY=VALUE.")
+        _check_key(key, known, "on the command line", lenient=override.added)
+        for choice in override.choices:
+            _check_kind(key, in_files.get(key), choice)
+    return in_files
+
+
+def _compose_groups(config_name: str, groups: list[Override]) -> Config:
+    for group in groups:
+        options = [file.stem for file in (CONFIGS / group.key).glob("*.yaml")]
+        for choice in set(group.choices) - {*options, "null"}:
+            raise UserError(f"There is no {group.key} {choice!r}. {suggestion(choice, options)}")
+    chosen = [f"{group.key}={group.choices[0]}" for group in groups]
+    try:
+        with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+            composed: Any = OmegaConf.to_container(hydra.compose(config_name, chosen))
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise UserError(str(error).partition("Config search path")[0].strip()) from error
+    return dict(flatten(composed))
+
+
+def _check_key(key: str, known: set[str], place: str, lenient: bool) -> None:
+    """Unless `lenient`, a near miss in an open section is refused too, without the slow imports."""
+    if key in OPEN or any(within(other, (key,)) for other in known):
+        return
+    section, _, name = key.rpartition(".")
+    if within(key, OPEN):
+        siblings = [other.rpartition(".")[2] for other in known if other.startswith(f"{section}.")]
+        if lenient or not (match := nearest(name, siblings, cutoff=0.8)):
+            return
+        hint = f"Did you mean {section}.{match}? If {name} is meant, write +{key}."
+    else:
+        choices = known | {other.partition(".")[0] for other in known}
+        same_name = (other for other in sorted(known) if other.endswith(f".{name}"))
+        match = nearest(key, choices, cutoff=0.8) or next(same_name, None)
+        hint = f"Did you mean {match}?" if match else suggestion(key, choices)
+    raise UserError(f"Unknown key {key} {place}. {hint}")
+
+
+def _check_kind(key: str, default: object, typed: str) -> None:
+    """Refuses a word where a number or a switch belongs. A switch set to `no` would count as on."""
+    word = re.fullmatch(r"[A-Za-z_]+", typed) and typed.lower() not in ("null", "auto", "inf")
+    if isinstance(default, bool) and word and typed.lower() not in ("true", "false"):
+        raise UserError(f"{key}={typed} must be true or false.")
+    if word and (type(default) in (int, float) or key == "optimizer.lr"):
+        raise UserError(f"{key}={typed} must be a number.")

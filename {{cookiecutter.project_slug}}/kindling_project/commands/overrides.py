@@ -1,0 +1,75 @@
+"""Rewrites the command line into Hydra's grammar, so that it works as people type it.
+
+Hydra rejects or alters ordinary values (`données`, `a,b`, `2024_01`), and demands a `+` on some
+keys while forbidding it on others. Here, values are quoted and a `+` never matters.
+"""
+
+import os
+import re
+from dataclasses import dataclass
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+
+from ..runs.config import CONFIGS
+
+#: Keys whose values are text, even where they look like a number, a list or a sweep.
+TEXT_KEYS = re.compile(
+    r"data\.columns\..*|(.*[._])?(path|dir|names?|input|output|init_from|files_in|corrections|"
+    r"sheet|filter|separator|revision|config|categorical)"
+)
+
+
+@dataclass
+class Override:
+    key: str
+    value: str
+    added: bool  # it was typed with a +
+    is_group: bool
+    choices: list[str]  # more than one in a sweep
+
+    def __str__(self) -> str:
+        return f"{'' if self.is_group else '++'}{self.key}={self.value}"
+
+
+def parse(argument: str, multirun: bool = False) -> Override | None:
+    """None for a flag, a deletion or one of Hydra's own settings, which all stay as they are."""
+    key, equals, value = argument.lstrip("+").partition("=")
+    if not equals or key.startswith(("-", "~", "hydra.", "hydra/")):
+        return None
+    if TEXT_KEYS.fullmatch(key):
+        value = _as_text(value, multirun)
+    choices = [value]
+    try:
+        parsed = OverridesParser.create().parse_override(f"key={value}")
+    except HydraException:
+        value = quoted(value)
+    else:
+        if parsed.is_discrete_sweep():
+            choices = list(parsed.sweep_string_iterator())
+        elif parsed.is_sweep_override():  # an interval
+            choices = [value, value]
+    return Override(key, value, argument.startswith("+"), (CONFIGS / key).is_dir(), choices)
+
+
+def _as_text(value: str, multirun: bool) -> str:
+    """Quotes a value, or each item of a list or a sweep, unless it has quotes or a structure."""
+    if re.fullmatch(r"null|'.*'|\".*\"", value):
+        return value
+    if os.path.exists(value):
+        return quoted(value)
+    if not (value.startswith("[") and value.endswith("]")):
+        return ",".join(map(quoted, value.split(",") if multirun else [value]))
+    if re.search(r"[{'\"]|\],\[", value):
+        return value
+    items = filter(None, map(str.strip, value[1:-1].split(",")))
+    return f"[{','.join(map(quoted, items))}]"
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def unquoted(value: str) -> str:
+    return str(OverridesParser.create().parse_override(f"key={value}").value())

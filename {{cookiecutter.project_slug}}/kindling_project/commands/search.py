@@ -1,0 +1,111 @@
+"""A search with Optuna, over ranges in Hydra's grammar. Each trial is a sweep of train.py.
+
+The study is a journal file in the search's folder, so the same command continues it, and a trial
+that was cut off continues from its checkpoint. Hydra's own plugin needs an Optuna from 2021.
+"""
+
+import runpy
+import statistics
+import sys
+from pathlib import Path
+from typing import Any
+
+import optuna
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend
+from optuna.trial import TrialState
+
+from ..errors import UserError
+from ..files import locked
+from ..reports.comparison import compare
+from ..runs.config import MACHINE_KEYS, REPEATS, ROOT
+from ..runs.folder import finished_runs
+from ..terminal import say
+from . import keys, overrides
+from .sweeps import sweep_folder
+
+
+def search(arguments: list[str]) -> None:
+    parsed = [(overrides.parse(argument, multirun=True), argument) for argument in arguments]
+    typed = {override.key: override for override, _ in parsed if override}
+    trials = typed.pop("trials").value if "trials" in typed else "20"
+    ranges = [own for own in typed.values() if len(own.choices) > 1 and own.key not in REPEATS]
+    if not ranges or not trials.isdecimal() or "experiment" not in typed:
+        raise UserError(
+            "Give an experiment, trials=N and ranges, as in 'optimizer.lr=interval(0,0.1)'."
+        )
+    keys.check("train", list(typed.values()))
+    space = {override.key: _distribution(override) for override in ranges}
+    fixed = [
+        text for own, text in parsed if not own or own.key not in (*space, "trials", "run_dir")
+    ]
+    definition = [str(own) for key, own in typed.items() if key not in (*MACHINE_KEYS, "run_dir")]
+    folder = sweep_folder(list(typed.values()), "search")
+    with locked(folder / ".search.lock", f"Another search is running in {folder}."):
+        _run_trials(_open_study(folder, sorted(definition)), space, fixed, folder, int(trials))
+    compare(folder)
+
+
+def _open_study(folder: Path, definition: list[str]) -> optuna.Study:
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    storage = JournalStorage(JournalFileBackend(str(folder / "search.log")))
+    study = optuna.create_study(storage=storage, study_name="search", load_if_exists=True)
+    if changed := sorted({*study.user_attrs.get("definition", definition)} ^ {*definition}):
+        raise UserError(f"{folder} holds another search ({changed}). Choose another run_dir.")
+    study.set_user_attr("definition", definition)
+    return study
+
+
+def _run_trials(
+    study: optuna.Study, space: dict[str, Any], fixed: list[str], folder: Path, count: int
+) -> None:
+    while (cut_off := study.get_trials(states=[TrialState.RUNNING])) or len(study.trials) < count:
+        # Seeded by the trial, so that a search that was stopped draws what an unbroken one would.
+        study.sampler = optuna.samplers.TPESampler(seed=len(study.trials))
+        trial = cut_off[0] if cut_off else study.ask(space)
+        chosen = [f"{key}={value}" for key, value in trial.params.items()]
+        say(f"Trial {trial.number + 1} of {count}: {' '.join(chosen)}")
+        own = folder / f"trial-{trial.number + 1:03}"
+        arguments = [*fixed, *chosen, f"run_dir={overrides.quoted(str(own))}"]
+        if len(chosen) == len(space) and _train(arguments):
+            study.tell(trial.number, _objective(own))
+        elif trial.number >= 2 and not study.get_trials(states=[TrialState.COMPLETE]):
+            raise UserError("The first three trials failed. Put right what they report.")
+        else:
+            study.tell(trial.number, state=TrialState.FAIL)
+
+
+def _objective(folder: Path) -> float:
+    """The study minimises, so a score that should rise gets a minus."""
+    runs = finished_runs(folder)[0]
+    if not (monitor := runs[0].record["monitor"]):
+        raise UserError("A search needs a validation split to score its trials.")
+    score = statistics.mean(run.scores[f"validation/{monitor['name']}"] for run in runs)
+    return score if monitor["mode"] == "min" else -score
+
+
+def _train(arguments: list[str]) -> bool:
+    sys.argv = [str(ROOT / "train.py"), "--multirun", *arguments]
+    try:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    except SystemExit as end:
+        if isinstance(end.code, int) and end.code > 128:  # a signal stops the search as well
+            raise
+        print(end.code, file=sys.stderr)
+        return False
+    return True
+
+
+def _distribution(override: overrides.Override) -> Any:
+    parsed: Any = OverridesParser.create().parse_override(f"key={override.value}")
+    kinds = optuna.distributions
+    if not parsed.is_interval_sweep():
+        return kinds.CategoricalDistribution(override.choices)
+    interval = parsed.value()
+    whole = isinstance(interval.start, int) and isinstance(interval.end, int)
+    try:
+        kind = kinds.IntDistribution if whole else kinds.FloatDistribution
+        return kind(interval.start, interval.end, log="log" in interval.tags)
+    except ValueError as error:
+        raise UserError(f"{override.key}={override.value}: {error}") from error

@@ -1,0 +1,89 @@
+"""Short texts that change when a value, a file or some code does. They name the cache's entries."""
+
+import ast
+import functools
+import importlib.util
+import json
+import os
+import sysconfig
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+
+def digest(*parts: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True, default=str).encode())
+
+
+def file_state(paths: Iterable[str | Path]) -> str:
+    """Changes whenever one of the files does, without reading them.
+
+    A tool can keep a file's size and modification time, but the system always advances its
+    ctime. Windows has no such time, so the content counts there.
+    """
+    state = xxhash.xxh3_128()
+    for path in paths:
+        try:
+            status = os.stat(path)
+            change = Path(path).read_bytes() if os.name == "nt" else b"%d" % status.st_ctime_ns
+            state.update(b"%d %d %b" % (status.st_size, status.st_mtime_ns, change))
+        except (OSError, ValueError):
+            state.update(b"absent")
+        state.update(os.fsencode(path))
+    return state.hexdigest()
+
+
+def code_state(*objects: object) -> str:
+    """Changes with the source of the objects' modules, and of the user's modules they import."""
+    sources: dict[str, str] = {}
+    waiting = [getattr(item, "__module__", "") for item in objects]
+    while waiting:
+        if (name := waiting.pop()) not in sources and (file := _own_source(name)):
+            sources[name] = xxhash.xxh3_64_hexdigest(source := file.read_bytes())
+            package = name if file.stem == "__init__" else name.rpartition(".")[0]
+            waiting += _imports(source, package)
+    return digest(sources)
+
+
+def function_state(function: Callable[..., Any]) -> list[str]:
+    """Of a function, or of a partial one with its keywords."""
+    plain = getattr(function, "func", function)
+    return [code_state(plain), plain.__name__, repr(getattr(function, "keywords", {}))]
+
+
+def _own_source(name: str) -> Path | None:
+    """A module's file, unless it is a library's. Nothing is imported to find it."""
+    top, *rest = name.split(".")
+    folder = _own_folder(top)
+    stem = folder and folder.joinpath(top, *rest)
+    files = [stem.with_suffix(".py"), stem / "__init__.py"] if stem else []
+    return next(filter(Path.is_file, files), None)
+
+
+@functools.cache
+def _libraries() -> tuple[str, ...]:
+    return tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
+
+
+def _own_folder(top: str) -> Path | None:
+    try:
+        spec = importlib.util.find_spec(top)
+    except (ValueError, ImportError):
+        return None
+    place = spec and str(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
+    ours = place and (top == __name__.partition(".")[0] or not place.startswith(_libraries()))
+    return Path(place).parent if place and ours else None
+
+
+@functools.lru_cache(256)
+def _imports(source: bytes, package: str) -> list[str]:
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            parent = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names += [parent, *(f"{parent}.{alias.name}" for alias in node.names)]
+    return names

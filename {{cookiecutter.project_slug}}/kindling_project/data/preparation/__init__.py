@@ -1,0 +1,1 @@
+"""All that happens before training. Start at prepare.py."""

@@ -1,0 +1,114 @@
+"""The usable examples, with what decides their splits: labels, copies, groups and times."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...errors import UserError
+from .. import cells
+from ..encoding import Encoder
+from ..rows import Examples
+from ..settings import DataSettings
+from . import duplicates
+from .faults import check_dropped
+from .splits import DROPPED, SPLITS, TRAIN, Labels, make_splits
+
+
+def class_labels(examples: Examples) -> Labels:
+    """The classes to stratify by and to balance over. Regression has none."""
+    if "stratum" in examples:
+        return Labels(np.arange(len(examples)), examples.column("stratum").to_numpy())
+    if "label" not in examples or pa.types.is_floating((column := examples.column("label")).type):
+        return Labels(np.zeros(0, int), np.zeros(0, int))
+    if pa.types.is_integer(column.type):
+        return Labels(np.arange(len(examples)), column.to_numpy())
+    return Labels(pc.list_parent_indices(column).to_numpy(), pc.list_flatten(column).to_numpy())
+
+
+class Census:
+    """Its arrays have one entry for each usable example."""
+
+    def __init__(
+        self, source: pa.Table, examples: Examples, encoder: Encoder, settings: DataSettings
+    ) -> None:
+        self.source, self.examples = source, examples
+        self.encoder, self.settings = encoder, settings
+        self.index = examples.column("index").to_numpy()
+        where = np.full(len(source), -1)
+        where[self.index] = np.arange(len(self.index))
+        self.where = pa.array(where, mask=where < 0)
+        self.reasons = pc.coalesce(source["reason"], examples.column("reason").take(self.where))
+        check_dropped(source, self.reasons, settings)
+        self.usable = examples.usable
+        self.labels = class_labels(examples).within(self.usable)
+        self.ids = self.cells("row")
+        self.copies = duplicates.number(self.encoded("key"))
+        #: How many images look too much alike to tell their copies.
+        self.alike = 0
+        #: Other numbers that tie rows together, by what such rows share.
+        self.ties: dict[str, np.ndarray] = {}
+        if "look" in examples:
+            near, self.alike = duplicates.near_duplicates(self.encoded("look"))
+            if "shared" in examples:
+                self.ties["an image"] = duplicates.join([self.encoded("shared"), near])
+            else:
+                self.copies = duplicates.join([self.copies, near])
+        if "group" in source.column_names:  # 'Acme' and 'ACME' are one customer
+            groups = pc.utf8_lower(self.cells("group")).to_numpy(False)
+            self.ties["a group"] = pd.factorize(groups)[0]
+        alone = np.arange(len(self.copies))
+        self.clusters = self.copies if settings.split.duplicates_together else alone
+        if self.ties:
+            self.clusters = duplicates.join([self.clusters, *self.ties.values()])
+
+    def spread(self, values: np.ndarray, unusable: int) -> np.ndarray:
+        """The values with an entry for every example."""
+        result = np.full(len(self.usable), unusable, values.dtype)
+        result[self.usable] = values
+        return result
+
+    def cells(self, name: str) -> pa.ChunkedArray:
+        return self.source[name].take(self.index[self.usable])
+
+    def encoded(self, name: str) -> np.ndarray:
+        return self.examples.column(name).to_numpy()[self.usable]
+
+    def split(self) -> np.ndarray:
+        settings, labels = self.settings.split, self.labels
+        made = pc.index_in(self.cells("split"), pa.array(SPLITS)).to_numpy().astype(np.int8)
+        if (made == TRAIN).any():
+            if self.encoder.target and self.encoder.target.kind == "regression":
+                values = self.encoded("label")
+                cuts = np.quantile(values, np.linspace(0, 1, min(10, len(values) // 20), False)[1:])
+                labels = Labels(np.arange(len(values)), np.searchsorted(cuts, values))
+            made = make_splits(made, self.clusters, labels, settings, self.times())
+        elif not pc.all(pc.equal(self.source["split"], "test")).as_py():
+            raise UserError("No training row is left. Check data.path and data.filter.")
+        return self.spread(made, DROPPED)
+
+    def times(self) -> np.ndarray | None:
+        if self.settings.split.by != "time":
+            return None
+        column = self.cells("time")
+        times = cells.to_times(column)
+        if len(bad := np.flatnonzero(np.isnan(times))):
+            raise UserError(
+                f"data.split.by=time needs dates or numbers in data.columns.time, and row "
+                f"{self.ids[bad[0]].as_py()} has {column[bad[0]].as_py()!r}."
+            )
+        return times
+
+    def listing(self, splits: np.ndarray) -> pa.Table:
+        names = pa.array(SPLITS).take(pa.array(splits).take(self.where).fill_null(DROPPED))
+        columns = {"row": self.source["row"], "split": names, "reason": self.reasons}
+        further = [name for name in ("file", "group") if name in self.source.column_names]
+        return pa.table(columns | {name: self.source[name] for name in further})
+
+    def answers(self) -> np.ndarray | None:
+        """A number for each example that is equal where the labels are."""
+        target = self.encoder.target
+        if target is None or target.kind == "regression":
+            return self.encoded("label") if target else None
+        marks = np.random.default_rng(0).integers(1 << 40, size=target.width)
+        return np.bincount(self.labels.rows, marks[self.labels.classes], len(self.copies))

@@ -1,0 +1,58 @@
+"""What to ask of the sources: a Preprocessor's roles, by the names that `data.columns` gives."""
+
+import copy
+
+from ..errors import UserError, suggestion
+from .preprocessor import Preprocessor, Stats
+from .settings import DataSettings
+from .sources.base import FEATURE, Request
+
+#: Roles that any task can have. They are read only if `data.columns` names them.
+BY_NAME = ("group", "split")
+
+
+def make_request(
+    preprocessor: Preprocessor, settings: DataSettings, stats: Stats | None = None
+) -> Request:
+    """The columns to read for training or, given a model's `stats`, those it was trained on."""
+    named = {role: str(name) for role, name in settings.columns.items() if name is not None}
+    known = [*preprocessor.roles, *preprocessor.optional_roles, *BY_NAME, "id", "time", "ignore"]
+    for role in named.keys() - set(known):
+        hint = suggestion(role, known, "data.columns.")
+        raise UserError(f"This task has no data.columns.{role}. {hint}")
+
+    if stats is None:
+        optional = [*preprocessor.optional_roles, "id"]
+        required = [*preprocessor.roles, *(role for role in (*optional, *BY_NAME) if role in named)]
+        required += ["time"] if settings.split.by == "time" else []
+    else:
+        optional, required = ["id"], _trained_roles(preprocessor, stats)
+    optional += preprocessor.extra_roles
+
+    readers = preprocessor.readers()
+    if preprocessor.predicting:  # a text on each line, whatever the training files held
+        readers.pop(".txt", None)
+    ignore = settings.columns.get("ignore") or []
+    sources = settings.path if isinstance(settings.path, list) else []
+    mapped = settings.map or any(isinstance(item, dict) and "map" in item for item in sources)
+    return Request(
+        required={role: named.get(role, role.removeprefix(FEATURE)) for role in required},
+        optional={role: named.get(role, role) for role in optional if role not in required},
+        file_roles=dict(preprocessor.file_roles),
+        features=preprocessor.uses_features and stats is None,
+        ignore=[str(name) for name in (ignore if isinstance(ignore, list) else [ignore])],
+        in_file=not mapped,
+        habits=copy.deepcopy(stats["habits"]) if stats else {},
+        typed=("time",) if "label" in preprocessor.answer_roles else ("time", "label"),
+        shared_role=preprocessor.shared_role,
+        layouts=preprocessor.layouts,
+        readers=readers,
+    )
+
+
+def _trained_roles(preprocessor: Preprocessor, stats: Stats) -> list[str]:
+    used = {*stats["inputs"], *{"label"}.intersection(preprocessor.roles)}
+    if preprocessor.predicting:
+        used -= set(preprocessor.answer_roles)
+    roles = [role for role in (*preprocessor.roles, *preprocessor.optional_roles) if role in used]
+    return roles + [role for role in stats["inputs"] if role.startswith(FEATURE)]

@@ -1,0 +1,155 @@
+"""Numbers and dates as people spell them.
+
+A file's spelling is learnt from its first rows, and its cells are rewritten as plain numbers and
+ISO dates. So the rest of the pipeline knows one spelling, and files spelt differently can be mixed.
+"""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.tseries.api import guess_datetime_format
+
+from ..errors import UserError
+from .cells import ISO_DATE, PLAIN, Cells, is_missing, mostly
+
+Respell = Callable[[list[str]], list[str]]
+STYLES = {
+    "point": re.compile(r"[+-]?([1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d*)(\.\d+)?([eE][+-]?\d+)?"),
+    "comma": re.compile(r"[+-]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d+)?([eE][+-]?\d+)?"),
+}
+AMOUNT = re.compile(
+    r"(-?)([$€£¥]?) ?(-?)([\d.,]*\d(?:[eE][+-]?\d+)?)(-?) ?([%$€£¥]|°?[A-Za-z]{1,4})?"
+)
+SAMPLE = 2000
+
+
+def respell(cells: Cells, rewrite: Respell) -> Cells:
+    distinct = pc.unique(cells).drop_null()
+    return pa.array(rewrite(distinct.to_pylist()), pa.string()).take(pc.index_in(cells, distinct))
+
+
+def learn_spelling(
+    columns: dict[str, Cells],
+    place: str,
+    decimal: str | None,
+    day_first: bool | None,
+    habits: dict[str, Any],
+) -> dict[str, Respell]:
+    """How to rewrite each column that needs it. A file that can be read two ways is refused.
+
+    `habits` holds what earlier files showed, which settles such a file, and gains what this one
+    shows: the decimal mark, the order in dates, and the columns that are words.
+    """
+    day_first = habits.get("day_first") if day_first is None else day_first
+    rewrites: dict[str, Respell] = {}
+    amounts: dict[str, list[str]] = {}
+    for name, cells in columns.items():
+        distinct = pc.unique(cells)
+        values = distinct.filter(~is_missing(distinct))[:SAMPLE].to_pylist()
+        if not values or name in habits.get("words", ()):
+            continue
+        parsed = [amount for amount in map(_amount, values) if amount]
+        # A letter may be a multiplier or part of a name, as in 900 beside 12K, so all must have it.
+        units = {unit for _, unit in parsed}
+        units -= set() if any(map(str.isalpha, units)) else {""}
+        if mostly(len(parsed), len(values)) and len(units) < 2:
+            amounts[name] = [number for number, _ in parsed]
+            if not all(re.match(PLAIN, value) for value in values):
+                rewrites[name] = partial(_plain_numbers, "point")
+        elif pattern := _date_format(values, f"Column {name!r} of {place}", day_first):
+            rewrites[name] = partial(_iso_dates, pattern)
+            if pattern.startswith(("%d", "%m")):
+                habits.setdefault("day_first", pattern.startswith("%d"))
+        elif not any(re.match(f"{ISO_DATE}|{PLAIN}", value) for value in values):
+            habits.setdefault("words", []).append(name)
+    in_file = {style for numbers in amounts.values() for style in _styles_shown(numbers)}
+    if len(in_file) == 1:
+        habits.setdefault("decimal", sorted(in_file))
+    in_file = in_file or set(habits.get("decimal", ()))
+    for name, numbers in amounts.items():
+        shown = {decimal} if decimal else _styles_shown(numbers) or in_file
+        if len(shown) != 1 and (example := _ambiguous(numbers)):
+            raise UserError(
+                f"Column {name!r} of {place} holds {example!r}, where the mark could be decimal or "
+                "could group thousands. Say which mark is decimal: data.decimal=point or comma."
+            )
+        if shown == {"comma"}:
+            rewrites[name] = partial(_plain_numbers, "comma")
+    return rewrites
+
+
+def decimal_marks(cells: pa.Array) -> list[str]:
+    """Those that some cell can only be read with."""
+    marked = cells.filter(pc.match_substring_regex(cells, "[.,]"))[:SAMPLE]
+    amounts = filter(None, map(_amount, marked.to_pylist()))
+    return sorted(_styles_shown(number for number, _ in amounts))
+
+
+def _amount(value: str) -> tuple[str, str] | None:
+    """A cell's signed digits and marks, and its currency or unit."""
+    text = unicodedata.normalize("NFKC", value).replace("\u2212", "-").removeprefix("+")
+    text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}\b)", "", re.sub(r"^\((.*)\)$", r"-\1", text))
+    if not (match := AMOUNT.fullmatch(text)):
+        return None
+    number = f"-{match[4]}" if match[1] or match[3] or match[5] else match[4]
+    fits = any(style.fullmatch(number) for style in STYLES.values())
+    return (number, match[2] or match[6] or "") if fits else None
+
+
+def _styles_shown(numbers: Iterable[str]) -> set[str]:
+    """The decimal marks that some number can only be read with."""
+    fitting = ([name for name in STYLES if STYLES[name].fullmatch(number)] for number in numbers)
+    return {names[0] for names in fitting if len(names) == 1}
+
+
+def _ambiguous(numbers: list[str]) -> str | None:
+    """1,234 always is. 1.234 is where the column's other numbers look like 987."""
+    beside_hundreds = any(re.fullmatch(r"-?\d{3}", number) for number in numbers)
+    marks = ",." if beside_hundreds else ","
+    return next((number for number in numbers if any(mark in number for mark in marks)), None)
+
+
+def _plain_numbers(style: str, values: list[str]) -> list[str]:
+    marks = str.maketrans(",", ".", ".") if style == "comma" else str.maketrans("", "", ",")
+    return [
+        amount[0].translate(marks) if amount and STYLES[style].fullmatch(amount[0]) else value
+        for value, amount in zip(values, map(_amount, values), strict=True)
+    ]
+
+
+def _date_format(values: list[str], place: str, day_first: bool | None) -> str | None:
+    examples = [value for value in values[:200] if re.search(r"\d\D+\d", value)][::10]
+    if not examples or re.match(ISO_DATE, examples[0]):
+        return None
+    with warnings.catch_warnings(action="ignore"):
+        guesses = {guess_datetime_format(v, first) for v in examples for first in (False, True)}
+    patterns = {guess for guess in guesses if guess and not re.match(r"%Y.?%d", guess)}
+    if short_year := re.fullmatch(r"\d\d?([./-])\d\d?\1\d\d", examples[0]):
+        patterns |= {short_year[1].join(["%d", "%m", "%y"]), short_year[1].join(["%m", "%d", "%y"])}
+    read = {pattern: _parse(pattern, values) for pattern in sorted(patterns)}
+    most = max((dates.notna().sum() for dates in read.values()), default=0)
+    best = [pattern for pattern, dates in read.items() if dates.notna().sum() == most]
+    if not mostly(most, len(values)):
+        return None
+    if day_first is None and "." not in examples[0] and not read[best[0]].equals(read[best[-1]]):
+        raise UserError(
+            f"{place} holds dates such as {examples[0]!r}, and none shows whether the day or the "
+            "month comes first. Set data.day_first=true or false."
+        )
+    return best[-1] if day_first is False else best[0]  # %d sorts before %m
+
+
+def _parse(pattern: str, values: list[str]) -> pd.DatetimeIndex:
+    return pd.to_datetime(values, format=pattern, errors="coerce", utc=True)
+
+
+def _iso_dates(pattern: str, values: list[str]) -> list[str]:
+    pairs = zip(values, _parse(pattern, values), strict=True)
+    return [value if pd.isna(date) else date.isoformat() for value, date in pairs]

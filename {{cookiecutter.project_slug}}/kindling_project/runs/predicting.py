@@ -1,0 +1,64 @@
+"""Rows of text to a table of predictions, with a row for each: usable or not, and in order."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from lightning.fabric.utilities import move_data_to_device
+from lightning_utilities import apply_to_collection
+from torch import Tensor
+
+from ..data.cells import Cells
+from ..data.encoding import Encoded, Encoder
+from ..data.rows import Rows
+from ..data.sources.base import no_reason
+
+
+@torch.inference_mode()
+def predict_encoded(task: Any, encoder: Encoder, encoded: Encoded, batch_size: int) -> pa.Table:
+    """The task's columns, if any row is usable, and `error`."""
+    examples, usable, errors = encoded
+    if not len(usable):
+        return pa.table({"error": errors})
+    outputs = []
+    for start in range(0, len(usable), batch_size):
+        batch = encoder.collate(Rows(examples, usable[start : start + batch_size]))
+        output = task.predict(move_data_to_device(batch, task.device))
+        outputs.append(pa.table(apply_to_collection(output, Tensor, Tensor.tolist)))
+    found = pa.concat_tables(outputs, promote_options="permissive")
+    good = no_reason(errors)
+    return found.take(pa.array(good.cumsum() - 1, mask=~good)).append_column("error", errors)
+
+
+def pieces(
+    tables: Iterator[pa.Table], encoder: Encoder, size: int
+) -> Iterator[tuple[Cells, Callable[[], Encoded]]]:
+    """Each piece's ids, and a function that encodes it. Only its own rank calls that."""
+    if not encoder.preprocessor.needs_all_rows:
+        for rows in (table.slice(n, size) for table in tables for n in range(0, len(table), size)):
+            yield rows["row"], partial(encoder.encode_now, rows)
+        return
+    rows = pa.concat_tables(tables)
+    examples, usable, errors = encoder.encode_now(rows)
+    before = np.append(0, no_reason(errors).cumsum())
+    for start in range(0, len(rows), size):
+        end = min(start + size, len(rows))
+        own = usable[before[start] : before[end]]
+        yield rows["row"][start:end], partial(Encoded, examples, own, errors[start:end])
+
+
+def with_one_schema(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Pieces that have only `row` and `error` wait until the other columns are known."""
+    held, schema = [], None
+    for table in tables:
+        held.append(table)
+        if schema is None and table.num_columns > 2:
+            schema = table.schema
+        if schema is not None:
+            merged = pa.concat_tables([schema.empty_table(), *held], promote_options="permissive")
+            held = []
+            yield merged.cast(schema)
+    yield from held

@@ -1,0 +1,1 @@
+"""Lightning's Trainer, with the callbacks that make a run exact and resumable."""

@@ -1,0 +1,87 @@
+"""Training, from where the run's folder stands."""
+
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+
+from .. import ranks
+from ..data.datamodule import DataModule
+from ..data.stream import StreamFaults
+from ..errors import check_choice, listing
+from ..runs import build, storage
+from ..runs.config import Config
+from ..runs.folder import RunFolder
+from ..runs.storage import ENTRY
+from ..seeding import Seeding
+from ..terminal import say
+from . import trainers
+from .best_score import BestScore
+from .checkpoints import Checkpoints
+from .length import trainer_limits
+from .loggers import History, chosen_loggers
+from .loss import TrainingLoss
+from .position import Position
+
+
+def fit(config: Config, run: RunFolder, data: DataModule) -> LightningModule | None:
+    """Returns the module if it can be scored as it is, once it has the best weights."""
+    limits = trainer_limits(config, data)
+    patience = config["early_stopping"]["patience"]
+    resume_from = run.last if run.last.exists() else None
+    step = 0
+    if resume_from:
+        saved = storage.load(resume_from, mmap=True)
+        step, position = saved["global_step"], Position(*saved[ENTRY]["position"])
+        waited = saved["callbacks"][BestScore.__name__]["waited"]
+        del saved  # while it is mapped, Windows would not let the file be replaced
+        if step >= limits["max_steps"] or (patience and waited >= patience):
+            return None
+        data.start = position[:2]
+        say(f"Continuing from step {step:,} of {limits['max_steps']:,}.")
+
+    module = build.task(config, data.prepared.stats)
+    if config["init_from"] and not resume_from:
+        source = Path(config["init_from"]).expanduser()
+        source = RunFolder(source).best if source.is_dir() else source
+        if new := storage.load_matching(module, source):
+            say(f"These weights do not fit, and start anew: {listing(new)}.")
+
+    callbacks = _callbacks(config, run, data)
+    loggers = [History(run, step), *chosen_loggers(config, run, step)]
+    trainer = trainers.for_training(config, module, limits, callbacks, loggers)
+    with closing(data):
+        start = time.perf_counter()
+        trainer.fit(module, datamodule=data, ckpt_path=resume_from, weights_only=True)
+        _record_pace(run, trainer, data, trainer.global_step - step, time.perf_counter() - start)
+    trainer.optimizers[0].state.clear()  # scoring has better uses for the memory
+    in_float32 = trainer.precision.endswith(("mixed", "32-true"))
+    return module if in_float32 and config["trainer"]["strategy"] != "fsdp" else None
+
+
+def _record_pace(
+    run: RunFolder, trainer: Trainer, data: DataModule, steps: int, seconds: float
+) -> None:
+    loader: Any = trainer.train_dataloader
+    waited, plan = ranks.gather(loader.waited), loader.sampler
+    batch = getattr(plan, "epoch_rows", plan.steps * data.settings.batch_size) / plan.steps
+    pace = {"seconds": seconds, "rows_per_second": steps * batch / seconds}
+    pace |= {"waiting": max(waited, default=0) / seconds, "workers": loader.num_workers}
+    ranks.once(lambda: run.update(pace=pace | {"cores": ranks.cores()}))
+
+
+def _callbacks(config: Config, run: RunFolder, data: DataModule) -> list[Callback]:
+    settings = config["checkpoint"]
+    check_choice("checkpoint.mode", settings["mode"], ("auto", "min", "max"))
+    loss = TrainingLoss(config["trainer"]["log_every_n_steps"])
+    best_score = BestScore(
+        settings["monitor"], settings["mode"], config["early_stopping"]["patience"]
+    )
+    often = settings["every_n_steps"], settings["every_n_minutes"]
+    checkpoints = Checkpoints(run, data.prepared.stats, loss, best_score, *often)
+    callbacks = [Seeding(config["seed"]), loss, best_score, checkpoints]
+    if data.settings.streaming:
+        callbacks.append(StreamFaults(run.path / "dropped.jsonl", data.settings.max_dropped))
+    return callbacks

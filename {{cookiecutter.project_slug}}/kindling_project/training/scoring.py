@@ -1,0 +1,40 @@
+"""A module's scores on the validation and test splits."""
+
+import re
+from contextlib import closing
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
+
+from .. import ranks
+from ..data.datamodule import DataModule
+from ..runs import storage
+from ..runs.config import Config
+from ..runs.folder import RunFolder
+from . import trainers
+
+
+def score(
+    config: Config, run: RunFolder, data: DataModule, module: LightningModule
+) -> dict[str, float]:
+    """The best checkpoint's scores: those it had in validation, and new ones on the test split."""
+    validation = storage.load_entry(run.best)["validation"]
+    scores = {f"validation/{name}": value for name, value in validation.items()}
+    tests = len(data.prepared.rows("test")) and config["trainer"].get("limit_test_batches") != 0
+    if tests and is_overridden("test_step", module):
+        trainer = trainers.for_scoring(config, data)
+        with closing(data):
+            trainer.test(module, datamodule=data, verbose=False)
+        scores |= {f"test/{name}": value for name, value in scores_of(trainer, "test").items()}
+    return scores
+
+
+def scores_of(trainer: Trainer, split: str) -> dict[str, float]:
+    """A Task's scores, or what an ordinary LightningModule logged, such as val_loss."""
+    if scores := getattr(trainer.lightning_module, "scores", None):
+        return scores
+    prefix = rf"^({split}|{split[:3]})[/_]"
+    logged = trainer.callback_metrics.items()
+    return ranks.once(
+        lambda: {re.sub(prefix, "", k): float(v) for k, v in logged if re.match(prefix, k)}
+    )

@@ -527,3 +527,19 @@ def test_a_file_of_label_names_as_windows_saves_it(tmp_path, encoding):
     path = write_csv(tmp_path / "d.csv", [HEADER, ("a", 0), ("b", 1)])
     data = prepared("text", path, label_names=str(tmp_path / "names.txt"))
     assert data.report["labels"] == ["Café au lait", "Thé vert"]
+
+
+def test_spellings_of_a_category_or_a_group_are_one(tmp_path):
+    def spellings(n):
+        name = f"Café {n}"
+        return [name, name.upper() + ".", f"Cafe\u0301\u00a0 {n}", f"\uff23afé {n}"]
+
+    rows = [
+        (own, own, f"{n}{k}", "ab"[k % 2]) for n in range(20) for k, own in enumerate(spellings(n))
+    ]
+    path = write_csv(tmp_path / "d.csv", [("shop", "owner", "size", "label"), *rows])
+    data = prepared("table", path, columns={"group": "owner"}, split={"test": 0.3})
+    assert data.stats["categories"] == {"feature:shop": sorted(f"café {n}" for n in range(20))}
+    splits = data.splits.reshape(20, 4)
+    assert (splits == splits[:, :1]).all()
+    assert (splits[:, 0] == 2).sum() == 6

@@ -1,6 +1,8 @@
-"""Cells are text. These read them as numbers, dates and lists."""
+"""Cells are text. These read them as names, numbers, dates and lists."""
 
 import json
+import unicodedata
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -9,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+Respell = Callable[[list[str]], list[str]]
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 MISSING = ["", "?", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "nan", "nat", "null", "none"]
@@ -26,6 +29,22 @@ def mostly(matches: int, total: int) -> bool:
 
 def is_missing(cells: Cells) -> np.ndarray:
     return pc.is_in(pc.utf8_lower(cells.fill_null("")), pa.array(MISSING)).to_numpy(False)
+
+
+def plain_name(text: str) -> str:
+    """Without the differences that typing and other programs bring, but for the letters' case."""
+    text = " ".join(unicodedata.normalize("NFKC", text).split()).rstrip(".") or text
+    return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdecimal() else text
+
+
+def to_names(cells: Cells) -> Cells:
+    """Equal for the spellings of one category, group or series, such as 'Acme' and 'ACME.'."""
+    return respell(cells, lambda texts: [plain_name(text).casefold() for text in texts])
+
+
+def respell(cells: Cells, rewrite: Respell) -> Cells:
+    distinct = pc.unique(cells).drop_null()
+    return pa.array(rewrite(distinct.to_pylist()), pa.string()).take(pc.index_in(cells, distinct))
 
 
 def to_numbers(cells: Cells) -> np.ndarray:

@@ -184,4 +184,4 @@ def _spelt_out(times: Cells) -> Cells:
 def _names(rows: pa.Table) -> Cells:
     if "series" not in rows.column_names:
         return pa.repeat("", len(rows))
-    return pc.utf8_lower(rows["series"].fill_null(""))
+    return cells.to_names(rows["series"].fill_null(""))

@@ -7,7 +7,7 @@ ISO dates. So the rest of the pipeline knows one spelling, and files spelt diffe
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -17,9 +17,8 @@ import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
 from ..errors import UserError
-from .cells import ISO_DATE, PLAIN, Cells, is_missing, mostly
+from .cells import ISO_DATE, PLAIN, Cells, Respell, is_missing, mostly
 
-Respell = Callable[[list[str]], list[str]]
 STYLES = {
     "point": re.compile(r"[+-]?([1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d*)(\.\d+)?([eE][+-]?\d+)?"),
     "comma": re.compile(r"[+-]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d+)?([eE][+-]?\d+)?"),
@@ -28,11 +27,6 @@ AMOUNT = re.compile(
     r"(-?)([$€£¥]?) ?(-?)([\d.,]*\d(?:[eE][+-]?\d+)?)(-?) ?([%$€£¥]|°?[A-Za-z]{1,4})?"
 )
 SAMPLE = 2000
-
-
-def respell(cells: Cells, rewrite: Respell) -> Cells:
-    distinct = pc.unique(cells).drop_null()
-    return pa.array(rewrite(distinct.to_pylist()), pa.string()).take(pc.index_in(cells, distinct))
 
 
 def learn_spelling(

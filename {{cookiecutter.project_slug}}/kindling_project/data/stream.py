@@ -14,14 +14,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from lightning import Callback, Trainer
 from torch.utils.data import Dataset
 
 from .. import ranks
 from ..errors import UserError
 from ..files import writing
-from .cells import with_column
+from .cells import to_names, with_column
 from .encoding import file_identity, hash_cells, input_keys
 from .preparation.prepare import Prepared
 from .preparation.splits import TEST, VALIDATION
@@ -137,7 +136,7 @@ def _identities(rows: pa.Table, preprocessor: Preprocessor) -> list[np.ndarray]:
     if preprocessor.shared_role:
         keys.append(hash_cells(rows, [preprocessor.shared_role]))
     if "group" in rows.column_names:
-        keys.append(hash_cells(pa.table({"group": pc.utf8_lower(rows["group"])}), ["group"]))
+        keys.append(hash_cells(pa.table({"group": to_names(rows["group"])}), ["group"]))
     return keys
 
 

@@ -4,8 +4,6 @@ The kind and the class names come from all splits, so an index means the same in
 that training lacks is scored as the error it is. The scale of a number comes from training alone.
 """
 
-import re
-import unicodedata
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,9 +14,9 @@ import pyarrow.compute as pc
 import torch
 
 from . import cells
-from .cells import LIST_MARK, Cells
+from .cells import LIST_MARK, Cells, respell
 from .rows import Rows, list_column
-from .spelling import learn_spelling, respell
+from .spelling import learn_spelling
 
 
 @dataclass
@@ -49,8 +47,7 @@ class Target:
         """Equal for spellings of one class. Single letters keep their case: 'a' is not 'A'."""
         if not self.merge:
             return name
-        name = " ".join(unicodedata.normalize("NFKC", name).split()).rstrip(".") or name
-        name = re.sub(r"^(-?\d+)\.0$", r"\1", name)
+        name = cells.plain_name(name)
         return name.casefold() if len(name) > 1 else name
 
     @cached_property

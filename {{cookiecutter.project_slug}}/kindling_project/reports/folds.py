@@ -6,6 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 
+from ..data.cells import to_names
 from ..data.tables import write_table
 from ..files import read_json
 from ..runs.folder import RunFolder
@@ -46,7 +47,9 @@ def _read_splits(path: Path) -> tuple[str, list[tuple[str, str]]]:
         path,
         parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
         convert_options=pyarrow.csv.ConvertOptions(column_types=text),
-    ).to_pydict()
-    unit = "group" if "group" in table else "row"
-    names = map(str.lower, table[unit]) if unit == "group" else table[unit]
-    return unit, list(dict.fromkeys(zip(names, table["split"], strict=True)))
+    )
+    unit = "group" if "group" in table.column_names else "row"
+    names = to_names(table[unit]) if unit == "group" else table[unit]
+    return unit, list(
+        dict.fromkeys(zip(names.to_pylist(), table["split"].to_pylist(), strict=True))
+    )

@@ -49,18 +49,22 @@ class TablePreprocessor(Preprocessor):
             )
         stats: Stats = {"numbers": [], "dates": [], "categories": {}}
         for name in features:
-            tally = pc.value_counts(_category(rows[name]).drop_null())
+            tally = pc.value_counts(rows[name].filter(~cells.is_missing(rows[name])))
             values = tally.field("values")
             counts = tally.field("counts").to_numpy()
             numbers = counts[~np.isnan(cells.to_numbers(values))].sum()
-            dates = counts[cells.to_dates(pc.utf8_upper(values)).notna()].sum()
+            dates = counts[cells.to_dates(values).notna()].sum()
             if name not in self.categorical and cells.mostly(numbers, counts.sum()):
                 stats["numbers"].append(name)
             elif name not in self.categorical and cells.mostly(dates, counts.sum()):
                 stats["dates"].append(name)
             elif len(values):
-                commonest = np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]
-                stats["categories"][name] = sorted(values.take(commonest).to_pylist())
+                totals = (
+                    pd.Series(counts)
+                    .groupby(cells.to_names(values).to_numpy(False), sort=False)
+                    .sum()
+                )
+                stats["categories"][name] = sorted(totals.nlargest(MAX_CATEGORIES).index)
         used = [*stats["numbers"], *stats["dates"], *stats["categories"]]
         if not used:
             raise UserError("The table has no column to learn from, beside the label.")
@@ -150,7 +154,7 @@ def _sample(rows: Rows) -> Rows:
 
 
 def _category(column: Cells) -> Cells:
-    return pc.if_else(cells.is_missing(column), None, pc.utf8_lower(column))
+    return pc.if_else(cells.is_missing(column), None, cells.to_names(column))
 
 
 def _date_parts(column: Cells) -> list[np.ndarray]:

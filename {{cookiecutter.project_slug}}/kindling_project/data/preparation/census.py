@@ -54,8 +54,8 @@ class Census:
                 self.ties["an image"] = duplicates.join([self.encoded("shared"), near])
             else:
                 self.copies = duplicates.join([self.copies, near])
-        if "group" in source.column_names:  # 'Acme' and 'ACME' are one customer
-            groups = pc.utf8_lower(self.cells("group")).to_numpy(False)
+        if "group" in source.column_names:
+            groups = cells.to_names(self.cells("group")).to_numpy(False)
             self.ties["a group"] = pd.factorize(groups)[0]
         alone = np.arange(len(self.copies))
         self.clusters = self.copies if settings.split.duplicates_together else alone

@@ -18,9 +18,10 @@ import pyarrow.compute as pc
 from ...errors import UserError, listing
 from ...files import read_json, write_json
 from .. import cells
+from ..cells import respell
 from ..fingerprints import code_state, digest
 from ..settings import DataSettings
-from ..spelling import learn_spelling, respell
+from ..spelling import learn_spelling
 from .base import LEFT_OUT, REASON, ROW, Part, Request, add_reason, column_key
 from .files import Finder, list_files
 from .locate import at_path, find_parts

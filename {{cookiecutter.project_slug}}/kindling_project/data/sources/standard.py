@@ -16,9 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...errors import UserError, suggestion
-from ..cells import LIST_MARK, Cells
+from ..cells import LIST_MARK, Cells, Respell, respell
 from ..settings import ReadingSettings
-from ..spelling import Respell, learn_spelling, respell
+from ..spelling import learn_spelling
 from . import custom
 from .base import (
     BOOKKEEPING,

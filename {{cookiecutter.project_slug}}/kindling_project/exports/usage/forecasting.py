@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from .model import run, settings
-from .tables import numbers
+from .tables import folded, numbers
 
 
 def predict(rows: list[dict[str, Any]], series: str = "") -> dict[str, list[float]]:
     names, lookback, outputs = (settings()[key] for key in ("columns", "lookback", "outputs"))
     means, deviations = np.array(
-        settings()["scales"].get(series.lower(), settings()["other_scale"])
+        settings()["scales"].get(folded(series), settings()["other_scale"])
     )
     known = np.stack([numbers(rows[-lookback:], name) for name in names], axis=1)
     history = np.full((1, lookback, len(names)), np.nan, np.float32)

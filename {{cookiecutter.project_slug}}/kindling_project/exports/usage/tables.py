@@ -1,6 +1,7 @@
 """A table's columns, by the names that the settings know them by."""
 
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,12 @@ def _key(name: str) -> str:
 def column(rows: list[dict[str, Any]], name: str) -> list[Any]:
     given = {_key(own): own for own in rows[0]}[_key(name)]
     return [row[given] for row in rows]
+
+
+def folded(cell: Any) -> str:
+    """A category or a series' name, as the settings spell it."""
+    text = " ".join(unicodedata.normalize("NFKC", str(cell)).split()).rstrip(".") or str(cell)
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text).casefold()
 
 
 def is_missing(cell: Any) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .model import answers, run, settings
-from .tables import column, is_missing, numbers
+from .tables import column, folded, is_missing, numbers
 
 
 def predict(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -22,9 +22,7 @@ def predict(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     codes, start = [], 0
     for name, known in settings()["categories"].items():  # its values, then missing, then other
         index = {value: start + code for code, value in enumerate([*known, None])}
-        cells = [
-            None if is_missing(cell) else str(cell).strip().lower() for cell in column(rows, name)
-        ]
+        cells = [None if is_missing(cell) else folded(cell) for cell in column(rows, name)]
         codes.append(
             [settings()["embeddings"][index.get(cell, start + len(index))] for cell in cells]
         )

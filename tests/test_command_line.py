@@ -184,3 +184,15 @@ def test_a_run_folder_cannot_name_foreign_code(tmp_path):
     ):
         file.write_text(original.replace("kindling_project.tasks.custom.Perceptron", target))
         assert "not on the allow-list" in Command(tmp_path, "evaluate", "run_dir=run").is_refused()
+
+
+def test_the_direction_of_an_unknown_score_is_asked_for(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from kindling_project.tasks.custom import Custom\n"
+        "class Mine(Custom):\n"
+        "    def score(self, outputs):\n"
+        "        return {'brier': 10 - self.current_epoch}\n"
+    )
+    options = ("task._target_=mine.Mine", "checkpoint.monitor=brier", "trainer.max_epochs=3")
+    assert "checkpoint.mode=min or max" in start(tmp_path, "custom", "a", *options).is_refused()
+    assert train(tmp_path, "custom", "b", *options, "checkpoint.mode=min")["validation/brier"] == 8

@@ -127,11 +127,15 @@ def test_a_custom_models_graph_answers_as_the_moved_run_does(tmp_path):
 
 
 def test_an_exported_regression_answers_in_the_labels_units(tmp_path):
-    rows = read_csv(SAMPLES / "subscribers.csv")[:20]
+    table = (SAMPLES / "subscribers.csv").read_text().replace("support_calls", "Fläche (m²)")
+    (tmp_path / "old.csv").write_text(table, "utf-8")
+    rows = read_csv(tmp_path / "old.csv")[:20]
+    rows[0]["plan"] = f" {rows[0]['plan'].upper()}."
     (tmp_path / "new.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    options = ("data.columns.label=hours", "data.max_dropped=0.1")
+    options = ("data.columns.label=hours", "data.max_dropped=0.1", "data.path=../old.csv")
     expected = delivered(tmp_path, "tabular", "new.jsonl", ["onnx"], *options)
     assert_alike(without_the_project(tmp_path, USE, [rows, {}], "onnx")[0], expected)
+    assert "fläche_(m2)" in (tmp_path / "onnx/README.md").read_text("utf-8")
     refusal = Command(tmp_path, "export", "run_dir=moved run", "output=onnx").is_refused()
     assert "not an empty folder" in refusal
     refusal = Command(tmp_path, "export", "run_dir=moved run", "output=x", "format=native")

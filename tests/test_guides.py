@@ -48,3 +48,14 @@ def test_own_model(tmp_path):
     assert {row["group"] for row in read_csv(project / "outputs/folds/held_out.csv")} == {
         row[0] for row in rows
     }
+
+
+def test_own_files(tmp_path):
+    project, generator = generate(tmp_path, "tasks=custom"), np.random.default_rng(0)
+    bases = {"coding": list("ACGGCCT"), "other": list("AATTCGA")}
+    genes = {f"g{n}": list(bases)[n % 2] for n in range(200)}
+    lines = {name: "".join(generator.choice(bases[kind], 300)) for name, kind in genes.items()}
+    (project / "genes.fasta").write_text("".join(f">{g} {genes[g]}\n{lines[g]}\n" for g in genes))
+    (project / "new.fasta").write_text("".join(f">{g}\n{lines[g]}\n" for g in genes))
+    follow_guide(project, "own_files")
+    assert {row["row"]: row["prediction"] for row in read_csv(project / "kinds.csv")} == genes

@@ -224,7 +224,8 @@ def test_a_run_goes_on_after_the_project_gains_a_key(tmp_path):
     """As when `cruft update` adds a task, and with it `data.pair`."""
     train(tmp_path, "tabular", "run", "trainer.max_steps=2")
     config = yaml.safe_load((file := tmp_path / "run/config.yaml").read_text())
-    del config["data"]["pair"], config["data"]["corrections"]
+    del config["data"]["pair"], config["data"]["corrections"], config["checkpoint"]["mode"]
+    config["data"]["retired"] = None
     file.write_text(yaml.safe_dump(config))
     Command(tmp_path, "evaluate", "run_dir=run").succeeds()
     assert "Did you mean run?" in Command(tmp_path, "evaluate", "run_dir=ran").is_refused()

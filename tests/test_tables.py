@@ -18,6 +18,7 @@ from reading import cells, module, prepared
 
 from kindling_project.data.preparation.export import export_splits
 from kindling_project.data.sources import grids
+from kindling_project.data.sources.standard import read_rows
 from kindling_project.errors import UserError
 from tests.harness import Command, read_csv, train, write_csv
 
@@ -543,3 +544,38 @@ def test_spellings_of_a_category_or_a_group_are_one(tmp_path):
     splits = data.splits.reshape(20, 4)
     assert (splits == splits[:, :1]).all()
     assert (splits[:, 0] == 2).sum() == 6
+
+
+def to_predict(path, folder):
+    data = module("text", path, folder)
+    data.stats = {"inputs": ["text"], "habits": {}}
+    data.preprocessor.predicting = True
+    parts, request, _ = data.source()
+    return pa.concat_tables(read_rows(parts, request, data.settings))
+
+
+@pytest.mark.parametrize("line", ["text", "Text;", "please call, text, or email me"])
+@pytest.mark.parametrize("place", [1, 3])
+def test_a_line_that_holds_the_columns_name_is_no_header(tmp_path, line, place):
+    lines = ["first one", "second, and last", "third"]
+    lines.insert(place, line)
+    (tmp_path / "new.txt").write_text("\n".join(lines))
+    assert to_predict(tmp_path / "new.txt", tmp_path)["text"].to_pylist() == lines
+
+
+@pytest.mark.parametrize("content", ["text\na\nb", "Export\n\nid\ttext\n1\ta\n2\tb"])
+def test_a_text_file_may_still_have_a_header(tmp_path, content):
+    (tmp_path / "new.txt").write_text(content)
+    assert to_predict(tmp_path / "new.txt", tmp_path)["text"].to_pylist() == ["a", "b"]
+
+
+def test_other_files_in_a_folder_do_not_hide_its_tables(tmp_path):
+    for name in ("2023", "2024", "docs"):
+        (tmp_path / "data" / name).mkdir(parents=True)
+    (tmp_path / "data/docs/LICENSE.txt").write_text("Free to use")
+    (tmp_path / "data/state.json").write_text('{"done": true}')
+    for year in ("2023", "2024"):
+        write_csv(tmp_path / f"data/{year}/all.csv", [HEADER, (f"in {year}", "a")])
+    rows = to_predict(tmp_path / "data", tmp_path)
+    assert rows["text"].to_pylist() == ["in 2023", "in 2024"]
+    assert rows["file"].to_pylist() == ["2023/all.csv", "2024/all.csv"]

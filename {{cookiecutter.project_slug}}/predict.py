@@ -22,9 +22,9 @@ def predict(config: Config) -> None:
     rows = write(output, batches) if ranks.rank() == 0 else len(list(batches))
     for note in model.notes:
         say(note)
-    say(f"Wrote {rows:,} rows to {output}.")
+    say(f"Wrote {output}. Rows: {rows:,}.")
     if model.failed:
-        say(f"Warning: {model.failed:,} have no prediction, such as row {model.first_failure}")
+        say(f"Warning: no prediction for {model.failed:,}, such as row {model.first_failure}")
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ auto_epochs:
 
 checkpoint:
   monitor: auto # the validation score that chooses best.ckpt. auto: the task's own
-  mode: auto # min or max. auto: min for losses and errors
+  mode: auto # min or max. auto: by the score's name, which must then be a usual one
   every_n_steps: null # last.ckpt is written this often, and after each epoch
   every_n_minutes: 5 # used if every_n_steps is null
 

@@ -8,20 +8,16 @@ from .errors import listing
 
 
 def say(text: str) -> None:
+    """Users' labels and paths may hold anything, so control characters are shown, not obeyed."""
     if is_first_process():
         encoding = sys.stdout.encoding or "utf-8"
-        shown = "\n".join(map(printable, text.split("\n")))
+        shown = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
         print(shown.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def is_first_process() -> bool:
     """By the launcher's variables, so that a command with no use for torch need not import it."""
     return "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"
-
-
-def printable(text: str) -> str:
-    """Users' labels and paths may hold anything, so control characters are shown, not obeyed."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def show_scores(scores: dict[str, float]) -> str:

@@ -8,6 +8,7 @@ import transformers
 from PIL import Image
 
 from kindling_project.data import images
+from kindling_project.data.pictured import NEAR_BITS, near_duplicates
 from kindling_project.data.rows import Examples, Rows
 from kindling_project.tasks import image_classification as task
 
@@ -117,3 +118,14 @@ def test_a_table_of_paths_with_several_labels(tmp_path):
     assert [(kind["reason"], kind["rows"]) for kind in report["dropped"]] == [
         ("unreadable image", 1)
     ]
+
+
+def test_near_duplicates_match_a_comparison_of_all_pairs():
+    random = np.random.default_rng(0)
+    looks = random.integers(0, 1 << 64, 500, np.uint64)
+    flips = [sum(1 << int(bit) for bit in random.choice(64, n % 8, False)) for n in range(500)]
+    looks = np.concatenate([looks, looks ^ np.array(flips, np.uint64)])
+    clusters, alike = near_duplicates(looks)
+    near = np.bitwise_count(looks[:, None] ^ looks) <= NEAR_BITS
+    assert ((clusters[:, None] == clusters) == near).all()
+    assert alike == 0

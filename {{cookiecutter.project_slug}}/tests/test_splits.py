@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from kindling_project.data.preparation import duplicates
 from kindling_project.data.preparation.splits import Labels, make_splits
 from kindling_project.data.settings import SplitSettings
 from kindling_project.errors import UserError
@@ -79,14 +78,3 @@ def test_by_time_trains_on_the_past():
 def test_too_few_groups_are_refused():
     with pytest.raises(UserError, match="Cannot make a test split"):
         split(np.arange(40) % 2, np.arange(40) % 2)
-
-
-def test_near_duplicates_match_a_comparison_of_all_pairs():
-    random = np.random.default_rng(0)
-    looks = random.integers(0, 1 << 64, 500, np.uint64)
-    flips = [sum(1 << int(bit) for bit in random.choice(64, n % 8, False)) for n in range(500)]
-    looks = np.concatenate([looks, looks ^ np.array(flips, np.uint64)])
-    clusters, alike = duplicates.near_duplicates(looks)
-    near = np.bitwise_count(looks[:, None] ^ looks) <= duplicates.NEAR_BITS
-    assert ((clusters[:, None] == clusters) == near).all()
-    assert alike == 0

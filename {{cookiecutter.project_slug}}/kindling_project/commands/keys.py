@@ -35,7 +35,7 @@ OPEN = (
 def check(config_name: str, typed: list[Override]) -> Config:
     """Returns the values that the config files give, by their flattened keys."""
     in_files = _compose_groups(config_name, [override for override in typed if override.is_group])
-    known = {key for key, _ in flatten(defaults())} - {"defaults"}
+    known = {key for key, _ in flatten(defaults())}
     if config_name == "train":
         experiment = next((own.choices[0] for own in typed if own.key == "experiment"), None)
         place = f"in configs/experiment/{experiment}.yaml"

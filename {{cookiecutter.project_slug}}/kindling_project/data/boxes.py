@@ -84,6 +84,12 @@ def areas(corners: np.ndarray) -> np.ndarray:
     return (corners[:, 2:] - corners[:, :2]).clip(0).prod(1)
 
 
+def drawn(kind: str, corners: Any, classes: Any, names: list[str]) -> list[dict[str, Any]]:
+    """The `boxes` of a report's picture. `kind` is truth or forecast."""
+    pairs = zip(corners.tolist(), classes.tolist(), strict=True)
+    return [{"kind": kind, "corners": own, "label": names[n]} for own, n in pairs if n >= 0]
+
+
 def write_coco_results(path: Path, tables: Iterable[pa.Table]) -> int:
     """predict.py's rows as the list that COCO's tools score. An image with no id gets its name."""
     count, separator = 0, b""

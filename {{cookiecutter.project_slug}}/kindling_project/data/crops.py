@@ -18,16 +18,16 @@ from ..errors import UserError
 from ..seeding import seed_globals
 from . import images
 from .image_input import has_processor, input_settings, load_processor
-from .preprocessor import Preprocessor, Stats
+from .pictured import Pictured
+from .preprocessor import Stats
 from .rows import Rows
 from .sources.arrays import find_arrays
 from .sources.folders import find_class_folders
 
 
-class Cropping(Preprocessor):
+class Cropping(Pictured):
     """The arguments are explained in configs/experiment/image_classification.yaml."""
 
-    file_roles = {"image": images.SUFFIXES}  # noqa: RUF012
     layouts = (find_class_folders, find_arrays)
     encode_rows = 64
 

@@ -39,7 +39,7 @@ class Encoder:
         if not usable.any():
             return None
         rows = rows if usable.all() else rows.filter(usable)
-        columns = self.preprocessor.encode(rows)
+        columns = {name: _column(own) for name, own in self.preprocessor.encode(rows).items()}
         reasons = [pa.array(columns.pop("reason", [None] * len(rows)), pa.string())]
         if self.target and "label" in rows.column_names:
             columns["label"], faults = self.target.encode(rows["label"])
@@ -71,6 +71,12 @@ class Encoder:
         if self.target and "label" in rows.examples:
             batch["label"] = self.target.collate(rows)
         return batch
+
+
+def _column(values: Any) -> Any:
+    if isinstance(values, np.ndarray) and values.ndim == 2:
+        return pa.FixedSizeListArray.from_arrays(values.reshape(-1), values.shape[1])
+    return values
 
 
 def input_keys(rows: pa.Table, answers: tuple[str, ...]) -> np.ndarray:

@@ -18,8 +18,9 @@ import torch
 from ..errors import UserError, check_choice, listing
 from . import boxes, images
 from .image_input import has_processor, input_settings, load_processor
-from .preprocessor import Preprocessor, Stats
-from .rows import Rows, list_column, matrix_column
+from .pictured import Pictured, picture
+from .preprocessor import Stats
+from .rows import Rows, list_column
 from .targets import Target
 
 GREY = (114, 114, 114)
@@ -27,10 +28,9 @@ GREY = (114, 114, 114)
 LEAST_VISIBLE = 0.3
 
 
-class Letterboxing(Preprocessor):
+class Letterboxing(Pictured):
     """The arguments are explained in configs/experiment/object_detection.yaml."""
 
-    file_roles = {"image": images.SUFFIXES}  # noqa: RUF012
     encode_rows = 32
 
     def __init__(
@@ -105,7 +105,7 @@ class Letterboxing(Preprocessor):
         if self.predicting and "coco" in rows.column_names:
             columns["coco"] = rows["coco"].fill_null("{}")
         return columns | {
-            "size": matrix_column(np.array(found["size"])),
+            "size": np.array(found["size"]),
             "marks": list_column(found["marks"], np.float32),
             "faults": found["faults"],
             "stratum": np.array(found["stratum"]),
@@ -176,6 +176,13 @@ class Letterboxing(Preprocessor):
             "marks": marks,
             "coco": list(map(json.loads, ids)),
         }
+
+    def pictures(self, batch: Any) -> list[dict[str, Any]]:
+        rows = zip(batch["image"].numpy(), batch["boxes"], batch["classes"], strict=True)
+        return [
+            picture(pixels, 512) | {"boxes": boxes.drawn("truth", own, kinds, self.stats["labels"])}
+            for pixels, own, kinds in rows
+        ]
 
     def save(self, folder: Path) -> None:
         if has_processor(self.folder):

@@ -66,17 +66,22 @@ class Preprocessor:
         return {}
 
     def encode(self, rows: pa.Table) -> dict[str, Any]:
-        """Columns of numbers, or of lists of numbers, with one entry for each row.
+        """Columns with an entry for each row: arrays [rows] or [rows, size], or lists of lists.
 
         Some names have a meaning to the pipeline:
           reason  why a row cannot be used, else None. Give it placeholders in the other columns.
           units   how many terms the loss averages over in this row, such as tokens. Default: 1.
           key     uint64, equal for duplicates. Default: a hash of the input cells.
           stratum a whole number to stratify by and balance over, where there is no target.
-          look    uint64, a perceptual hash. Rows that differ in a few bits are near-duplicates.
-          shared  uint64, equal for rows that share a file. They stay in one split.
         """
         raise NotImplementedError
+
+    def ties(self, rows: Rows) -> tuple[dict[str, np.ndarray], list[str]]:
+        """Numbers that are equal for rows which must stay in one split, and warnings.
+
+        Each is named after what such rows share, as "an image", or is "copies" for near-duplicates.
+        """
+        return {}, []
 
     def fit(self, train: Rows) -> Stats:
         """Statistics of the training split, such as means."""
@@ -93,6 +98,10 @@ class Preprocessor:
     def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
         """Facts and warnings for the data report."""
         return {}, []
+
+    def pictures(self, batch: Any) -> list[dict[str, Any]]:
+        """For the reports, an image of each row."""
+        return []
 
     def save(self, folder: Path) -> None:
         """Puts what the libraries need to prepare inputs, such as a tokenizer, into an export."""

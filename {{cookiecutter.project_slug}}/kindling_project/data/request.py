@@ -29,9 +29,6 @@ def make_request(
         optional, required = ["id"], _trained_roles(preprocessor, stats)
     optional += preprocessor.extra_roles
 
-    readers = preprocessor.readers()
-    if preprocessor.predicting:  # a text on each line, whatever the training files held
-        readers.pop(".txt", None)
     ignore = settings.columns.get("ignore") or []
     sources = settings.path if isinstance(settings.path, list) else []
     mapped = settings.map or any(isinstance(item, dict) and "map" in item for item in sources)
@@ -46,7 +43,7 @@ def make_request(
         typed=("time",) if "label" in preprocessor.answer_roles else ("time", "label"),
         shared_role=preprocessor.shared_role,
         layouts=preprocessor.layouts,
-        readers=readers,
+        readers=preprocessor.readers(),
     )
 
 

@@ -118,8 +118,3 @@ class Rows:
 def list_column(items: Sequence[Any], dtype: type = np.int32) -> pa.Array:
     """Lists, or arrays of `dtype`, of any lengths, as a column that `Rows.lists` can read."""
     return pa.array(items, pa.large_list(pa.from_numpy_dtype(dtype)))
-
-
-def matrix_column(matrix: np.ndarray) -> pa.Array:
-    """[rows, size] numbers, as a column that `Rows.array` can read."""
-    return pa.FixedSizeListArray.from_arrays(matrix.reshape(-1), matrix.shape[1])

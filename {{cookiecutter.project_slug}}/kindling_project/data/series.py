@@ -13,7 +13,7 @@ from . import cells
 from .cells import Cells
 from .encoding import hash_cells
 from .preprocessor import Preprocessor, Stats
-from .rows import Examples, Rows, matrix_column
+from .rows import Examples, Rows
 from .sources.base import FEATURE
 from .timeline import Timeline, usual_step
 
@@ -88,7 +88,7 @@ class Windowing(Preprocessor):
         return {
             "name": _names(rows),
             "time": times,
-            "values": matrix_column(values),
+            "values": values,
             "key": hash_cells(rows, self.stats["inputs"]),
             "reason": reasons.tolist(),
         }

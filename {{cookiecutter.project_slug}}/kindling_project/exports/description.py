@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from ..data.cells import MISSING
+from ..data.sources.base import FEATURE
 from ..files import write_json
 from ..reports.pages import write_page
 from ..runs.trained import TrainedModel
@@ -30,6 +31,7 @@ def describe(model: TrainedModel, folder: Path, library: str, signature: dict[st
         base=section["name"] if from_hub else None,
         scores=run.scores if (run.path / "metrics.json").exists() else {},
         signature=signature,
+        columns=[name.removeprefix(FEATURE) for name in model.stats["inputs"] if FEATURE in name],
         usage=_copy_usage(type(model.task), folder / "usage"),
         versions=run.record["versions"],
     )

@@ -8,17 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from ..data.tables import write_table
 from ..errors import UserError, listing
 from ..runs.config import MACHINE_KEYS, REPEATS, within
 from ..runs.folder import RunFolder, finished_runs
-from ..terminal import printable, say
+from ..terminal import say
 from .folds import tabulate_folds
 from .pages import number, write_page
 
@@ -54,18 +52,21 @@ def compare(folder: Path) -> None:
         notes=notes,
         held_out=held_out,
     )
-    _print(header, cells)
+    say(pd.DataFrame(cells, columns=header).to_string(index=False).replace("±", "+/-"))
     say("\n".join([*notes, f"Comparison: {folder / 'comparison.html'}"]))
 
 
 def _common_monitor(runs: list[RunFolder], folder: Path) -> tuple[str, ...]:
-    monitors = {tuple(run.record["monitor"].values()) for run in runs}
+    monitors = {}
+    for run in runs:
+        monitor = tuple(run.record["monitor"].values())
+        monitors[monitor] = f"{' '.join(monitor) or 'none'} in {run.path.name}"
     if len(monitors) != 1 or () in monitors:
         raise UserError(
             f"The runs in {folder} need one validation score to be ranked by, and have "
-            f"{listing(sorted(monitors))}. Compare runs of one task and checkpoint.monitor."
+            f"{listing(monitors.values())}. Compare runs of one task and checkpoint.monitor."
         )
-    return monitors.pop()
+    return monitor
 
 
 def _ranked(runs: list[RunFolder], varied: list[str], key: str, mode: str) -> list[list[RunFolder]]:
@@ -113,14 +114,3 @@ def _cell(row: dict[str, Any], key: str) -> str:
     if f"{key} sd" not in row:
         return str(row[key])
     return number(row[key]) + ("" if row[f"{key} sd"] is None else f" ± {row[f'{key} sd']:.2g}")
-
-
-def _print(header: list[str], cells: list[list[str]]) -> None:
-    table = Table(box=None)
-    for name in header:
-        table.add_column(Text(printable(name)), overflow="fold")
-    for row in cells:
-        table.add_row(*(Text(printable(cell.replace("±", "+/-"))) for cell in row))
-    with (console := Console(width=200, color_system=None)).capture() as captured:
-        console.print(table, end="")
-    say(captured.get().rstrip())

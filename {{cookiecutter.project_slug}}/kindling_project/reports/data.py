@@ -18,7 +18,6 @@ from ..data.rows import Rows
 from ..files import replacing, write_json
 from ..terminal import say, say_data
 from .pages import write_page
-from .pictures import pictures_in
 
 
 def report_data(data: DataModule, folder: Path, time_loader: bool = False) -> None:
@@ -62,7 +61,7 @@ def _batch(data: DataModule) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
                 "type": str(tensor.dtype).removeprefix("torch."),
                 "range": [values.min().item(), values.max().item()],
             }
-    pictures = pictures_in(batch, prepared.stats, most=32)
+    pictures = prepared.encoder.preprocessor.pictures(batch)[:32]
     return facts, list(zip(prepared.ids(index), pictures, strict=False))
 
 

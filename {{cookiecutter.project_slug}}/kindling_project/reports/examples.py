@@ -17,7 +17,6 @@ from ..runs.predicting import predict_encoded
 from ..tasks.base import Task
 from .charts import line_chart
 from .pages import number
-from .pictures import pictures_in
 
 MOST_CHARACTERS, MOST_CELLS = 600, 30
 
@@ -32,10 +31,12 @@ def show_rows(task: Task, data: Prepared, examples: np.ndarray, size: int) -> li
         batch = data.encoder.collate(rows)
         views = task.draw(move_data_to_device(batch, task.device))
         predictions = [{}] * len(rows) if views else _predictions(task, data, source)
-        pictures = pictures_in(batch, data.stats, views)
+        pictures = data.encoder.preprocessor.pictures(batch)
         for n, record in enumerate(source.to_pylist()):
             view = views[n] if views else {}
             cells = {} if views else _cells(record, data)
+            if pictures:
+                pictures[n]["boxes"] += view.get("boxes", [])
             cards.append(
                 {
                     "row": record["row"],

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 
 from ..data.cells import to_names
 from ..data.tables import write_table
@@ -42,14 +42,7 @@ def tabulate_folds(runs: list[RunFolder], folder: Path) -> tuple[list[dict[str, 
 
 def _read_splits(path: Path) -> tuple[str, list[tuple[str, str]]]:
     """Whether groups or rows were split, and the distinct pairs of a name and its split."""
-    text = dict.fromkeys(("row", "split", "group"), pa.string())
-    table = pyarrow.csv.read_csv(
-        path,
-        parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
-        convert_options=pyarrow.csv.ConvertOptions(column_types=text),
-    )
-    unit = "group" if "group" in table.column_names else "row"
-    names = to_names(table[unit]) if unit == "group" else table[unit]
-    return unit, list(
-        dict.fromkeys(zip(names.to_pylist(), table["split"].to_pylist(), strict=True))
-    )
+    table = pd.read_csv(path, dtype=str, keep_default_na=False)
+    unit = "group" if "group" in table else "row"
+    names = to_names(pa.array(table[unit])).to_pylist() if unit == "group" else table[unit]
+    return unit, list(dict.fromkeys(zip(names, table["split"], strict=True)))

@@ -1,10 +1,12 @@
 """Objects from the config's sections. Below this file, nothing knows Hydra."""
 
 import inspect
+from dataclasses import fields
 from typing import Any
 
 import torch
 from lightning import LightningModule
+from lightning_utilities import apply_to_collection
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -42,21 +44,14 @@ def datamodule(config: Config, stats: Stats | None = None, test_only: bool = Fal
 
 
 def _settings(section: Config) -> Any:
-    values = {key: value for key, value in section.items() if key != "dataset"}
+    values = {own.name: section[own.name] for own in fields(DataSettings) if own.name in section}
+    # The config is resolved already, so a `${` that is left in it is text.
+    values = apply_to_collection(values, str, lambda text: text.replace("${", r"\${"))
     try:
-        typed = OmegaConf.merge(OmegaConf.structured(DataSettings), _literal(values))
+        typed = OmegaConf.merge(OmegaConf.structured(DataSettings), values)
         return OmegaConf.to_object(typed)
     except OmegaConfBaseException as error:
         raise UserError(f"data.{error.full_key}: {str(error).splitlines()[0]}.") from error
-
-
-def _literal(value: Any) -> Any:
-    """The config is resolved already: a `${` that is left in it is text."""
-    if isinstance(value, dict):
-        return {key: _literal(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_literal, value))
-    return value.replace("${", r"\${") if isinstance(value, str) else value
 
 
 def task(config: Config, stats: Stats) -> LightningModule:

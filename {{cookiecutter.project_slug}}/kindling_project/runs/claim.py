@@ -85,7 +85,7 @@ def _begin(run: RunFolder, config: Config, fingerprint: str, status: str) -> Non
 def _check_same(run: RunFolder, config: Config, fingerprint: str) -> bool:
     """Refuses any change but a new length with `extend`, and says whether there is one."""
     # A key that the project has gained since then had its default.
-    before = dict(flatten({"data": defaults()["data"]})) | run.settings
+    before = dict(flatten(defaults())) | run.settings
     now = dict(flatten(config))
     differing = [key for key in before | now if before.get(key) != now.get(key)]
     changed = [key for key in differing if not within(key, FREE_KEYS)]

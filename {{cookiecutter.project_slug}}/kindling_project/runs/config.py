@@ -61,7 +61,10 @@ REPEATS = ("seed", "data.split.fold", "data.split.seed")
 
 
 def defaults() -> Config:
-    return yaml.safe_load((CONFIGS / "train.yaml").read_bytes())
+    """train.yaml's own keys, without those of the groups."""
+    config = yaml.safe_load((CONFIGS / "train.yaml").read_bytes())
+    del config["defaults"]
+    return config
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -11,7 +11,6 @@ from lightning.fabric.utilities import move_data_to_device
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
-from ..data.cells import Cells
 from ..data.encoding import Encoded, Encoder
 from ..data.rows import Rows
 from ..data.sources.base import no_reason
@@ -35,11 +34,11 @@ def predict_encoded(task: Any, encoder: Encoder, encoded: Encoded, batch_size: i
 
 def pieces(
     tables: Iterator[pa.Table], encoder: Encoder, size: int
-) -> Iterator[tuple[Cells, Callable[[], Encoded]]]:
-    """Each piece's ids, and a function that encodes it. Only its own rank calls that."""
+) -> Iterator[tuple[pa.Table, Callable[[], Encoded]]]:
+    """Each piece's rows, and a function that encodes it. Only its own rank calls that."""
     if not encoder.preprocessor.needs_all_rows:
         for rows in (table.slice(n, size) for table in tables for n in range(0, len(table), size)):
-            yield rows["row"], partial(encoder.encode_now, rows)
+            yield rows, partial(encoder.encode_now, rows)
         return
     rows = pa.concat_tables(tables)
     examples, usable, errors = encoder.encode_now(rows)
@@ -47,15 +46,15 @@ def pieces(
     for start in range(0, len(rows), size):
         end = min(start + size, len(rows))
         own = usable[before[start] : before[end]]
-        yield rows["row"][start:end], partial(Encoded, examples, own, errors[start:end])
+        yield rows[start:end], partial(Encoded, examples, own, errors[start:end])
 
 
 def with_one_schema(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """Pieces that have only `row` and `error` wait until the other columns are known."""
+    """Pieces with no usable row wait until the other columns are known."""
     held, schema = [], None
     for table in tables:
         held.append(table)
-        if schema is None and table.num_columns > 2:
+        if schema is None and table["error"].null_count:
             schema = table.schema
         if schema is not None:
             merged = pa.concat_tables([schema.empty_table(), *held], promote_options="permissive")

@@ -81,14 +81,16 @@ class TrainedModel:
         """In each round, every rank takes one piece."""
         parts, request, preprocessor = data.source()
         self.notes = data.notes
+        several_files = len({part.name for part in parts}) > 1
         encoder = Encoder(preprocessor, self.stats)
         batch_size = data.settings.batch_size // data.rounds
         piece_size = max(batch_size, min(preprocessor.encode_rows, 32 * batch_size))
         waiting = pieces(read_rows(parts, request, data.settings), encoder, piece_size)
         while round_ := list(itertools.islice(waiting, ranks.world_size())):
             done = []
-            for ids, encode in round_[ranks.rank() : ranks.rank() + 1]:
+            for rows, encode in round_[ranks.rank() : ranks.rank() + 1]:
                 with torch.autocast(self.task.device.type, torch.bfloat16, self.bfloat16):
                     table = predict_encoded(self.task, encoder, encode(), batch_size)
-                done.append(table.add_column(0, "row", ids))
+                table = table.add_column(0, "row", rows["row"])
+                done.append(table.append_column("file", rows["file"]) if several_files else table)
             yield from itertools.chain(*ranks.gather(done))

@@ -35,6 +35,8 @@ class Task(LightningModule):
 
     #: The score that chooses the best checkpoint, unless `checkpoint.monitor` names another.
     monitor = "loss"
+    #: "min" or "max", for a monitor whose name does not show it.
+    monitor_mode = "auto"
     #: How many of the worst test rows the report shows.
     shown_rows = 12
     #: Whether export.py offers ONNX.
@@ -89,7 +91,7 @@ class Task(LightningModule):
         return {}
 
     def draw(self, batch: Any) -> list[dict[str, Any]]:
-        """For the report, each row's `boxes` and `classes`, or `lines`. Else it shows `predict`."""
+        """For the report, each row's `boxes` or `lines`. Without them it shows `predict`."""
         return []
 
     def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Tensor]:

@@ -42,7 +42,7 @@ class CausalPreprocessor(text.Tokenizing):
         self.start = start if adds_start else ""
 
     def readers(self) -> dict[str, Reader]:
-        return passage_readers(self.max_length)
+        return {} if self.predicting else passage_readers(self.max_length)
 
     def survey(self, rows: pa.Table) -> Stats:
         form = next((form for form in FORMS if form <= set(rows.column_names)), None)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ..data import text
 from ..data.crops import Cropping
 from ..data.encoding import file_identity, hash_cells
+from ..data.preparation.duplicates import join
 from ..data.preprocessor import Stats
 from ..data.rows import Rows
 from ..models.image import Normalise
@@ -52,6 +53,10 @@ class ImageTextPreprocessor(Cropping):
             "key": shared ^ hash_cells(rows, ["text"]),
             "reason": reasons,
         }
+
+    def ties(self, rows: Rows) -> tuple[dict[str, np.ndarray], list[str]]:
+        near, warnings = super().ties(rows)
+        return {"an image": join([rows.array("shared"), near["copies"]])}, warnings
 
     def collate(self, rows: Rows) -> dict[str, Any]:
         firsts = rows.index - rows.array("back")

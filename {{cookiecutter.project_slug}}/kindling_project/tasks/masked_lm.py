@@ -35,7 +35,7 @@ class MaskingPreprocessor(text.Tokenizing):
         self.ordinary[self.tokenizer.all_special_ids] = False
 
     def readers(self) -> dict[str, Reader]:
-        return passage_readers(self.max_length)
+        return {} if self.predicting else passage_readers(self.max_length)
 
     def encode(self, rows: pa.Table) -> dict[str, Any]:
         texts = text.cut_cells(rows["text"], self.max_length)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torchmetrics.detection import MeanAveragePrecision
 
-from ..data.boxes import write_coco_results
+from ..data.boxes import drawn, write_coco_results
 from ..data.letterbox import Letterboxing
 from ..data.sources.annotations import find_annotations
 from ..data.sources.folders import find_class_folders
@@ -91,10 +91,8 @@ class ObjectDetection(Task):
 
     def draw(self, batch: dict[str, Any]) -> list[dict[str, Any]]:
         found = self.model(self.normalise(batch["image"]))
-        return [
-            {name: found[name][row, likely] for name in ("boxes", "classes")}
-            for row, likely in enumerate(found["scores"] > 0.3)
-        ]
+        likely = zip(found["boxes"], found["classes"].where(found["scores"] > 0.3, -1), strict=True)
+        return [{"boxes": drawn("forecast", *own, self.stats["labels"])} for own in likely]
 
     def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Tensor]:
         return {"pixel_values": torch.randn(rows, 3, *self.stats["canvas"][::-1])}

@@ -18,7 +18,7 @@ from ..data import cells
 from ..data.cells import Cells
 from ..data.leaks import find_leaks
 from ..data.preprocessor import Preprocessor, Stats
-from ..data.rows import Rows, matrix_column
+from ..data.rows import Rows
 from ..data.sources.arrays import find_arrays
 from ..data.sources.base import FEATURE, column_key
 from ..errors import UserError, listing, suggestion
@@ -88,8 +88,8 @@ class TablePreprocessor(Preprocessor):
             start += len(values) + 2
         spare = np.zeros(len(rows), np.int32)
         return {
-            "numbers": matrix_column(np.stack([*numbers, spare], axis=1, dtype=np.float64)),
-            "codes": matrix_column(np.stack([*codes, spare], axis=1, dtype=np.int32)),
+            "numbers": np.stack([*numbers, spare], axis=1, dtype=np.float64),
+            "codes": np.stack([*codes, spare], axis=1, dtype=np.int32),
             "reason": reasons.tolist(),
         }
 

@@ -89,7 +89,8 @@ class WordPreprocessor(text.Tokenizing):
         self.after = marked["input_ids"][inner[-1] + 1 :]
 
     def readers(self) -> dict[str, Reader]:
-        return dict.fromkeys(conll.SUFFIXES, conll.read_tagged)
+        suffixes = conll.SUFFIXES if self.predicting else (*conll.SUFFIXES, ".txt")
+        return dict.fromkeys(suffixes, conll.read_tagged)
 
     def survey(self, rows: pa.Table) -> Stats:
         names = {str(index): name for index, name in enumerate(given_names(self.tag_names or []))}

@@ -1,14 +1,13 @@
 """The usable examples, with what decides their splits: labels, copies, groups and times."""
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...errors import UserError
 from .. import cells
 from ..encoding import Encoder
-from ..rows import Examples
+from ..rows import Examples, Rows
 from ..settings import DataSettings
 from . import duplicates
 from .faults import check_dropped
@@ -44,19 +43,15 @@ class Census:
         self.labels = class_labels(examples).within(self.usable)
         self.ids = self.cells("row")
         self.copies = duplicates.number(self.encoded("key"))
-        #: How many images look too much alike to tell their copies.
-        self.alike = 0
         #: Other numbers that tie rows together, by what such rows share.
-        self.ties: dict[str, np.ndarray] = {}
-        if "look" in examples:
-            near, self.alike = duplicates.near_duplicates(self.encoded("look"))
-            if "shared" in examples:
-                self.ties["an image"] = duplicates.join([self.encoded("shared"), near])
-            else:
-                self.copies = duplicates.join([self.copies, near])
+        self.ties, self.warnings = encoder.preprocessor.ties(
+            Rows(examples, self.usable.nonzero()[0])
+        )
+        if "copies" in self.ties:
+            self.copies = duplicates.join([self.copies, self.ties.pop("copies")])
         if "group" in source.column_names:
             groups = cells.to_names(self.cells("group")).to_numpy(False)
-            self.ties["a group"] = pd.factorize(groups)[0]
+            self.ties["a group"] = duplicates.number(groups)
         alone = np.arange(len(self.copies))
         self.clusters = self.copies if settings.split.duplicates_together else alone
         if self.ties:

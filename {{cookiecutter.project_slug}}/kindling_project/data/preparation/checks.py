@@ -43,11 +43,7 @@ def report(census: Census, all_splits: np.ndarray) -> dict[str, Any]:
     warnings += found
     for thing, ties in census.ties.items():
         warnings += _check_overlap(census.ids, ties, splits, f"share {thing} with")[1]
-    if census.alike:
-        warnings.append(
-            f"{census.alike:,} images look too much alike to tell near-duplicates among them. If "
-            "some show the same object, name it in data.columns.group."
-        )
+    warnings += census.warnings
     if target and target.names:
         limit = census.settings.max_dropped
         facts["balance"], found = _check_classes(target.names, census.labels, splits, limit)

@@ -113,7 +113,8 @@ class Part:
     endless: bool = False
 
 
-#: Reads one file.
+#: Reads one file as batches with the columns of `request.columns`. It may be compressed, which
+#: decoding.open_text undoes.
 Reader = Callable[[Path, Request, ReadingSettings], Iterator[pa.Table]]
 #: Given a files.Finder, a folder and its files: their Parts, or None if they are not in its form.
 Layout = Callable[[Any, Path, list[str]], list[Part] | None]

@@ -13,7 +13,7 @@ from .base import REASON, Request
 from .decoding import open_text, read_lines
 from .records import from_records
 
-SUFFIXES = (".conll", ".conllu", ".iob", ".bio", ".annotated", ".txt")
+SUFFIXES = (".conll", ".conllu", ".iob", ".bio", ".annotated")
 #: A line may also start with # because that is its word.
 COMMENT = re.compile(r"-DOCSTART-|# *(\S+ =|newdoc$|newpar$)")
 

@@ -60,6 +60,11 @@ def name_splits(files: list[str]) -> dict[str, str | None]:
     return dict.fromkeys(files) if all(splits.values()) else splits
 
 
+def _is_saved_dataset(folder: Path) -> bool:
+    names = {file.name for file in folder.glob("*.json")}
+    return "dataset_dict.json" in names or {"state.json", "dataset_info.json"} <= names
+
+
 class Finder:
     """Turns files and folders into Parts, and keeps `notes` of what it passes over."""
 
@@ -88,9 +93,7 @@ class Finder:
 
     def folder(self, folder: Path, files: list[str] | None = None) -> list[Part]:
         """`files` are those that a pattern chose. By default, all count."""
-        if files is None and any(
-            (folder / f"{n}.json").is_file() for n in ("dataset_dict", "state")
-        ):
+        if files is None and _is_saved_dataset(folder):
             return self.dataset(datasets.load_from_disk(str(folder)), str(folder))
         files = list_files(folder) if files is None else files
         if parts := self._in_layout(folder, files):

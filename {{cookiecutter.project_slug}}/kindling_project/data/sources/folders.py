@@ -39,7 +39,8 @@ def find_class_folders(finder: Finder, folder: Path, files: list[str]) -> list[P
     items = items if request.file_roles else [file for file in items if "/" in file]
     if not items:
         return None
-    if list(request.required) != [role] and (parts := _tables_beside(finder, folder, files, items)):
+    only_files = request.file_roles and list(request.required) == [role]  # as when predicting
+    if not only_files and (parts := _tables_beside(finder, folder, files, items)):
         return parts
     lists = [f for f in files if f.endswith(".txt") and Path(f).stem.lower() in SPLIT_NAMES]
     items = [file for file in items if file not in lists]
@@ -88,7 +89,8 @@ def _from_layout(files: list[str]) -> dict[str, list[Entry]]:
     entries = defaultdict(list)
     for file, path in zip(files, paths, strict=True):
         split = named.get(path[0]) if has_splits else "train"
-        label = path[has_splits] if len(path) > has_splits + 1 else None
+        inside_split = path[1:] if has_splits else path
+        label = inside_split[0] if len(inside_split) > 1 else None
         reason = None if split else "outside the split folders"
         entries[split or "train"].append((file, label, reason))
     return entries

@@ -34,13 +34,16 @@ def read_delimited(path: Path, request: Request, settings: ReadingSettings) -> I
         head = list(itertools.islice(lines, HEADER_WITHIN))
         readings = {mark: list(_records(head, mark)) for mark in SEPARATORS}
         found = _headers(readings, request, settings)
+        may_be_lines = ".txt" in path.name.lower() and len(request.required) == 1
+        if may_be_lines:
+            found = {mark: own for mark, own in found.items() if _heads_table(readings[mark], *own)}
         if found:
             mark = max(found, key=lambda mark: len(found[mark][0]))
             names, skip = found[mark]
             # With one column there is no separator, and a comma is part of the text.
             records = _records(itertools.chain(head, lines), mark if len(names) > 1 else "\x1e")
             yield from _tables(names, itertools.islice(records, skip, None), request)
-        elif ".txt" in path.name.lower() and len(request.required) == 1:
+        elif may_be_lines:
             records = ([line.rstrip("\r\n")] for line in itertools.chain(head, lines))
             yield from _tables(list(request.required.values()), records, request)
         else:
@@ -151,6 +154,16 @@ def _header(
         if wanted.is_header(record) if wanted.required else _is_header_like(record, width):
             return record, number + 1
     return None
+
+
+def _heads_table(records: list[Record], names: list[str], skip: int) -> bool:
+    """Whether a header in a text file is more than a line that happens to hold a column's name."""
+    if not skip:  # data.column_names
+        return True
+    widths = [len(record) for record in records[skip:] if any(record)]
+    if len(names) == 1:
+        return not any(map(any, records[: skip - 1]))
+    return len(widths) < 2 * widths.count(len(names))
 
 
 def _is_header_like(record: Record, width: int) -> bool:

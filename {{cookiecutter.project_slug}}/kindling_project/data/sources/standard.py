@@ -8,7 +8,6 @@ with numbers and dates spelt in one way. File roles hold {bytes, path}.
 import json
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -41,10 +40,12 @@ def read_rows(parts: list[Part], request: Request, settings: ReadingSettings) ->
     conditions = custom.parse_filter(settings.filter)
     roles: dict[str, str] = {}
     count = 0
+    shared = os.path.commonprefix([part.name for part in parts])  # noqa: RUF071
+    shared_folder = shared.rfind(os.sep) + 1
     for part in parts:
         spelling = None
         for table in _tables(part, request, settings):
-            batch = _Batch(table, part)
+            batch = _Batch(table, part, part.name[shared_folder:])
             roles = roles or batch.roles(request)
             if spelling is None:
                 batch.check(request, roles)
@@ -86,8 +87,8 @@ def _whole_path(part: Part, path: str) -> str:
 
 
 class _Batch:
-    def __init__(self, table: pa.Table, part: Part) -> None:
-        self.table, self.part = table, part
+    def __init__(self, table: pa.Table, part: Part, file: str) -> None:
+        self.table, self.part, self.file = table, part, file
         self.spelling: dict[str, Respell] = {}
         self.columns: dict[str, list[pa.ChunkedArray]] = {}
         for name, column in zip(table.column_names, table.columns, strict=True):
@@ -177,7 +178,7 @@ class _Batch:
                 reason = add_reason(reason, values[role].is_null(), f"missing {role}")
         numbers = pa.array(np.arange(first_row, first_row + count)).cast(pa.string())
         row = pc.coalesce(values.pop("id", ids[0]), *ids, numbers)
-        file = pa.repeat(Path(self.part.name).name, count)
+        file = pa.repeat(self.file, count)
         split = pa.repeat(self.part.split, count)
         if (given := values.pop("split", None)) is not None and self.part.split == "train":
             named = respell(given, lambda texts: [split_named(t) or "train" for t in texts])

@@ -10,7 +10,8 @@ from .model import settings
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.removeprefix("feature:").strip().casefold())
+    name = unicodedata.normalize("NFKC", name.removeprefix("feature:")).casefold()
+    return re.sub(r"[\s_-]+", "_", name.strip())
 
 
 def column(rows: list[dict[str, Any]], name: str) -> list[Any]:

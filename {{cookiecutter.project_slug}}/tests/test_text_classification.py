@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from kindling_project.data import text
+from kindling_project.data.packing import pack, try_packing
 from kindling_project.models.blocks import checkpoint_activations
 from kindling_project.models.cpu import QuickDropout
 from kindling_project.models.text import TextClassifier
@@ -18,7 +18,7 @@ WORDS = ["a", "b", "c", "d"]
 def test_pack_keeps_each_sequence_whole(seed):
     generator = np.random.default_rng(seed)
     sequences = [generator.integers(1, 99, n) for n in generator.integers(1, 40, 1 + 2 * seed)]
-    packed = text.pack(input_ids=sequences)
+    packed = pack(input_ids=sequences)
     for number, sequence in enumerate(sequences):
         own = packed["segments"] == number
         assert own.any(1).sum() == 1
@@ -31,10 +31,10 @@ def test_pack_keeps_each_sequence_whole(seed):
 @pytest.mark.parametrize("recomputed", [False, True])
 def test_a_packed_batch_has_the_gradient_of_the_padded_one(tmp_path, recomputed):
     model = TextClassifier(tiny.encoder(tmp_path, initializer_range=0.2), 3)
-    text.try_packing(model, {"max_length": 64}, first_only=True)
+    try_packing(model, {"max_length": 64}, first_only=True)
     if recomputed:
         checkpoint_activations(model)
-    batch = text.pack(input_ids=[np.arange(5, 5 + n) for n in (9, 2, 4, 3)])
+    batch = pack(input_ids=[np.arange(5, 5 + n) for n in (9, 2, 4, 3)])
     gradients = []
     assert model.offset == 0
     for offset in (0, None):
@@ -56,7 +56,7 @@ def test_a_model_that_mixes_neighbours_is_not_packed(tmp_path):
     model = TextClassifier(
         tiny.encoder(tmp_path, "convbert", initializer_range=0.2, embedding_size=32), 3
     )
-    assert text.try_packing(model, {"max_length": 190}, first_only=True).offset is None
+    assert try_packing(model, {"max_length": 190}, first_only=True).offset is None
 
 
 @pytest.mark.parametrize(
@@ -74,11 +74,11 @@ def test_a_model_that_mixes_neighbours_is_not_packed(tmp_path):
 )
 def test_logits_are_those_of_each_text_alone(tmp_path, kind, options, packs):
     model = TextClassifier(tiny.encoder(tmp_path, kind, initializer_range=0.2, **options), 3)
-    text.try_packing(model, {"max_length": 190}, first_only=True)
+    try_packing(model, {"max_length": 190}, first_only=True)
     assert packs in (None, model.offset is not None)
     texts = [np.random.default_rng(n).integers(5, 60, n) for n in (3, 150, 8, 90, 4, 11)]
     with torch.no_grad():
-        batch = text.pack(input_ids=texts)
+        batch = pack(input_ids=texts)
         logits = model.eval()(batch | {"picks": batch["starts"]})
         alone = [model.network(input_ids=torch.from_numpy(ids)[None]).logits for ids in texts]
     torch.testing.assert_close(logits, torch.cat(alone), atol=1e-4, rtol=1e-4)

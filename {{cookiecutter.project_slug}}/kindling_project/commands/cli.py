@@ -17,7 +17,6 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ..errors import UserError
 from ..runs.config import CONFIGS, ROOT, Config
-from ..terminal import say
 from . import keys, launch, overrides
 from .sweeps import Sweep
 
@@ -91,7 +90,7 @@ def _list_experiments() -> None:
     print("Choose an experiment, as in: python train.py +experiment=NAME\n")
     for file in sorted(CONFIGS.glob("experiment/*.yaml")):
         summary = re.match(r".*\n# *(.*)", file.read_text("utf-8"))
-        say(f"  {file.stem:24}{summary[1] if summary else ''}")
+        print(f"  {file.stem:24}{summary[1] if summary else ''}")
 
 
 def _resolved(composed: DictConfig) -> Any:

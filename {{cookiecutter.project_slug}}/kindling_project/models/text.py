@@ -13,7 +13,7 @@ from .hub import fine_tuning_rate, load_transformer
 
 
 class PackedModel(nn.Module):
-    """A packed batch (see data/text.py) to logits [picks, outputs], for its slots in `picks`.
+    """A packed batch (see data/packing.py) to logits [picks, outputs], for its slots in `picks`.
 
     The body runs on the packed lines, with a mask that keeps sequences apart. A hook then hands the
     model's own head the picked tokens alone, so the weights stay those of the stock model. Not

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 
 from ..data import text
 from ..data.cells import items
+from ..data.packing import pack, slots_of, try_packing
+from ..data.padding import pad
 from ..data.preprocessor import Stats
 from ..data.rows import Rows, list_column
 from ..data.sources.base import Reader
@@ -132,10 +134,10 @@ class CausalPreprocessor(text.Tokenizing):
 
     def collate(self, rows: Rows) -> dict[str, Any]:
         if self.predicting:
-            tokens, mask = text.pad(rows.lists("input_ids"), self.tokenizer.eos_token_id, left=True)
+            tokens, mask = pad(rows.lists("input_ids"), self.tokenizer.eos_token_id, left=True)
             return {"input_ids": tokens, "attention_mask": mask}
-        batch = text.pack(input_ids=rows.lists("input_ids"))
-        targets = text.slots_of(batch, rows.lists("targets"))
+        batch = pack(input_ids=rows.lists("input_ids"))
+        targets = slots_of(batch, rows.lists("targets"))
         return batch | {"picks": targets - 1, "labels": batch["input_ids"].flatten()[targets]}
 
 
@@ -147,7 +149,7 @@ class CausalLM(Task):
         self.max_new_tokens = max_new_tokens
 
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
-        return text.try_packing(model(), self.stats)
+        return try_packing(model(), self.stats)
 
     def step(self, batch: dict[str, Tensor]) -> Outputs:
         losses = self.model(batch)

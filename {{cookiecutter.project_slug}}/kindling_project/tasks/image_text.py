@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ..data import text
 from ..data.crops import Cropping
 from ..data.encoding import file_identity, hash_cells
+from ..data.packing import try_packing
 from ..data.preparation.duplicates import join
 from ..data.preprocessor import Stats
 from ..data.rows import Rows
@@ -82,7 +83,7 @@ class ImageText(Supervised):
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
         self.normalise = Normalise(self.stats["input"]["mean"], self.stats["input"]["std"])
         network = model(outputs=self.target.width)
-        text.try_packing(getattr(network, "text", None), self.stats, first_only=True)
+        try_packing(getattr(network, "text", None), self.stats, first_only=True)
         return network
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:

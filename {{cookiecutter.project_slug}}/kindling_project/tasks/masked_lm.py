@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data import text
+from ..data.packing import pack, slots_of, try_packing
 from ..data.rows import Rows, list_column
 from ..data.sources.base import Reader
 from ..data.sources.passages import passage_readers
@@ -49,18 +50,18 @@ class MaskingPreprocessor(text.Tokenizing):
 
     def collate(self, rows: Rows) -> dict[str, Any]:
         sequences = rows.lists("input_ids")
-        batch = text.pack(input_ids=sequences)
+        batch = pack(input_ids=sequences)
         tokens = batch["input_ids"].view(-1)
         if self.predicting:
             masks = [np.flatnonzero(sequence == self.mask_id) for sequence in sequences]
-            return batch | {"picks": text.slots_of(batch, masks)}
+            return batch | {"picks": slots_of(batch, masks)}
         seeds = rows.seeds if rows.training else rows.array("key").tolist()
         places, draws = [], []
         for sequence, count, seed in zip(sequences, rows.array("units"), seeds, strict=True):
             generator = np.random.default_rng(seed)
             places.append(generator.permutation(np.flatnonzero(self.ordinary[sequence]))[:count])
             draws.append(generator.random((count, 2)))
-        picks = text.slots_of(batch, places)
+        picks = slots_of(batch, places)
         fate, other = torch.from_numpy(np.concatenate(draws)).T
         labels = tokens[picks]
         unmasked = torch.where(fate < 0.9, (other * len(self.ordinary)).long(), labels)
@@ -72,7 +73,7 @@ class MaskedLM(Task):
     has_onnx = False
 
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
-        return text.try_packing(model(), self.stats)
+        return try_packing(model(), self.stats)
 
     def step(self, batch: dict[str, Tensor]) -> Outputs:
         logits = self.model(batch).float()

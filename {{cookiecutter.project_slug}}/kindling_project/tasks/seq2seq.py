@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from ..data import text
 from ..data.cells import LIST_MARK, items
+from ..data.padding import pad
 from ..data.rows import Rows, list_column
 from .base import Outputs, Task
 from .metrics import perplexity
@@ -72,14 +73,14 @@ class PairPreprocessor(text.Tokenizing):
             pairs = zip(rows.lists("targets"), rows.lists("sizes"), strict=True)
             targets = [np.split(tokens, sizes.cumsum()[:-1]) for tokens, sizes in pairs]
             inputs = [ids for ids, own in zip(inputs, targets, strict=True) for _ in own]
-            labels, real = text.pad(list(itertools.chain(*targets)), -100)
+            labels, real = pad(list(itertools.chain(*targets)), -100)
             batch = {"labels": labels, "picks": real.flatten().nonzero()[:, 0]}
             if not rows.training:
                 column = rows.examples.column("references")
                 batch["references"] = [column[row].as_py() for row in rows.index]
                 batch["keys"] = rows.array("key").tolist()
                 batch["firsts"] = [0, *itertools.accumulate(map(len, targets))][:-1]
-        tokens, mask = text.pad(inputs, self.tokenizer.pad_token_id)
+        tokens, mask = pad(inputs, self.tokenizer.pad_token_id)
         return batch | {"input_ids": tokens, "attention_mask": mask}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..data import text
+from ..data.packing import try_packing
 from ..data.sources.folders import find_class_folders
 from .supervised import Supervised
 
@@ -19,7 +20,7 @@ class TextPreprocessor(text.WholeTexts):
 
 class TextClassification(Supervised):
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
-        return text.try_packing(model(outputs=self.target.width), self.stats, first_only=True)
+        return try_packing(model(outputs=self.target.width), self.stats, first_only=True)
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         return self.model(batch)

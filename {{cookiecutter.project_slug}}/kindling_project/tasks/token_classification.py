@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from ..data import text
 from ..data.cells import LIST_MARK, items
+from ..data.packing import pack, slots_of, try_packing
 from ..data.preprocessor import Stats
 from ..data.rows import Rows, list_column
 from ..data.sources import conll
@@ -160,8 +161,8 @@ class WordPreprocessor(text.Tokenizing):
                 windows.append(np.array([*self.before, *pieces[start : end + margin], *self.after]))
                 own = firsts[slice(*np.searchsorted(firsts, [core, end]))]
                 places.append(own - start + len(self.before))
-        batch: dict[str, Any] = text.pack(input_ids=windows)
-        batch |= {"picks": text.slots_of(batch, places), "words": rows.array("units").tolist()}
+        batch: dict[str, Any] = pack(input_ids=windows)
+        batch |= {"picks": slots_of(batch, places), "words": rows.array("units").tolist()}
         if self.predicting:
             return batch | {
                 "sources": rows.array("source").tolist(),
@@ -174,7 +175,7 @@ class TokenClassification(Task):
     monitor = "f1"
 
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
-        return text.try_packing(model(outputs=len(self.stats["labels"])), self.stats)
+        return try_packing(model(outputs=len(self.stats["labels"])), self.stats)
 
     def _names(self, indices: Tensor, batch: dict[str, Any]) -> list[list[str]]:
         names = (self.stats["labels"][index] for index in indices.tolist())

@@ -15,6 +15,7 @@ import yaml
 
 from kindling_project.errors import UserError
 from kindling_project.reports.intervals import bootstrap
+from kindling_project.runs import provenance
 from kindling_project.runs.trained import TrainedModel
 from tests.harness import (
     QUIET,
@@ -242,3 +243,9 @@ def test_an_interval_is_as_wide_as_the_independent_rows_allow(copies, rows):
     found = bootstrap(score, outputs, {"accuracy": 0.8}, clusters, np.ones(len(clusters)))
     low, high = found["accuracy"]
     assert high - low == pytest.approx(2 * 1.96 * (0.8 * 0.2 / rows) ** 0.5, rel=0.25)
+
+
+def test_a_run_records_the_libraries_that_its_project_has(monkeypatch):
+    monkeypatch.setattr(provenance, "LIBRARIES", ("torch", "not-installed"))
+    trainer = {"accelerator": "cpu", "devices": 1, "num_nodes": 1}
+    assert provenance.environment({"trainer": trainer})["versions"].keys() == {"python", "torch"}

@@ -38,6 +38,7 @@ def test_a_task_runs_on_what_it_declares_spawned_in_ascii_under_a_space(tmp_path
         .venv/bin/my-project-export run_dir=run output=exported
     """
     assert not re.search(r"\w+Warning|WARNING|leaked", shell(project, commands, **ASCII))
+    shell(project, "uv sync --extra dev; .venv/bin/pytest -q", VIRTUAL_ENV="")
 
 
 @pytest.mark.parametrize("options", ["--python 3.11 --resolution lowest-direct", "--python 3.13"])

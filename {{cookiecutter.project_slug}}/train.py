@@ -5,7 +5,7 @@ from kindling_project.runs.config import Config
 
 
 def train(config: Config) -> None:
-    # Imported here, so that --help and a mistyped key do not wait ten seconds for torch.
+    # Imported here, so that --help and a mistyped key do not wait seconds for torch.
     from kindling_project import ranks
     from kindling_project.files import write_json
     from kindling_project.reports.data import report_data

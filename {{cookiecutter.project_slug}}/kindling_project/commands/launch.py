@@ -55,7 +55,7 @@ def run(job: Job, config: Config, isolate: bool) -> int:
 
 
 def _supervise(job: Job, config: Config, count: int) -> int:
-    # Forked ranks share the imports, which take ten seconds. CUDA does not survive a fork.
+    # Forked ranks share the imports, which take seconds. CUDA does not survive a fork.
     fork = sys.platform == "linux" and config["trainer"]["accelerator"] == "cpu"
     method = multiprocessing.get_start_method(allow_none=True)
     context: Any = multiprocessing.get_context("fork" if fork and method != "spawn" else "spawn")

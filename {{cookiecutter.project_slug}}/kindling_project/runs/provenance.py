@@ -47,7 +47,10 @@ def environment(config: Config) -> dict[str, Any]:
     hardware["device"] = (
         torch.cuda.get_device_name() if trainer["accelerator"] == "cuda" else platform.machine()
     )
-    versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
+    versions = {}
+    for name in LIBRARIES:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
     return {
         "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "git_commit": commit or None,

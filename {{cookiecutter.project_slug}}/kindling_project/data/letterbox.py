@@ -6,6 +6,7 @@ row's result is the same beside any other rows.
 
 import json
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -177,12 +178,11 @@ class Letterboxing(Pictured):
             "coco": list(map(json.loads, ids)),
         }
 
-    def pictures(self, batch: Any) -> list[dict[str, Any]]:
+    def pictures(self, batch: Any) -> Iterator[dict[str, Any]]:
         rows = zip(batch["image"].numpy(), batch["boxes"], batch["classes"], strict=True)
-        return [
-            picture(pixels, 512) | {"boxes": boxes.drawn("truth", own, kinds, self.stats["labels"])}
-            for pixels, own, kinds in rows
-        ]
+        for pixels, corners, classes in rows:
+            truth = boxes.drawn("truth", corners, classes, self.stats["labels"])
+            yield picture(pixels, 512) | {"boxes": truth}
 
     def save(self, folder: Path) -> None:
         if has_processor(self.folder):

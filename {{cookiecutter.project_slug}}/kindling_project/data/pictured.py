@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -30,8 +31,8 @@ class Pictured(Preprocessor):
         )
         return {"copies": near}, [warning] if alike else []
 
-    def pictures(self, batch: Any) -> list[dict[str, Any]]:
-        return [picture(pixels, 160) for pixels in batch["image"].numpy()]
+    def pictures(self, batch: Any) -> Iterator[dict[str, Any]]:
+        return (picture(pixels, 160) for pixels in batch["image"].numpy())
 
 
 def picture(pixels: np.ndarray, side: int) -> dict[str, Any]:

@@ -6,7 +6,7 @@ Encoding comes before the split, so folds, seeds and split shares all share one 
 reason it may use only what `survey` found: the form of the data, never a statistic of it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -99,9 +99,9 @@ class Preprocessor:
         """Facts and warnings for the data report."""
         return {}, []
 
-    def pictures(self, batch: Any) -> list[dict[str, Any]]:
-        """For the reports, an image of each row."""
-        return []
+    def pictures(self, batch: Any) -> Iterator[dict[str, Any]]:
+        """For the reports, an image of each row. They may take only the first few."""
+        return iter(())
 
     def save(self, folder: Path) -> None:
         """Puts what the libraries need to prepare inputs, such as a tokenizer, into an export."""

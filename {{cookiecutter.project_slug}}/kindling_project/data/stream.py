@@ -87,13 +87,14 @@ class StreamPlan:
 
     def _shares(self, batch: pa.Table, step: int) -> list[list[StreamShare]]:
         world, count = ranks.world_size(), len(batch)
+        ids = batch["row"].to_pylist()
         shares = []
         for part in range(parts := world * self.rounds):
             share = StreamShare(
                 np.arange(count), np.ones(count), (self.seed, 0, step, 1), part, parts
             )
             share.table = batch.take(share.place)
-            share.ids = batch["row"].to_pylist()
+            share.ids = ids
             shares.append(share)
         return [shares[rank::world] for rank in range(world)]
 

@@ -19,14 +19,15 @@ def describe(model: TrainedModel, folder: Path, library: str, signature: dict[st
     settings |= {k: v for k, v in model.stats.items() if k not in ("notes", "habits")}
     write_json(folder / "preprocessing.json", settings | {"missing": MISSING})
 
-    run, section = model.run, model.run.config["model"] or {}
+    run, config = model.run, model.run.config
+    section = config["model"] or {}
     from_hub = section.get("pretrained") and re.fullmatch(
         r"\w[\w.-]*/[\w.-]+", str(section.get("name"))
     )
     write_page(
         folder / "README.md",
         "model_card.md",
-        experiment=run.config["experiment"],
+        experiment=config["experiment"],
         library=library,
         base=section["name"] if from_hub else None,
         scores=run.scores if (run.path / "metrics.json").exists() else {},

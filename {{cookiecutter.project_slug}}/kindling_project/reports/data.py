@@ -61,8 +61,8 @@ def _batch(data: DataModule) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
                 "type": str(tensor.dtype).removeprefix("torch."),
                 "range": [values.min().item(), values.max().item()],
             }
-    pictures = prepared.encoder.preprocessor.pictures(batch)[:32]
-    return facts, list(zip(prepared.ids(index), pictures, strict=False))
+    pictures = prepared.encoder.preprocessor.pictures(batch)
+    return facts, list(zip(prepared.ids(index[:32]), pictures, strict=False))
 
 
 def _limits(folder: Path, cache: Path) -> tuple[dict[str, Any], list[str]]:

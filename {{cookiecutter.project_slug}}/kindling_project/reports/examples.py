@@ -31,7 +31,7 @@ def show_rows(task: Task, data: Prepared, examples: np.ndarray, size: int) -> li
         batch = data.encoder.collate(rows)
         views = task.draw(move_data_to_device(batch, task.device))
         predictions = [{}] * len(rows) if views else _predictions(task, data, source)
-        pictures = data.encoder.preprocessor.pictures(batch)
+        pictures = list(data.encoder.preprocessor.pictures(batch))
         for n, record in enumerate(source.to_pylist()):
             view = views[n] if views else {}
             cells = {} if views else _cells(record, data)

@@ -72,9 +72,10 @@ def finished_runs(folder: Path) -> tuple[list[RunFolder], list[RunFolder]]:
     finished, others = [], []
     for run in (RunFolder(file.parent) for file in sorted(folder.rglob("run.json"))):
         try:
-            if run.record["status"] == "finished" and run.settings and run.scores is not None:
+            status = run.record["status"]
+            if status == "finished" and run.settings and run.scores is not None:
                 finished.append(run)
-            elif run.record["status"] != "prepared":
+            elif status != "prepared":
                 others.append(run)
         except (UserError, OSError, ValueError, KeyError, yaml.YAMLError):
             others.append(run)

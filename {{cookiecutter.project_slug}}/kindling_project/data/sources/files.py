@@ -61,8 +61,8 @@ def name_splits(files: list[str]) -> dict[str, str | None]:
 
 
 def _is_saved_dataset(folder: Path) -> bool:
-    names = {file.name for file in folder.glob("*.json")}
-    return "dataset_dict.json" in names or {"state.json", "dataset_info.json"} <= names
+    one_split = all((folder / name).exists() for name in ("state.json", "dataset_info.json"))
+    return one_split or (folder / "dataset_dict.json").exists()
 
 
 class Finder:

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from ...errors import UserError, listing
 from ...files import read_json, write_json
 from .. import cells
-from ..cells import respell
+from ..cells import respell, with_column
 from ..fingerprints import code_state, digest
 from ..settings import DataSettings
 from ..spelling import learn_spelling
@@ -101,7 +101,7 @@ def _pair(
         joined = _join(rows, partners.take(pa.array(order[nearest], mask=~close)), roles)
         reasons = add_reason(joined[REASON], np.isnan(times), "its time is no date or number")
         reasons = add_reason(reasons, ~close, f"{LEFT_OUT}: no partner within the tolerance")
-        joined = joined.drop_columns(REASON).append_column(REASON, reasons)
+        joined = with_column(joined, REASON, reasons)
         with pa.ipc.new_file(str(folder / f"{number}.arrow"), joined.schema) as file:
             file.write_table(joined, request.batch_rows)
     if not used.any():

@@ -1,0 +1,58 @@
+"""Runs that were stored in each format still open whole. stored_runs/make.py made the archives."""
+
+import tarfile
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from generating import TASKS
+from test_delivery import assert_alike
+
+from kindling_project.runs.folder import FORMAT
+from tests.harness import Command, read_csv, read_json, start
+
+ARCHIVES = Path(__file__).with_name("stored_runs")
+
+
+@pytest.fixture(params=range(1, FORMAT + 1), ids="format {}".format)
+def stored(request, tmp_path):
+    with tarfile.open(ARCHIVES / f"format_{request.param}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    assert read_json(tmp_path / "runs/custom/run.json")["format"] == request.param
+    return tmp_path
+
+
+def scores(path):
+    return {k: v for k, v in read_json(path).items() if k.startswith(("validation/", "test/"))}
+
+
+@pytest.mark.parametrize("name", [*TASKS, "lora", "stopped"])
+def test_a_stored_run_evaluates_predicts_exports_and_trains_on(stored, name):
+    run, expected = stored / "runs" / name, stored / "expected" / name
+    case = read_json(expected / "case.json")
+
+    Command(stored, "evaluate", f"run_dir={run}").succeeds()
+    assert scores(run / "evaluation.json") == pytest.approx(
+        scores(expected / "evaluation.json"), rel=1e-4, abs=1e-6
+    )
+
+    files = (f"input={case['input']}", "output=out.parquet")
+    Command(stored, "predict", f"run_dir={run}", *files).succeeds()
+    before = pq.read_table(expected / "predictions.parquet").to_pylist()
+    now = pq.read_table(stored / "out.parquet").to_pylist()
+    if name == "object_detection":  # boxes of nearly equal score may change places
+        for row in before + now:
+            row["prediction"] = [box["score"] for box in row["prediction"][:3]]
+    assert_alike(before, now)
+
+    Command(stored, "export", f"run_dir={run}", "output=exported").succeeds()
+    assert (stored / "exported/README.md").exists()
+
+    history = read_csv(run / "history.csv")
+    longer = () if name == "stopped" else ("trainer.max_epochs=3", "extend=true")
+    output = start(stored, case["experiment"], run, *case["overrides"], *longer).succeeds()
+    assert "Continuing from step" in output
+    assert read_csv(run / "history.csv")[: len(history)] == history
+    assert len(read_csv(run / "history.csv")) > len(history)
+    if name == "stopped":
+        assert scores(run / "metrics.json") == pytest.approx(case["unbroken"], rel=1e-4)

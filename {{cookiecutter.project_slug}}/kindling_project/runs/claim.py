@@ -13,7 +13,7 @@ import yaml
 
 from .. import ranks
 from ..errors import UserError
-from ..files import locked, write_json, write_text, writing
+from ..files import locked, remove_partial_files, write_json, write_text, writing
 from ..pretrained import FOLDER_KEYS, copy_description, model_folder
 from ..signals import Stopped
 from . import provenance
@@ -45,6 +45,7 @@ def claim(config: Config, fingerprint: str, status: str = "running") -> Iterator
                 )
             busy = f"Another job is running in {run.path}. Choose another run_dir."
             stack.enter_context(locked(run.path / ".lock", busy))
+            remove_partial_files(run.last.parent)
             _begin(run, provenance.without_secrets(config), fingerprint, status)
 
         ranks.once(take)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -12,6 +13,16 @@ from typing import Any, BinaryIO
 from filelock import FileLock, Timeout
 
 from .errors import UserError
+
+
+def local_path(key: str, value: str | Path) -> Path:
+    """The path that a setting names. `Path` alone would turn s3://bucket into the folder `s3:`."""
+    if address := re.match(r"([A-Za-z][\w+.:-]+):/", str(value)):
+        raise UserError(
+            f"{key} must be a path on this machine, and this is an address ({address[1]}://). "
+            "Give a local folder or a mounted disk."
+        )
+    return Path(value).expanduser()
 
 
 @contextmanager

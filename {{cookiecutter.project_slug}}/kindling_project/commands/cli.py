@@ -16,6 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ..errors import UserError
+from ..files import local_path
 from ..runs.config import CONFIGS, ROOT, Config
 from . import keys, launch, overrides
 from .sweeps import Sweep
@@ -44,6 +45,9 @@ def main(
     def run(composed: DictConfig) -> None:
         with exit_at_mistakes():  # before Hydra adds a traceback
             config = _resolved(composed)
+            for key in ("run_dir", "init_from", "output"):
+                if config.get(key):
+                    local_path(key, config[key])
             if config_name == "train":
                 config["experiment"] = HydraConfig.get().runtime.choices["experiment"]
             if light:

@@ -8,6 +8,7 @@ from pathlib import Path
 from hydra.core.hydra_config import HydraConfig
 
 from ..errors import UserError
+from ..files import local_path
 from ..runs.config import MACHINE_KEYS, Config, short_hash, within
 from ..terminal import is_first_process
 from . import launch
@@ -55,7 +56,7 @@ def sweep_folder(typed: list[Override], kind: str) -> Path:
     """The same for the same command, so that a repeated sweep skips its finished trials."""
     values = {override.key: override for override in typed}
     if "run_dir" in values:
-        return Path(unquoted(values["run_dir"].value)).expanduser()
+        return local_path("run_dir", unquoted(values["run_dir"].value))
     fixed = [own for own in typed if len(own.choices) == 1 and not within(own.key, MACHINE_KEYS)]
     name = values["experiment"].choices[0] if "experiment" in values else "trials"
     return Path(f"outputs/{name}-{kind}-{short_hash(sorted(map(str, fixed)))}")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ..files import writing
+from ..files import local_path, writing
 from .fingerprints import digest
 
 ENTRY_NAME = re.compile(r"[a-z]+-[0-9a-f]{32}(\.partial)?")
@@ -20,7 +20,7 @@ ENTRY_NAME = re.compile(r"[a-z]+-[0-9a-f]{32}(\.partial)?")
 
 class Cache:
     def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder).expanduser().absolute()
+        self.folder = local_path("data.cache_dir", folder).absolute()
 
     def entry(self, kind: str, key: object, build: Callable[[Path], object]) -> Path:
         """The folder for `key`. If it is absent, `build` is first given an empty one to fill."""

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from ..errors import UserError, nearest
-from ..files import read_json, write_json
+from ..files import local_path, read_json, write_json
 from .config import Config, flatten
 
 #: The version of run folders and checkpoints. Raise it when an older release would misread them.
@@ -17,7 +17,7 @@ FORMAT = 1
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = local_path("run_dir", path)
         self.last = self.path / "checkpoints/last.ckpt"
         self.best = self.path / "checkpoints/best.ckpt"
 

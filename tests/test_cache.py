@@ -1,6 +1,7 @@
 """The cache is never stale and never half-written."""
 
 import os
+import shutil
 
 import pytest
 from PIL import Image
@@ -140,3 +141,21 @@ def test_a_source_with_its_own_preprocessing_follows_its_files(tmp_path):
     assert before.examples.column("height").to_pylist() == [36, 18, 18]
     picture(9).save(wide / "cat/a.png")
     assert prepared("image", paths, tmp_path).report["fingerprint"] != before.report["fingerprint"]
+
+
+@pytest.mark.parametrize("pattern", ["rows-*/*.arrow", "encoded-*/*", "splits-*/*.npy", "*/*"])
+@pytest.mark.parametrize("damage", [os.remove, lambda file: os.truncate(file, 3)])
+def test_an_entry_whose_files_were_purged_is_built_again(tmp_path, pattern, damage):
+    path = write_csv(tmp_path / "d.csv", [("text", "label"), ("one", "a"), ("three", "b")])
+    prepared("text", path)
+    for file in (tmp_path / ".cache").glob(pattern):
+        damage(file)
+    assert prepared("text", path).examples.column("length").to_pylist() == [3, 5]
+
+
+def test_an_unpacked_archive_that_lost_a_file_is_unpacked_again(tmp_path):
+    folder = make(tmp_path / "photos", "cat/a.png", "cat/b.png", "dog/c.png")
+    archive = shutil.make_archive(folder, "zip", folder)
+    before = cells(prepared("image", archive, tmp_path), "row")
+    next(tmp_path.glob(".cache/unpacked-*/cat/a.png")).unlink()
+    assert cells(prepared("image", archive, tmp_path), "row") == before

@@ -13,7 +13,7 @@ from datasets import Dataset
 from ... import ranks
 from ...files import read_json, write_json
 from ...pretrained import description_files
-from ..cache import Cache
+from ..cache import MANIFEST, Cache
 from ..encoding import Encoder, file_identity
 from ..fingerprints import code_state, digest, file_state
 from ..preprocessor import Preprocessor, Stats
@@ -49,6 +49,8 @@ def store_examples(
         files.append(Path(settings.label_names).expanduser())
     key = {
         "rows": source.name,
+        # A live feed gives other rows when its entry is built again.
+        "head": settings.streaming and file_state([source / MANIFEST]),
         "files": file_state(files),
         "stats": stats,
         "labels": [getattr(settings, name) for name in LABEL_SETTINGS],

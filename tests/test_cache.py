@@ -2,10 +2,11 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from PIL import Image
-from reading import cells, prepared
+from reading import Lengths, cells, prepared
 from test_folders import make, picture
 from test_resume import wait_until
 
@@ -159,3 +160,25 @@ def test_an_unpacked_archive_that_lost_a_file_is_unpacked_again(tmp_path):
     before = cells(prepared("image", archive, tmp_path), "row")
     next(tmp_path.glob(".cache/unpacked-*/cat/a.png")).unlink()
     assert cells(prepared("image", archive, tmp_path), "row") == before
+
+
+class Counting(Lengths):
+    """Keeps its settings in forms that are not plain attributes."""
+
+    def __init__(self, words=(), file=None):
+        self.words = set(Path(file).read_text().split() if file else words)
+
+    def encode(self, rows):
+        return {"length": [len(self.words & {text}) for text in rows["text"].to_pylist()]}
+
+
+def test_the_key_covers_the_preprocessors_section_and_the_files_that_it_names(tmp_path):
+    path = write_csv(tmp_path / "d.csv", [("text", "label"), ("one", "a"), ("two", "b")])
+
+    def counts(**section):
+        data = prepared({"_target_": "test_cache.Counting"} | section, path)
+        return data.examples.column("length").to_pylist()
+
+    for word, expected in (("one", [1, 0]), ("two", [0, 1])):
+        (tmp_path / "words.txt").write_text(word)
+        assert counts(words=[word]) == counts(file=str(tmp_path / "words.txt")) == expected

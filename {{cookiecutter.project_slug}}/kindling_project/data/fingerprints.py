@@ -35,10 +35,25 @@ def file_state(paths: Iterable[str | Path]) -> str:
     return state.hexdigest()
 
 
+def section_state(value: object) -> object:
+    """Changes with a config section's values, and with the files and the code that they name."""
+    if isinstance(value, dict):
+        code = _module_state([str(value.get("_target_", "")).rpartition(".")[0]])
+        return [code, {str(key): section_state(item) for key, item in value.items()}]
+    if isinstance(value, list):
+        return [section_state(item) for item in value]
+    if isinstance(value, str) and os.path.isfile(path := os.path.expanduser(value)):
+        return file_state([path])
+    return value
+
+
 def code_state(*objects: object) -> str:
     """Changes with the source of the objects' modules, and of the user's modules they import."""
+    return _module_state([getattr(item, "__module__", "") for item in objects])
+
+
+def _module_state(waiting: list[str]) -> str:
     sources: dict[str, str] = {}
-    waiting = [getattr(item, "__module__", "") for item in objects]
     while waiting:
         if (name := waiting.pop()) not in sources and (file := _own_source(name)):
             sources[name] = xxhash.xxh3_64_hexdigest(source := file.read_bytes())

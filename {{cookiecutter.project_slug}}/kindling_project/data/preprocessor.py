@@ -44,6 +44,10 @@ class Preprocessor:
     #: Rows per call of `encode`.
     encode_rows: ClassVar[int] = 4096
 
+    #: The config keys that only `collate` reads, so that changing them encodes nothing again.
+    #: A subclass does not inherit this, as its `encode` may read them.
+    collate_settings: ClassVar[tuple[str, ...]] = ()
+
     #: The model's folder, for preprocessors that read a tokenizer or other settings from it.
     folder: Path | None = None
     #: Whether the rows are to be predicted, and so have no answers.
@@ -57,7 +61,7 @@ class Preprocessor:
         return {}
 
     def cache_key(self) -> object:
-        """The settings that `survey` and `encode` depend on. By default, every plain attribute."""
+        """What `survey` and `encode` depend on, beside the config section and the code."""
         plain = (str, int, float, list, tuple, dict, type(None))
         return {k: v for k, v in vars(self).items() if isinstance(v, plain) and k != "stats"}
 

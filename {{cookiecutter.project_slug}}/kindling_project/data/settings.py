@@ -94,6 +94,8 @@ class DataSettings(ReadingSettings):
     # A project's train.yaml has these only if one of its tasks can use them.
     corrections: Any = None
     pair: PairSettings = field(default_factory=PairSettings)
+    #: The config's `preprocessor` section, which is part of the cache's keys.
+    preprocessor: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -29,7 +29,7 @@ def check(config: Config) -> None:
 
 
 def datamodule(config: Config, stats: Stats | None = None, test_only: bool = False) -> DataModule:
-    settings = _settings(config["data"])
+    settings = _settings(config["data"] | {"preprocessor": config["preprocessor"]})
     make = factory("preprocessor", config["preprocessor"])
     preprocessor = make() if make else None
     rounds = config["trainer"].get("accumulate_grad_batches", 1)

@@ -51,6 +51,7 @@ class AudioPreprocessor(Preprocessor):
     has_target = True
     layouts = (find_class_folders,)
     encode_rows = 16
+    collate_settings = ("seconds", "windows")
     file_roles = {"audio": SUFFIXES}  # noqa: RUF012
 
     def __init__(self, name: Path, seconds: float, windows: int) -> None:

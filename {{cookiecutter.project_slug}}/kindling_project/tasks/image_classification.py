@@ -14,6 +14,7 @@ from .supervised import Supervised
 class ImagePreprocessor(Cropping):
     roles = ("image", "label")
     has_target = True
+    collate_settings = ("crop_area", "stretch", "flip", "transforms")
 
 
 class ImageClassification(Supervised):

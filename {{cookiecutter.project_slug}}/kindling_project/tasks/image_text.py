@@ -24,6 +24,7 @@ class ImageTextPreprocessor(Cropping):
     """An image's pixels are kept with its first row, and the others say how far `back` that is."""
 
     roles, shared_role, has_target = ("image", "text", "label"), "image", True
+    collate_settings = ("crop_area", "stretch", "flip", "transforms")
 
     def __init__(self, name: Path, image_name: Path, max_length: int, **cropping: Any) -> None:
         super().__init__(image_name, **cropping)

@@ -36,6 +36,7 @@ class BoxPreprocessor(Letterboxing):
     answer_roles = ("objects",)
     extra_roles = ("coco",)  # the ids that a COCO file of results must carry
     layouts = (find_annotations, find_class_folders)
+    collate_settings = ("zoom", "flip")
 
 
 class ObjectDetection(Task):

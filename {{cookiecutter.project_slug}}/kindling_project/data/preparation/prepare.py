@@ -11,7 +11,7 @@ import pyarrow as pa
 from ...files import read_json, write_json
 from ..cache import Cache
 from ..encoding import Encoder
-from ..fingerprints import code_state
+from ..fingerprints import code_state, section_state
 from ..preprocessor import Preprocessor, Stats
 from ..rows import Examples, Rows
 from ..settings import DataSettings
@@ -92,6 +92,7 @@ def prepare(
 
     options = {k: v for k, v in vars(preprocessor).items() if isinstance(v, str | int | float)}
     key = [encoded.name, settings.split, settings.max_dropped, options, code_state(prepare)]
+    key.append(section_state(settings.preprocessor))
     folder = cache.entry("splits", key, build)
     encoder = Encoder(preprocessor, read_json(folder / "stats.json"))
     splits = np.load(folder / "splits.npy")

@@ -15,7 +15,7 @@ from ...files import read_json, write_json
 from ...pretrained import description_files
 from ..cache import MANIFEST, Cache
 from ..encoding import Encoder, file_identity
-from ..fingerprints import code_state, digest, file_state
+from ..fingerprints import code_state, digest, file_state, section_state
 from ..preprocessor import Preprocessor, Stats
 from ..settings import DataSettings
 from ..sources.base import BOOKKEEPING, no_reason
@@ -47,7 +47,10 @@ def store_examples(
         files += pc.struct_field(table[role], "path").drop_null().to_pylist()
     if isinstance(settings.label_names, str):
         files.append(Path(settings.label_names).expanduser())
+    unused = vars(type(preprocessor)).get("collate_settings", ())
+    section = {k: v for k, v in (settings.preprocessor or {}).items() if k not in unused}
     key = {
+        "section": section_state(section),
         "rows": source.name,
         # A live feed gives other rows when its entry is built again.
         "head": settings.streaming and file_state([source / MANIFEST]),

@@ -1,6 +1,9 @@
 """Keys, values and presets, as people type them."""
 
+import html
 import os
+import random
+import shlex
 import shutil
 import subprocess
 import sys
@@ -8,7 +11,9 @@ import sys
 import pytest
 import yaml
 
-from kindling_project.commands import overrides
+from kindling_project.commands import cli, overrides
+from kindling_project.errors import setting
+from kindling_project.reports.pages import markdown_text
 from tests import tiny
 from tests.harness import ROOT, Command, read_csv, read_json, start, train
 
@@ -196,3 +201,21 @@ def test_the_direction_of_an_unknown_score_is_asked_for(tmp_path):
     options = ("task._target_=mine.Mine", "checkpoint.monitor=brier", "trainer.max_epochs=3")
     assert "checkpoint.mode=min or max" in start(tmp_path, "custom", "a", *options).is_refused()
     assert train(tmp_path, "custom", "b", *options, "checkpoint.mode=min")["validation/brier"] == 8
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_suggested_setting_gives_back_the_columns_name(seed):
+    pieces = ["$(date)", "`id`", "${oc.env:HOME}", "null", "é", *"'\"\\,; []*=a1"]
+    generator = random.Random(seed)
+    names = ["".join(generator.choices(pieces, k=generator.randint(1, 5))) for _ in range(3)]
+    typed = f"{setting('data.columns.label', names[0])} {setting('data.columns.ignore', names)}"
+    assert shlex.join(shlex.split(typed)) == typed  # so the shell expands nothing
+    columns = cli.compose("tabular", *shlex.split(typed))["data"]["columns"]
+    assert (columns["label"], columns["ignore"]) == (names[0], names)
+
+
+def test_a_columns_name_stays_text_in_markdown():
+    name = "![a](http://example.org/a) <b>*x*</b> `y` | _z_\n# title"
+    assert html.unescape(markdown_text(name)) == name
+    assert not {*markdown_text(name)} & {*"![]<>*`|:\n"}
+    assert markdown_text("unit_price (m2)") == "unit_price (m2)"

@@ -8,7 +8,7 @@ from kindling_project.runs.config import Config
 
 def audit(config: Config) -> None:
     from kindling_project.data.tables import check_format, write_table
-    from kindling_project.errors import UserError
+    from kindling_project.errors import UserError, setting
     from kindling_project.reports.disputes import find_disputes
     from kindling_project.terminal import say
 
@@ -20,7 +20,8 @@ def audit(config: Config) -> None:
     if (table := find_disputes(folder, config)) is not None:
         count = write_table(output, [table])
         say(f"Wrote {count:,} disputed labels to {output}, the surest first.")
-        say(f"Fill in `corrected` or `drop`, and train a new run with data.corrections={output}")
+        corrections = setting("data.corrections", output)
+        say(f"Fill in `corrected` or `drop`, and train a new run with {corrections}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Mistakes that the user can put right. They are printed without a traceback."""
 
 import difflib
+import re
+import shlex
 from collections.abc import Collection, Iterable
 
 
@@ -18,6 +20,22 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     items = list(items)
     shown = ", ".join(repr(str(item)[:60]) for item in items[:most])
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def setting(key: str, value: object) -> str:
+    """`key=value` to paste into a shell. Neither the shell nor Hydra acts on what `value` holds."""
+    if not isinstance(value, list):
+        plain = re.fullmatch(r"[\w./-]+", str(value)) and value != "null"
+        return shlex.quote(f"{key}={value if plain else _quoted(str(value))}")
+    plain_items = all(re.fullmatch(r"[\w./-]+", item) for item in value)
+    return shlex.quote(f"{key}=[{','.join(value if plain_items else map(_quoted, value))}]")
+
+
+def _quoted(text: str) -> str:
+    """Hydra reads backslashes as escapes only before a quote, and OmegaConf only before `${`."""
+    text = re.sub(r"(\\*)(\$\{)", r"\1\1\\\2", text)
+    text = re.sub(r'(\\*)"', r'\1\1\\"', text)
+    return '"' + re.sub(r"(\\+)\Z", r"\1\1", text) + '"'
 
 
 def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:

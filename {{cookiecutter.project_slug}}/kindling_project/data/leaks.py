@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ..errors import listing
+from ..errors import listing, setting
 
 #: A share of the target explained that honest columns seldom reach.
 SUSPICIOUS = 0.995
@@ -27,7 +27,7 @@ def find_leaks(
         {
             "columns": names,
             "message": f"{listing(names)} can give the target away. If that will not be known "
-            f"when you predict, set data.columns.ignore=[{','.join(names)}].",
+            f"when you predict, set {setting('data.columns.ignore', names)}.",
         }
         for names in leaks
     ]

@@ -1,5 +1,6 @@
 """Renders a template to one self-contained page. Everything put into it is escaped."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,14 @@ def write_page(path: Path, template: str | None = None, /, **values: Any) -> Non
     """By default, the template has the page's own name."""
     loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    environment.filters["number"] = number
+    environment.filters |= {"number": number, "markdown_text": markdown_text}
     write_text(path, environment.get_template(template or path.name).render(values))
+
+
+def markdown_text(value: object) -> str:
+    """Text that makes no link, image, tag or emphasis in Markdown. Templates add `| safe`."""
+    special = r"[^\w ,()/+%=?'\"-]|(?<![^\W_])_|_\Z"
+    return re.sub(special, lambda match: f"&#{ord(match[0])};", str(value))
 
 
 def number(value: float) -> str:

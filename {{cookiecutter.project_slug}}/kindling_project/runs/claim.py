@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import yaml
 
 from .. import ranks
-from ..errors import UserError
+from ..errors import UserError, setting
 from ..files import locked, remove_partial_files, write_json, write_text, writing
 from ..pretrained import FOLDER_KEYS, copy_description, model_folder
 from ..signals import Stopped
@@ -59,7 +59,8 @@ def claim(config: Config, fingerprint: str, status: str = "running") -> Iterator
                 if ranks.rank() == 0 and run.record["status"] != "finished":
                     run.update(status="stopped" if stopped else "failed")
             if stopped and error.args:
-                error.args = (f"{error} To go on, repeat the command with run_dir={run.path}",)
+                folder = setting("run_dir", run.path)
+                error.args = (f"{error} To go on, repeat the command with {folder}",)
             raise
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...errors import UserError, listing, nearest
+from ...errors import UserError, listing, nearest, setting
 from ..cells import Cells
 from ..settings import ReadingSettings
 
@@ -89,7 +89,8 @@ class Request:
             remedy = "The model needs it: add it, or train with it in data.columns.ignore."
         else:
             match = nearest(column_key(name), keys)
-            remedy = f"Set data.columns.{role}={names[keys.index(match)] if match else 'NAME'}."
+            suggested = names[keys.index(match)] if match else "NAME"
+            remedy = f"Set {setting(f'data.columns.{role}', suggested)}."
         return UserError(
             f"{place} has no column {name!r}. Its columns are {listing(names, 20)}. {remedy} "
             "If it has no header, name its columns with data.column_names=[a,b]."

@@ -25,7 +25,10 @@ from .sweeps import Sweep
 def command() -> None:
     """The installed commands, such as <project>-train, run the script of that name."""
     name = Path(sys.argv[0]).stem.rpartition("-")[2]
-    sys.path.insert(0, "")  # as beside a script, a function for data.map may stand here
+    # As beside a script, a function for data.map may stand in the current folder. That folder
+    # comes last, and never if it is part of a run, which may be someone else's.
+    if not any((folder / "run.json").exists() for folder in (Path.cwd(), *Path.cwd().parents)):
+        sys.path.append("")
     runpy.run_path(str(ROOT / f"{name}.py"), run_name="__main__")
 
 

@@ -10,10 +10,12 @@ import sys
 
 import pytest
 import yaml
+from hydra.utils import instantiate
 
 from kindling_project.commands import cli, overrides
 from kindling_project.errors import setting
 from kindling_project.reports.pages import markdown_text
+from kindling_project.runs.factory import factory
 from tests import tiny
 from tests.harness import ROOT, Command, read_csv, read_json, start, train
 
@@ -219,3 +221,12 @@ def test_a_columns_name_stays_text_in_markdown():
     assert html.unescape(markdown_text(name)) == name
     assert not {*markdown_text(name)} & {*"![]<>*`|:\n"}
     assert markdown_text("unit_price (m2)") == "unit_price (m2)"
+
+
+def test_a_section_is_built_as_hydra_builds_it():
+    linear = {"_target_": "torch.nn.Linear", "_args_": [2, 3], "bias": False}
+    heads = {"_target_": "torch.nn.ModuleDict", "modules": {"first": linear}}
+    section = {"_target_": "torch.nn.Sequential", "_args_": [linear, heads]}
+    assert repr(factory("model", section)()) == repr(instantiate(section, _convert_="all"))
+    unbuilt = {"_target_": "types.SimpleNamespace", "_recursive_": False, "layer": linear}
+    assert factory("model", unbuilt)().layer == linear

@@ -63,9 +63,10 @@ def _module_state(waiting: list[str]) -> str:
 
 
 def function_state(function: Callable[..., Any]) -> list[str]:
-    """Of a function, or of a partial one with its keywords."""
+    """Of a function, or of a partial one with its arguments."""
     plain = getattr(function, "func", function)
-    return [code_state(plain), plain.__name__, repr(getattr(function, "keywords", {}))]
+    bound = getattr(function, "args", ()), getattr(function, "keywords", {})
+    return [code_state(plain), plain.__name__, repr(bound)]
 
 
 def _own_source(name: str) -> Path | None:

@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import torch
@@ -36,11 +37,15 @@ def datamodule(config: Config, stats: Stats | None = None, test_only: bool = Fal
     if not isinstance(rounds, int) or not 1 <= rounds <= settings.batch_size:
         raise UserError("trainer.accumulate_grad_batches must be from 1 to data.batch_size.")
     dataset = factory("data.dataset", config["data"]["dataset"])
-    if dataset and settings.path is not None and settings.path not in dataset.keywords.values():
+    if dataset and settings.path is not None and settings.path not in _bound(dataset):
         if preprocessor is None:
             raise UserError("data.dataset takes no path. Give it the argument path: ${data.path}.")
         dataset = None  # the user's own files take the place of the experiment's dataset
     return DataModule(settings, preprocessor, dataset, config["seed"], rounds, stats, test_only)
+
+
+def _bound(make: "partial[Any]") -> list[Any]:
+    return [*make.args, *make.keywords.values()]
 
 
 def _settings(section: Config) -> Any:

@@ -63,6 +63,9 @@ def _data_section(saved: Config, changes: Config) -> Config:
         data["pair"]["path"] = None
     if saved["path"] and (dataset := data["dataset"]):
         dataset |= {key: data["path"] for key, value in dataset.items() if value == saved["path"]}
+        if "_args_" in dataset:
+            given = dataset["_args_"]
+            dataset["_args_"] = [data["path"] if item == saved["path"] else item for item in given]
     return data
 
 

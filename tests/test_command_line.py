@@ -140,7 +140,7 @@ def test_a_run_folder_has_its_files_and_no_secret(tmp_path):
     assert names | {"data_report.json", "data_report.html"} <= set(os.listdir(tmp_path / "run"))
     assert (
         yaml.safe_load((tmp_path / "run/config.yaml").read_bytes())["data"]["path"]
-        == f"{folder.name}/***.csv"
+        == f"{folder.name}/${{oc.env:MY_TOKEN}}.csv"
     )
 
 

@@ -11,7 +11,7 @@ def export(config: Config) -> None:
     from kindling_project.terminal import say
 
     output = Path(config["output"]).expanduser()
-    format, difference = exporting.export(config["run_dir"], output, config["format"])
+    format, difference = exporting.export(config["run_dir"], output, config["format"], config)
     say(f"Wrote {output} ({format}). Its outputs are within {difference:.1g} of the checkpoint's.")
 
 

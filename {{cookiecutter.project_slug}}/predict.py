@@ -16,7 +16,7 @@ def predict(config: Config) -> None:
     output = Path(config["output"]).expanduser()
     if output.resolve() == Path(config["input"]).expanduser().resolve():
         raise UserError(f"output would overwrite the input, {output}. Choose another name.")
-    model = TrainedModel(config["run_dir"], config["trainer"], config["bfloat16"], **config["data"])
+    model = TrainedModel(config["run_dir"], config["trainer"], config["bfloat16"], config)
     batches = model.batches(config["input"])
     write = getattr(model.task, "writers", {}).get(output.suffix.lower(), write_table)
     rows = write(output, batches) if ranks.rank() == 0 else len(list(batches))

@@ -5,9 +5,14 @@ import re
 import shlex
 from collections.abc import Collection, Iterable
 
+from .secrets import hide
+
 
 class UserError(Exception):
     """Its message names the cause, the place and the remedy."""
+
+    def __str__(self) -> str:
+        return hide(super().__str__())  # it may quote an address, and ends up in a job's log
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

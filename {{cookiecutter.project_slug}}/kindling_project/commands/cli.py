@@ -5,7 +5,7 @@ import os
 import re
 import runpy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 from ..errors import UserError
 from ..files import local_path
 from ..runs.config import CONFIGS, ROOT, Config
+from ..runs.references import find_references
 from . import keys, launch, overrides
 from .sweeps import Sweep
 
@@ -52,6 +53,7 @@ def main(
                 if config.get(key):
                     local_path(key, config[key])
             if config_name == "train":
+                config["origin"] = _origin(composed, config, HydraConfig.get().overrides.task)
                 config["experiment"] = HydraConfig.get().runtime.choices["experiment"]
             if light:
                 job(config)
@@ -112,7 +114,18 @@ def compose(experiment: str, *settings: str) -> Config:
     _register_resolver()
     typed = [str(overrides.parse(text)) for text in (f"experiment={experiment}", *settings)]
     with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
-        return _resolved(hydra.compose("train", typed)) | {"experiment": experiment}
+        composed = hydra.compose("train", typed)
+    config = _resolved(composed)
+    return config | {"origin": _origin(composed, config, typed), "experiment": experiment}
+
+
+def _origin(composed: DictConfig, config: Config, typed: Sequence[str]) -> Config:
+    """Where the values came from: the command line's overrides, and the environment."""
+    pairs = (text.lstrip("+~").partition("=") for text in typed)
+    return {
+        "typed": {key: value for key, _, value in pairs},
+        "references": find_references(composed, config),
+    }
 
 
 def _register_resolver() -> None:

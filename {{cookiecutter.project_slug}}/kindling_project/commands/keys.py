@@ -14,6 +14,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ..errors import UserError, nearest, suggestion
+from ..runs.changes import MODEL_SECTIONS
 from ..runs.config import CONFIGS, Config, defaults, flatten, within
 from .overrides import Override
 
@@ -36,21 +37,26 @@ def check(config_name: str, typed: list[Override]) -> Config:
     """Returns the values that the config files give, by their flattened keys."""
     in_files = _compose_groups(config_name, [override for override in typed if override.is_group])
     known = {key for key, _ in flatten(defaults())}
+    open_sections: tuple[str, ...] = OPEN
     if config_name == "train":
         experiment = next((own.choices[0] for own in typed if own.key == "experiment"), None)
         place = f"in configs/experiment/{experiment}.yaml"
         if any(within(key, ("experiment",)) for key in in_files):
             raise UserError(f"The first line {place} must be: # @package _global_")
         for key in in_files:
-            _check_key(key, known, place, lenient=True)
+            _check_key(key, known, OPEN, place, lenient=True)
         known |= {*in_files, "experiment", "debug"}
-    else:  # the other scripts take their own keys, and those of the data section
+    elif config_name in ("evaluate", "audit", "predict", "export"):
+        # These open a run, and runs/changes.py checks which of its settings they may change.
+        open_sections = (*MODEL_SECTIONS, "data.dataset", "data.columns")
         known = {*in_files, *(key for key in known if key.startswith("data."))}
+    else:
+        open_sections, known = (), set(in_files)
     for override in typed:
         key = override.key
         if key in OPEN and not override.is_group and not override.value.startswith(("{", "null")):
             raise UserError(f"{key} is a section. Set one of its keys, as {key}.KEY=VALUE.")
-        _check_key(key, known, "on the command line", lenient=override.added)
+        _check_key(key, known, open_sections, "on the command line", lenient=override.added)
         for choice in override.choices:
             _check_kind(key, in_files.get(key), choice)
     return in_files
@@ -70,12 +76,14 @@ def _compose_groups(config_name: str, groups: list[Override]) -> Config:
     return dict(flatten(composed))
 
 
-def _check_key(key: str, known: set[str], place: str, lenient: bool) -> None:
+def _check_key(
+    key: str, known: set[str], open_sections: tuple[str, ...], place: str, lenient: bool
+) -> None:
     """Unless `lenient`, a near miss in an open section is refused too, without the slow imports."""
-    if key in OPEN or any(within(other, (key,)) for other in known):
+    if key in open_sections or any(within(other, (key,)) for other in known):
         return
     section, _, name = key.rpartition(".")
-    if within(key, OPEN):
+    if within(key, open_sections):
         siblings = [other.rpartition(".")[2] for other in known if other.startswith(f"{section}.")]
         if lenient or not (match := nearest(name, siblings, cutoff=0.8)):
             return

@@ -20,7 +20,7 @@ from ..errors import UserError
 from ..runs import devices
 from ..runs.config import Config
 from ..signals import STOP_SIGNALS, Stopped, handling
-from . import process
+from . import overrides, process
 
 
 class Job(NamedTuple):
@@ -106,6 +106,7 @@ def _child(job: Job, config: Config, rank: int, count: int, port: int, method: s
 def _rank(job: Job, config: Config, distributed: bool) -> int:
     rank = int(os.environ["RANK"]) if distributed else 0
     status = 1
+    sys.argv[1:] = map(overrides.without_secrets, sys.argv[1:])  # W&B records the command line
     try:
         process.set_up(config.get("trainer", {}), rank, distributed)
         runpy.run_path(job.script)[job.function](config)

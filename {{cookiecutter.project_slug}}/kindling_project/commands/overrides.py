@@ -13,6 +13,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 from ..runs.config import CONFIGS
+from ..secrets import MASK, masked
 
 #: Keys whose values are text, even where they look like a number, a list or a sweep.
 TEXT_KEYS = re.compile(
@@ -65,6 +66,18 @@ def _as_text(value: str, multirun: bool) -> str:
         return value
     items = filter(None, map(str.strip, value[1:-1].split(",")))
     return f"[{','.join(map(quoted, items))}]"
+
+
+def without_secrets(argument: str) -> str:
+    """An argument of the command line, as it may be shown or stored."""
+    key, equals, value = argument.partition("=")
+    try:
+        parsed = OverridesParser.create().parse_override(f"key={value}").value()
+    except HydraException:
+        parsed = value
+    plain = parsed if isinstance(parsed, dict | list | str) else value
+    has_secret = equals and masked(key.lstrip("+"), plain) != plain
+    return f"{key}={MASK}" if has_secret else argument
 
 
 def quoted(text: str) -> str:

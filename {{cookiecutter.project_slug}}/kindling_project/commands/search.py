@@ -40,7 +40,8 @@ def search(arguments: list[str]) -> None:
     fixed = [
         text for own, text in parsed if not own or own.key not in (*space, "trials", "run_dir")
     ]
-    definition = [str(own) for key, own in typed.items() if key not in (*MACHINE_KEYS, "run_dir")]
+    defining = [own for key, own in typed.items() if key not in (*MACHINE_KEYS, "run_dir")]
+    definition = [overrides.without_secrets(str(own)) for own in defining]
     folder = sweep_folder(list(typed.values()), "search")
     with locked(folder / ".search.lock", f"Another search is running in {folder}."):
         _run_trials(_open_study(folder, sorted(definition)), space, fixed, folder, int(trials))
@@ -51,7 +52,8 @@ def _open_study(folder: Path, definition: list[str]) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     storage = JournalStorage(JournalFileBackend(str(folder / "search.log")))
     study = optuna.create_study(storage=storage, study_name="search", load_if_exists=True)
-    if changed := sorted({*study.user_attrs.get("definition", definition)} ^ {*definition}):
+    stored = set(map(overrides.without_secrets, study.user_attrs.get("definition", definition)))
+    if changed := sorted(stored ^ {*definition}):
         raise UserError(f"{folder} holds another search ({changed}). Choose another run_dir.")
     study.set_user_attr("definition", definition)
     return study

@@ -12,7 +12,7 @@ from ..files import local_path
 from ..runs.config import MACHINE_KEYS, Config, short_hash, within
 from ..terminal import is_first_process
 from . import launch
-from .overrides import Override, quoted, unquoted
+from .overrides import Override, quoted, unquoted, without_secrets
 
 
 class Sweep:
@@ -30,6 +30,8 @@ class Sweep:
 
     def run_trial(self, job: launch.Job, config: Config) -> None:
         hydra = HydraConfig.get()
+        self._remove_hydras_record()
+        config["origin"]["references"].pop("run_dir", None)
         config["run_dir"] = str(Path(hydra.sweep.dir) / self._trial_name(hydra.overrides.task))
         if launch.run(job, config, isolate=True):
             self.failed.append(config["run_dir"])
@@ -39,8 +41,13 @@ class Sweep:
     def _trial_name(self, chosen: list[str]) -> str:
         values = dict(item.lstrip("+").split("=", 1) for item in chosen if "=" in item)
         name = ",".join(f"{key}={values[key]}" for key in sorted(self.swept)).replace("'", "")
-        safe = re.sub(r"[^\w.,=+-]", "_", name)[:120]
+        shown = ",".join(without_secrets(f"{key}={values[key]}") for key in sorted(self.swept))
+        safe = re.sub(r"[^\w.,=+-]", "_", shown.replace("'", ""))[:120]
         return (safe or "trial") if safe == name else f"{safe}-{short_hash(name)}"
+
+    def _remove_hydras_record(self) -> None:
+        """Hydra writes the command line into it, with any secrets. Each trial keeps its config."""
+        (self.folder / "multirun.yaml").unlink(missing_ok=True)
 
     def finish(self) -> None:
         if is_first_process() and len(list(self.folder.glob("*/metrics.json"))) > 1:

@@ -13,6 +13,7 @@ from lightning import LightningDataModule
 
 from .. import ranks
 from ..errors import UserError
+from ..secrets import hide
 from ..seeding import seed_globals
 from .fingerprints import digest, function_state
 from .loading import Batches, Loader, choose_workers, make_loader
@@ -73,7 +74,8 @@ class DataModule(LightningDataModule):
         find = find_parts
         if self.settings.pair.path:  # which only some projects have
             find = importlib.import_module(".sources.pairing", __package__).find_pairs
-        parts, self.notes = find(self.settings, request, made)
+        parts, notes = find(self.settings, request, made)
+        self.notes = list(map(hide, notes))
         return parts, request, self.preprocessor
 
     @property

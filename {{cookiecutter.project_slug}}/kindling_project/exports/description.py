@@ -14,12 +14,14 @@ USAGE = Path(__file__).parent / "usage"
 
 
 def describe(model: TrainedModel, folder: Path, library: str, signature: dict[str, str]) -> None:
-    sections = (model.config["preprocessor"] or {}) | model.config["task"]
+    run, config = model.run, model.run.config
+    sections = (config["preprocessor"] or {}) | config["task"]  # as stored, so without secrets
+    if "prefix" in sections:  # usage/ needs the real text, wherever it came from
+        sections["prefix"] = model.config["preprocessor"]["prefix"]
     settings = {k: v for k, v in sections.items() if not k.endswith(("name", "_target_"))}
     settings |= {k: v for k, v in model.stats.items() if k not in ("notes", "habits")}
     write_json(folder / "preprocessing.json", settings | {"missing": MISSING})
 
-    run, config = model.run, model.run.config
     section = config["model"] or {}
     from_hub = section.get("pretrained") and re.fullmatch(
         r"\w[\w.-]*/[\w.-]+", str(section.get("name"))

@@ -11,6 +11,7 @@ from ..errors import UserError, check_choice
 from ..files import replacing_folder
 from ..models.blocks import biased_head
 from ..runs import build
+from ..runs.config import Config
 from ..runs.trained import TrainedModel
 from .description import describe
 
@@ -19,12 +20,13 @@ TOLERANCE = 2e-3
 
 
 @torch.no_grad()
-def export(run_dir: str | Path, output: Path, format: str) -> tuple[str, float]:
+def export(run_dir: str | Path, output: Path, format: str, overrides: Config) -> tuple[str, float]:
     """Returns the format, and the largest difference from the checkpoint's outputs."""
     check_choice("format", format, ("auto", "native", "onnx"))
     if output.exists() and (output.is_file() or any(output.iterdir())):
         raise UserError(f"{output} exists, and is not an empty folder. Choose another output.")
-    model = TrainedModel(run_dir, {"accelerator": "cpu", "devices": 1, "num_nodes": 1})
+    on_cpu = {"accelerator": "cpu", "devices": 1, "num_nodes": 1}
+    model = TrainedModel(run_dir, on_cpu, overrides=overrides, use="export")
     task, libraries = model.task, _libraries(model.task)
     format = next(iter(libraries), format) if format == "auto" else format
     if format not in libraries:

@@ -85,7 +85,7 @@ def _locate(parts: list[str]) -> tuple[list[Path], list[str]]:
     spec = importlib.util.find_spec(parts[0])  # which imports nothing for a top-level name
     if spec is None:
         return [], parts
-    place = next(iter(spec.submodule_search_locations or [spec.origin]))
+    place = next(iter(spec.submodule_search_locations or [spec.origin or ""]))
     if not spec.has_location and not spec.submodule_search_locations:  # built into Python
         place = sysconfig.get_path("stdlib") + "/builtin"
     steps = [Path(str(place)).absolute()]

@@ -9,14 +9,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-import yaml
-
 from .. import ranks
 from ..errors import UserError, setting
-from ..files import locked, remove_partial_files, write_json, write_text, writing
+from ..files import locked, remove_partial_files, write_json, writing
 from ..pretrained import FOLDER_KEYS, copy_description, model_folder
+from ..secrets import masked
 from ..signals import Stopped
-from . import provenance
+from . import provenance, references
 from .config import (
     FREE_KEYS,
     LENGTH_KEYS,
@@ -46,7 +45,7 @@ def claim(config: Config, fingerprint: str, status: str = "running") -> Iterator
             busy = f"Another job is running in {run.path}. Choose another run_dir."
             stack.enter_context(locked(run.path / ".lock", busy))
             remove_partial_files(run.last.parent)
-            _begin(run, provenance.without_secrets(config), fingerprint, status)
+            _begin(run, config, fingerprint, status)
 
         ranks.once(take)
         if not run.exists():
@@ -66,6 +65,8 @@ def claim(config: Config, fingerprint: str, status: str = "running") -> Iterator
 
 def _begin(run: RunFolder, config: Config, fingerprint: str, status: str) -> None:
     record = run.record if run.exists() else {}
+    origin = config["origin"]
+    config = {key: value for key, value in config.items() if key != "origin"}
     if run.last.exists() or run.best.exists():
         extended = _check_same(run, config, fingerprint)
         if status == "prepared" or (record["status"] == "finished" and not extended):
@@ -74,10 +75,9 @@ def _begin(run: RunFolder, config: Config, fingerprint: str, status: str) -> Non
     record.setdefault("id", uuid.uuid4().hex)
     record.setdefault("attempts", []).append(attempt)
     record |= attempt | {"format": FORMAT, "status": status, "data_fingerprint": fingerprint}
-    write_json(run.path / "run.json", record)
-    write_text(
-        run.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-    )
+    stored, hidden = references.stored_form(config, origin["references"], record["id"])
+    write_json(run.path / "run.json", record | hidden)
+    run.write_config(stored)
     for key, place in FOLDER_KEYS.items():
         if name := (config["model"] or {}).get(key):
             with writing(run.path):
@@ -89,9 +89,14 @@ def _check_same(run: RunFolder, config: Config, fingerprint: str) -> bool:
     # A key that the project has gained since then had its default.
     before = dict(flatten(defaults())) | run.settings
     now = dict(flatten(config))
-    differing = [key for key in before | now if before.get(key) != now.get(key)]
+    record = run.record
+    differing = [
+        key
+        for key in before | now
+        if not references.could_be(before.get(key), now.get(key), key, record)
+    ]
     changed = [key for key in differing if not within(key, FREE_KEYS)]
-    lines = [f"  {key}: {before.get(key)} -> {now.get(key)}" for key in changed]
+    lines = [f"  {key}: {before.get(key)} -> {masked(key, now.get(key))}" for key in changed]
     if fingerprint != (saved := run.record["data_fingerprint"]):
         lines.append(f"  the data's rows, labels or splits: {saved[:8]} -> {fingerprint[:8]}")
     elif not changed or (config["extend"] and all(within(key, LENGTH_KEYS) for key in changed)):

@@ -8,11 +8,12 @@ from typing import Any
 import yaml
 
 from ..errors import UserError, nearest
-from ..files import local_path, read_json, write_json
+from ..files import local_path, read_json, write_json, write_text
+from ..secrets import MASK
 from .config import Config, flatten
 
 #: The version of run folders and checkpoints. Raise it when an older release would misread them.
-FORMAT = 1
+FORMAT = 2
 
 
 class RunFolder:
@@ -36,10 +37,21 @@ class RunFolder:
                 f"{self.path} is not a run's folder: it has no readable run.json.{hint}"
             ) from error
         check_version(record, self.path)
-        return record
+        return self._from_format_1(record) if record.get("format", 0) < 2 else record
+
+    def _from_format_1(self, record: dict[str, Any]) -> dict[str, Any]:
+        """Format 1 resolved every reference, and did not list the values that it masked."""
+        settings = self.settings if (self.path / "config.yaml").exists() else {}
+        masked = [key for key, value in settings.items() if MASK in str(value)]
+        return {"masked": masked, "from_environment": {}} | record
 
     def update(self, **values: Any) -> None:
         write_json(self.path / "run.json", self.record | values)
+
+    def write_config(self, config: Config) -> None:
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        write_text(self.path / "config.yaml", text)
+        self.settings = dict(flatten(config))
 
     @property
     def config(self) -> Config:

@@ -1,16 +1,20 @@
 """A saved run's config, data and model, made fit for this machine and for other rows.
 
-A run's folder is treated as data: nothing in it is unpickled or interpolated.
+A run's folder is treated as data: nothing in it is unpickled, and the only references that are
+resolved are those to environment variables.
 """
+
+from typing import Any
 
 from lightning import LightningModule
 
 from ..data.datamodule import DataModule
 from ..errors import UserError
 from ..pretrained import FOLDER_KEYS
-from . import build, storage
+from . import build, references, storage
 from .allow_list import check_code
-from .config import MACHINE_KEYS, Config, defaults
+from .changes import MODEL_SECTIONS, check_changes
+from .config import MACHINE_KEYS, Config, defaults, flatten
 from .folder import RunFolder
 from .storage import ENTRY
 
@@ -27,17 +31,34 @@ SOURCE_KEYS = (
     "subset",
     "overfit",
     "streaming",
+    "hub_config",
     "hub_revision",
+    "column_names",
 )
+#: Stands for the path among a dataset's arguments, until the rows to predict on are known.
+NEW_ROWS = "<the rows to predict on>"
+#: Other names of an implementation can stand for code on the Hub.
+BUILT_IN_KERNELS = ("eager", "sdpa", "grouped_mm", "batched_mm")
 
 
-def open_config(run: RunFolder, overrides: Config) -> Config:
-    """The run's config, for this machine. `overrides` has a `data` and a `trainer` section."""
-    if not run.record or not run.best.exists():
+def open_config(run: RunFolder, overrides: Config, use: str = "evaluate") -> Config:
+    """The run's config for this machine, with the sections of `overrides` applied.
+
+    To `predict` or `export`, the training data's place is left out.
+    """
+    if not (record := run.record) or not run.best.exists():
         raise UserError(f"{run.path} has no checkpoints/best.ckpt yet. Train it first.")
-    config: Config = run.config | {"optimizer": None, "scheduler": None, "logger": None}
-    config["data"] = _data_section(config["data"], overrides["data"])
-    rounds = config["trainer"]["accumulate_grad_batches"]
+    check_changes(overrides, run.settings, record, use)
+    saved, changes = run.config, overrides.get("data", {})
+    config = {name: saved[name] for name in ("seed", "experiment", *MODEL_SECTIONS)}
+    config |= {"optimizer": None, "scheduler": None, "logger": None}
+    config["data"] = _data_section(saved["data"], changes, use != "evaluate" or "path" in changes)
+    if use == "export":
+        config["data"] = defaults()["data"]
+    elif config["preprocessor"] and use == "predict" and not _reads_path(saved["data"]):
+        config["data"]["dataset"] = None
+    rounds = saved["trainer"]["accumulate_grad_batches"]
+    rounds = min(rounds, config["data"]["batch_size"])
     config["trainer"] = overrides["trainer"] | {"accumulate_grad_batches": rounds}
     for key in config["task"].keys() & {"compile", "activation_checkpointing"}:
         config["task"][key] = False
@@ -45,28 +66,51 @@ def open_config(run: RunFolder, overrides: Config) -> Config:
         section |= {k: str(run.path / place) for k, place in FOLDER_KEYS.items() if section.get(k)}
         if "pretrained" in section:
             section["pretrained"] = False
-        section.pop("attn_implementation", None)  # which can name code on the Hub
+        for key in ("attn_implementation", "experts_implementation"):
+            if key in section and section[key] not in BUILT_IN_KERNELS:
+                del section[key]
+    given = {name: overrides[name] for name in MODEL_SECTIONS if overrides.get(name)}
+    config = references.restore(_merge(config, given), record, dict(flatten(overrides)))
     check_code(config, run)
     return config
 
 
-def _data_section(saved: Config, changes: Config) -> Config:
+def with_path(config: Config, path: str | None) -> Config:
+    """A config that was opened to predict, with the rows to predict on."""
+    data = config["data"] | {"path": path, "streaming": True}
+    if data["dataset"]:
+        data["dataset"] = _replace(data["dataset"], NEW_ROWS, path)
+    return config | {"data": data}
+
+
+def _data_section(saved: Config, changes: Config, other_rows: bool) -> Config:
     reset = [key for key in saved if f"data.{key}" in MACHINE_KEYS]
-    if "path" in changes:
+    if other_rows:
         reset += SOURCE_KEYS
-        was_text, is_text = (str(own["path"]).lower().endswith(".txt") for own in (saved, changes))
-        if is_text and not was_text:  # lines of text, whose commas part nothing
-            reset.append("column_names")
     kept = {key: value for key, value in saved.items() if key not in reset}
     data = _merge(defaults()["data"] | kept, changes)
-    if "path" in changes and saved.get("pair") and "path" not in changes.get("pair", {}):
+    if not other_rows:
+        return data
+    if saved.get("pair") and "path" not in changes.get("pair", {}):
         data["pair"]["path"] = None
-    if saved["path"] and (dataset := data["dataset"]):
-        dataset |= {key: data["path"] for key, value in dataset.items() if value == saved["path"]}
-        if "_args_" in dataset:
-            given = dataset["_args_"]
-            dataset["_args_"] = [data["path"] if item == saved["path"] else item for item in given]
+    if not str(changes.get("path", "")).lower().endswith(".txt"):
+        data["column_names"] = changes.get("column_names", saved["column_names"])
+    if _reads_path(saved):
+        data["dataset"] = _replace(data["dataset"], saved["path"], changes.get("path", NEW_ROWS))
     return data
+
+
+def _reads_path(data: Config) -> bool:
+    """Whether the section's `dataset` is given its `path` as an argument."""
+    return bool(data["path"]) and _replace(data["dataset"], data["path"], None) != data["dataset"]
+
+
+def _replace(value: Any, old: object, new: object) -> Any:
+    if value == old:
+        return new
+    if isinstance(value, dict):
+        return {key: _replace(item, old, new) for key, item in value.items()}
+    return [_replace(item, old, new) for item in value] if isinstance(value, list) else value
 
 
 def _merge(base: Config, changes: Config) -> Config:

@@ -17,7 +17,7 @@ from . import build, devices, storage
 from .config import Config
 from .folder import RunFolder
 from .predicting import pieces, predict_encoded, with_one_schema
-from .saved import open_config
+from .saved import open_config, with_path
 from .storage import ENTRY
 
 
@@ -29,15 +29,20 @@ class TrainedModel:
         run_dir: str | Path,
         trainer: Config | None = None,
         bfloat16: bool = False,
+        overrides: Config | None = None,
+        use: str = "predict",
         **data: Any,
     ) -> None:
-        """`data` overrides keys of that section, as in columns={"text": "body"}."""
+        """`data` overrides keys of that section, as in columns={"text": "body"}.
+
+        `overrides` holds other sections, as in {"task": {"max_new_tokens": 20}}.
+        """
         if trainer is None:
             trainer = {"accelerator": "auto", "devices": 1, "num_nodes": 1}
             devices.settle(trainer, launched=False)
         self.run, self.bfloat16 = RunFolder(run_dir), bfloat16
-        self.overrides = {"data": data, "trainer": trainer}
-        self.config = open_config(self.run, self.overrides)
+        changes = {"data": data} | (overrides or {}) | {"trainer": trainer}
+        self.config = open_config(self.run, changes, use)
         #: Of the latest call: notes on its input, and the rows that got an error.
         self.notes: list[str] = []
         self.failed, self.first_failure = 0, ""
@@ -66,9 +71,9 @@ class TrainedModel:
 
     def _open(self, source: Any) -> DataModule:
         records = isinstance(source, list)
-        given = {"path": None if records else str(source), "streaming": True}
-        overrides = self.overrides | {"data": self.overrides["data"] | given}
-        data = build.datamodule(open_config(self.run, overrides), self.stats)
+        data = build.datamodule(
+            with_path(self.config, None if records else str(source)), self.stats
+        )
         if records:  # whose keys may be roles or the names of columns
             names = {k: v for k, v in data.settings.columns.items() if isinstance(v, str)}
             names = {k: v for k, v in names.items() if k not in names.values()}

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...errors import UserError, suggestion
+from ...secrets import hide
 from ..cells import LIST_MARK, Cells, Respell, respell
 from ..settings import ReadingSettings
 from ..spelling import learn_spelling
@@ -45,7 +46,7 @@ def read_rows(parts: list[Part], request: Request, settings: ReadingSettings) ->
     for part in parts:
         spelling = None
         for table in _tables(part, request, settings):
-            batch = _Batch(table, part, part.name[shared_folder:])
+            batch = _Batch(table, part, hide(part.name[shared_folder:]))
             roles = roles or batch.roles(request)
             if spelling is None:
                 batch.check(request, roles)

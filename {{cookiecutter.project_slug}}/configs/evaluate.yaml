@@ -3,7 +3,8 @@ defaults:
   - _self_
 
 run_dir: ???
-data: {} # any key of train.yaml's data section. With data.path, all rows there are scored.
+data: {} # train.yaml's keys for reading files. With data.path, all rows there are scored.
+task: {} # the task's settings for answering, such as max_new_tokens
 trainer:
   accelerator: auto
   devices: auto

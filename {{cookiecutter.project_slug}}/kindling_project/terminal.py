@@ -2,9 +2,12 @@
 
 import os
 import sys
-from typing import Any
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any, TypeVar
 
 from .errors import listing
+
+Table = TypeVar("Table", bound=Sized)
 
 
 def say(text: str) -> None:
@@ -18,6 +21,19 @@ def say(text: str) -> None:
 def is_first_process() -> bool:
     """By the launcher's variables, so that a command with no use for torch need not import it."""
     return "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"
+
+
+def with_progress(tables: Iterable[Table], wanted: bool | str) -> Iterator[Table]:
+    """Passes the tables on, and shows how many rows are done. `auto` means in a terminal."""
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn  # --help needs none
+
+    shown = is_first_process() and (sys.stdout.isatty() if wanted == "auto" else bool(wanted))
+    columns = SpinnerColumn(), "{task.completed:,.0f} rows", TimeElapsedColumn()
+    with Progress(*columns, disable=not shown, transient=sys.stdout.isatty()) as progress:
+        rows = progress.add_task("", total=None)
+        for table in tables:
+            progress.advance(rows, len(table))
+            yield table
 
 
 def show_scores(scores: dict[str, float]) -> str:

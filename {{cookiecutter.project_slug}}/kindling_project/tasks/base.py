@@ -55,6 +55,9 @@ class Task(LightningModule):
     ) -> None:
         super().__init__()
         self.stats, self.loss, self.new_lr_factor = stats, loss, new_lr_factor
+        self._loss_is_unused = isinstance(loss, nn.Module)
+        if isinstance(loss, nn.Module):
+            loss.register_forward_hook(self._note_loss_call)
         self.make_optimizer, self.make_scheduler = optimizer, scheduler
         self.model = self.build_model(model)
         if activation_checkpointing:
@@ -110,7 +113,15 @@ class Task(LightningModule):
 
     def training_step(self, batch: Any) -> Tensor:
         loss, weight = self.step(batch)["loss"], self.share.weight
+        if self._loss_is_unused and self.global_step == 0:
+            raise UserError(
+                f"The config names a loss, but {type(self).__name__}.step computes its own. "
+                "Leave out `loss`, or call self.loss in that method."
+            )
         return loss if weight == 1 else loss * weight
+
+    def _note_loss_call(self, *_: Any) -> None:
+        self._loss_is_unused = False
 
     def validation_step(self, batch: Any) -> None:
         # In bfloat16, a row's rounding would depend on its neighbours, and so on the devices.

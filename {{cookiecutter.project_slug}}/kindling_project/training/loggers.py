@@ -3,6 +3,7 @@
 A logger's config names one of the functions here. They get the run and the step that it resumes at.
 """
 
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -70,8 +71,23 @@ def wandb(run: RunFolder, step: int, **options: Any) -> Logger:
 def mlflow(run: RunFolder, step: int, **options: Any) -> Logger:
     options.setdefault("run_name", run.path.name)
     logger = MLFlowLogger(run_id=run.record.get("mlflow_run_id"), **options)
+    if rank_zero_only(_is_unknown_to_mlflow)(logger, run):  # as when the tracking address changed
+        logger = MLFlowLogger(**options)
     rank_zero_only(lambda: run.update(mlflow_run_id=logger.run_id))()
     return logger
+
+
+def _is_unknown_to_mlflow(logger: MLFlowLogger, run: RunFolder) -> bool:
+    exceptions = importlib.import_module("mlflow.exceptions")  # an optional library
+
+    if not run.record.get("mlflow_run_id"):
+        return False
+    try:
+        return logger.experiment.get_run(logger.run_id).info.lifecycle_stage == "deleted"
+    except exceptions.MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return True
 
 
 def chosen_loggers(config: Config, run: RunFolder, step: int) -> list[Logger]:

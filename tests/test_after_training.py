@@ -161,6 +161,33 @@ def test_a_logger_continues_its_run_and_gets_no_secret(lab, logger):
     assert not [file for file in files if secret.encode() in file.read_bytes()]
 
 
+@pytest.mark.parametrize("logger", ["tensorboard", "mlflow", "wandb"])
+def test_a_retry_with_other_settings_works_under_every_logger(lab, logger):
+    options = [f"logger={logger}", "trainer.max_steps=5", "trainer.log_every_n_steps=1"]
+    options += ["logger.offline=true"] * (logger == "wandb")
+    environment = {f"WANDB_{kind}_DIR": str(lab) for kind in ("CACHE", "CONFIG", "DATA")}
+    environment["WANDB_ERROR_REPORTING"] = "false"
+    failing = start(lab, "custom", "run", *options, "optimizer.lr=1e30", **environment)
+    assert "lower optimizer.lr" in failing.is_refused()
+    train(lab, "custom", "run", *options, "optimizer.lr=1e-3", **environment)
+    assert "error" not in read_json(lab / "run/run.json")
+    if logger == "tensorboard":
+        assert (
+            yaml.safe_load((lab / "run/tensorboard/hparams.yaml").read_text())["optimizer.lr"] < 1
+        )
+    elif logger == "mlflow":
+        (lab / "mlflow.db").unlink()
+        train(
+            lab,
+            "custom",
+            "run",
+            *options,
+            "optimizer.lr=1e-3",
+            "trainer.max_steps=6",
+            "extend=true",
+        )
+
+
 @pytest.fixture(scope="module")
 def received(tmp_path_factory):
     folder = tmp_path_factory.mktemp("received")

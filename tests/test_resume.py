@@ -1,5 +1,6 @@
 """Stopping loses nothing. The probe has 7 steps in each of 3 epochs."""
 
+import json
 import os
 import random
 import shutil
@@ -12,6 +13,7 @@ import yaml
 from probes import OVERRIDES, batches, seen
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from tests import tiny
 from tests.harness import ROOT, Command, read_csv, read_json, same_weights, start, train, weights
 
 HARD = (*OVERRIDES, "trainer.devices=2", "data.num_workers=1", "model.dropout=0.3")
@@ -231,3 +233,57 @@ def test_a_run_goes_on_after_the_project_gains_a_key(tmp_path):
     assert "Did you mean run?" in Command(tmp_path, "evaluate", "run_dir=ran").is_refused()
     longer = start(tmp_path, "tabular", "run", "trainer.max_steps=4", "extend=true")
     assert "Continuing from step 2" in longer.succeeds()
+
+
+def test_so_does_one_whose_group_or_experiment_file_gains_a_key(tmp_path):
+    options = ("trainer.max_steps=2", "extend=true")
+    train(tmp_path, "tabular", "run", *options)
+    config = yaml.safe_load((file := tmp_path / "run/config.yaml").read_text())
+    del config["optimizer"]["weight_decay"], config["scheduler"]["warmup"]
+    del config["trainer"]["precision"], config["trainer"]["num_sanity_val_steps"]
+    del config["model"]["depth"], config["data"]["columns"]["ignore"], config["auto_epochs"]
+    file.write_text(yaml.safe_dump(config))
+    for change in ("model.depth=3", "scheduler.warmup=1", "+optimizer.amsgrad=true"):
+        refusal = start(tmp_path, "tabular", "run", *options, change).is_refused()
+        assert change.lstrip("+").partition("=")[0] in refusal
+    longer = ("trainer.max_steps=4", "+optimizer.betas=[0.9,0.999]")
+    assert (
+        "Continuing from step 2" in start(tmp_path, "tabular", "run", *options, *longer).succeeds()
+    )
+
+
+@pytest.mark.parametrize("stop", ["", "10:0:SIGTERM"])
+def test_a_run_that_lost_its_last_checkpoint_never_starts_over(lab, stop):
+    start(lab, "custom", "run", *OVERRIDES, AT=stop).wait()
+    (lab / "run/checkpoints/last.ckpt").unlink()
+    kept = [lab / "run" / name for name in ("checkpoints/best.ckpt", "history.csv", "config.yaml")]
+    before = [file.read_bytes() for file in kept]
+    longer = (*OVERRIDES, "trainer.max_epochs=4", "extend=true")
+    assert "init_from=run" in start(lab, "custom", "run", *longer).is_refused()
+    assert [file.read_bytes() for file in kept] == before
+    kept[0].unlink()
+    assert "is gone too" in start(lab, "custom", "run", *longer).is_refused()
+
+
+def test_a_run_killed_between_its_first_two_checkpoints_starts_over(lab):
+    assert start(lab, "custom", "run", *OVERRIDES, AT="7:0:group-SIGKILL").wait() < 0
+    (lab / "run/checkpoints/last.ckpt").unlink(missing_ok=True)
+    record = read_json(lab / "run/run.json") | {"has_checkpoint": False}
+    (lab / "run/run.json").write_text(json.dumps(record))
+    assert train(lab, "custom", "run", *OVERRIDES) == train(lab, "custom", "whole", *OVERRIDES)
+
+
+def test_a_run_that_lost_its_best_checkpoint_chooses_another(lab):
+    options = (*OVERRIDES, "checkpoint.mode=max")  # so that no later epoch is better
+    assert start(lab, "custom", "run", *options, AT="10:0:SIGTERM").wait() == 143
+    (lab / "run/checkpoints/best.ckpt").unlink()
+    assert "chosen anew" in start(lab, "custom", "run", *options).succeeds()
+
+
+def test_a_run_does_not_go_on_with_another_tokenizer(tmp_path):
+    options = (f"model.name={tiny.encoder(tmp_path / 'model')}", "extend=true")
+    train(tmp_path, "text_classification", "run", *options, "trainer.max_steps=1")
+    file = tmp_path / "model/tokenizer.json"
+    file.write_text(file.read_text().replace('"parcel"', '"lecrap"'))
+    longer = start(tmp_path, "text_classification", "run", *options, "trainer.max_steps=2")
+    assert "tokenizer.json" in longer.is_refused()

@@ -11,7 +11,7 @@ def train(config: Config) -> None:
     from kindling_project.reports.data import report_data
     from kindling_project.reports.run import report_run
     from kindling_project.runs import build, devices, storage
-    from kindling_project.runs.claim import claim
+    from kindling_project.runs.claim import claim, find_run
     from kindling_project.runs.saved import open_model
     from kindling_project.terminal import say, say_scores
     from kindling_project.training.fitting import fit
@@ -19,12 +19,13 @@ def train(config: Config) -> None:
     from kindling_project.training.scoring import score
 
     build.check(config)
+    run = find_run(config)
     data = build.datamodule(config)
-    with claim(config, data.fingerprint) as run:
+    with claim(run, config, data):
         if ranks.once(lambda: run.record["status"]) == "finished":
             say(f"{run.path} is finished already.")
         else:
-            ranks.once(lambda: report_data(data, run.path))
+            ranks.once(lambda: report_data(data, run.path, config["export_splits"]))
             module = open_model(config, run, fit(config, run, data))
             scores = score(config, run, data, module)
             if ranks.rank() == 0:

@@ -58,6 +58,11 @@ def description_files(folder: Path) -> list[Path]:
 
 
 def copy_description(folder: Path, target: Path) -> None:
+    """Leaves no file of another model in `target`, since its chat template would then be used."""
+    if folder.resolve() == target.resolve():
+        return
     target.mkdir(exist_ok=True)
+    for file in description_files(target):
+        file.unlink()
     for file in description_files(folder):
         shutil.copyfile(file, target / file.name)

@@ -5,6 +5,7 @@ import os
 import re
 import runpy
 import sys
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -87,8 +88,12 @@ def _rewrite_arguments(config_name: str) -> Sweep | None:
     if config_name == "train" and not any(override.key == "experiment" for override in typed):
         _list_experiments()
         sys.exit(bool(typed))
+    if any(argument.lstrip("+").startswith("hydra.run.dir=") for argument in sys.argv):
+        raise UserError("hydra.run.dir has no effect here. Name the run's folder with run_dir=DIR.")
     if not multirun:
         return None
+    if config_name != "train":
+        raise UserError("Only train.py and prepare.py take --multirun. Run one command at a time.")
     sweep = Sweep(typed, in_files)
     first = 2 if sys.argv[1] in ("-m", "--multirun") else 1  # a flag may not part the overrides
     sys.argv[first:first] = sweep.added
@@ -120,9 +125,10 @@ def compose(experiment: str, *settings: str) -> Config:
 
 
 def _origin(composed: DictConfig, config: Config, typed: Sequence[str]) -> Config:
-    """Where the values came from: the command line's overrides, and the environment."""
+    """Where the values came from: the command line and the environment. `job` names this launch."""
     pairs = (text.lstrip("+~").partition("=") for text in typed)
     return {
+        "job": uuid.uuid4().hex,
         "typed": {key: value for key, _, value in pairs},
         "references": find_references(composed, config),
     }

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,7 @@ class DataModule(LightningDataModule):
         self.start = (0, 0)  # the epoch and the step within it that training begins at
         self.stream_steps = 0
         self.notes: list[str] = []
+        self._part_names: list[str] = []
         self._loaders: list[Loader] = []
         if settings.streaming and stats is None:
             check_streaming(settings, preprocessor)
@@ -75,7 +77,7 @@ class DataModule(LightningDataModule):
         if self.settings.pair.path:  # which only some projects have
             find = importlib.import_module(".sources.pairing", __package__).find_pairs
         parts, notes = find(self.settings, request, made)
-        self.notes = list(map(hide, notes))
+        self.notes, self._part_names = list(map(hide, notes)), [part.name for part in parts]
         return parts, request, self.preprocessor
 
     @property
@@ -109,6 +111,19 @@ class DataModule(LightningDataModule):
         if isinstance(self.dataset, partial):  # only a stream's state does not cover its rows
             origin = function_state(self.dataset if self.settings.streaming else self.dataset.func)
         return prepare(parts, request, preprocessor, self.settings, origin, self.stats)
+
+    @property
+    def source_files(self) -> list[Path]:
+        """The tables and other single files that the latest `source` call found."""
+        settings = self.settings
+        names: list[object] = [*self._part_names]
+        for given in (settings.path, settings.validation_path, settings.test_path):
+            names += given if isinstance(given, list) else [given]
+        corrections = settings.corrections
+        names += corrections if isinstance(corrections, list) else [corrections]
+        names += [settings.pair.path, settings.label_names]
+        paths = {os.path.expanduser(name) for name in names if isinstance(name, str)}
+        return sorted({Path(path).resolve() for path in paths if os.path.isfile(path)})
 
     @property
     def fingerprint(self) -> str:

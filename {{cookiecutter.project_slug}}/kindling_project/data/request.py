@@ -11,6 +11,30 @@ from .sources.base import FEATURE, Request
 BY_NAME = ("group", "split")
 
 
+#: The keys that a torch Dataset has no use for, since it reads its own files.
+READING_KEYS = ("column_names", "sheet", "encoding", "decimal", "day_first", "files_in", "map")
+
+
+def check_settings(preprocessor: Preprocessor, settings: DataSettings, reads_itself: bool) -> None:
+    """Refuses the keys that would have no effect on a new run's data."""
+    if not preprocessor.has_target:
+        chosen: dict[str, object] = {
+            "target": settings.target != "auto",
+            "label_separator": settings.label_separator,
+        }
+        for key in filter(chosen.get, chosen):
+            raise UserError(f"This task has no use for data.{key}. Leave it out.")
+    if reads_itself:
+        chosen = {key: getattr(settings, key) is not None for key in READING_KEYS}
+        chosen |= {f"columns.{role}": name for role, name in settings.columns.items()}
+        chosen |= {"label_names": settings.label_names, "pair.path": settings.pair.path}
+        for key in filter(chosen.get, chosen):
+            raise UserError(
+                f"data.{key} has no effect on a torch Dataset, which reads its own rows. To "
+                "stratify or group its splits, give it the attribute `targets` or `groups`."
+            )
+
+
 def make_request(
     preprocessor: Preprocessor, settings: DataSettings, stats: Stats | None = None
 ) -> Request:

@@ -14,13 +14,17 @@ import torch
 
 from .. import ranks
 from ..data.datamodule import DataModule
+from ..data.preparation.export import export_splits
 from ..data.rows import Rows
 from ..files import replacing, write_json
 from ..terminal import say, say_data
 from .pages import write_page
 
 
-def report_data(data: DataModule, folder: Path, time_loader: bool = False) -> None:
+def report_data(
+    data: DataModule, folder: Path, splits_format: str | None, time_loader: bool = False
+) -> None:
+    """With a `splits_format`, the splits' rows are written too."""
     prepared = data.prepared
     report = prepared.report | {"notes": data.notes}
     report["batch"], pictures = _batch(data)
@@ -42,6 +46,8 @@ def report_data(data: DataModule, folder: Path, time_loader: bool = False) -> No
         shutil.copyfileobj(file, copy)
     write_json(folder / "data_report.json", report)
     write_page(folder / "data_report.html", report=report, pictures=pictures)
+    if splits_format:
+        export_splits(prepared, folder / "splits", splits_format)
 
 
 def _batch(data: DataModule) -> tuple[dict[str, Any], list[tuple[str, Any]]]:

@@ -13,7 +13,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ..data.datamodule import DataModule
 from ..data.preprocessor import Stats
+from ..data.request import check_settings
 from ..data.settings import DataSettings
+from ..data.torch_dataset import TorchRows
 from ..errors import UserError
 from .config import Config
 from .factory import arguments, factory
@@ -27,6 +29,12 @@ def check(config: Config) -> None:
         factory(name, config[name])
     if config["task"] is None:
         raise UserError("The experiment needs a task section with a _target_.")
+
+
+def check_data(data: DataModule) -> None:
+    """For a run that has not begun. One that has must be able to go on as it was set up."""
+    preprocessor = data.prepared.encoder.preprocessor
+    check_settings(preprocessor, data.settings, isinstance(preprocessor, TorchRows))
 
 
 def datamodule(config: Config, stats: Stats | None = None, test_only: bool = False) -> DataModule:

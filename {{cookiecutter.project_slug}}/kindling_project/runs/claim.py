@@ -1,117 +1,126 @@
 """Takes a folder for a job: starts a run in it, or checks that it holds this very run.
 
-All ranks call `claim`, and rank 0 alone writes.
+All ranks call `claim`. Rank 0 alone writes, except that any rank records its own failure.
 """
 
-import datetime
-import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from .. import ranks
-from ..errors import UserError, setting
+from ..data.datamodule import DataModule
+from ..errors import UserError, listing, setting
 from ..files import locked, remove_partial_files, write_json, writing
 from ..pretrained import FOLDER_KEYS, copy_description, model_folder
-from ..secrets import masked
+from ..secrets import hide
 from ..signals import Stopped
-from . import provenance, references
-from .config import (
-    FREE_KEYS,
-    LENGTH_KEYS,
-    MACHINE_KEYS,
-    Config,
-    defaults,
-    flatten,
-    short_hash,
-    within,
-)
-from .folder import FORMAT, RunFolder
+from . import build, continuing, naming, provenance, references
+from .config import Config
+from .folder import FORMAT, RESULTS, RunFolder
 
-RUN_FILES = ("config.yaml", "metrics.json", "history.csv", "splits.csv", "checkpoints", "model")
+#: What training writes, and a run that starts over must not inherit.
+TRAINING_FILES = ("history.csv", "dropped.jsonl", "tensorboard", "lineage.parquet", *RESULTS)
+RUN_FILES = (
+    *TRAINING_FILES,
+    *FOLDER_KEYS.values(),
+    "config.yaml",
+    "checkpoints",
+    "splits.csv",
+    "data_report.json",
+    "data_report.html",
+)
+
+
+def find_run(config: Config) -> RunFolder:
+    """The job's folder, which need not exist yet. All ranks get the same."""
+    return RunFolder(ranks.once(lambda: naming.run_dir(config)))
 
 
 @contextmanager
-def claim(config: Config, fingerprint: str, status: str = "running") -> Iterator[RunFolder]:
+def claim(
+    run: RunFolder, config: Config, data: DataModule, status: str = "running"
+) -> Iterator[None]:
     """The folder stays locked, and its record says how the job ended."""
-    run = RunFolder(ranks.once(lambda: config["run_dir"] or _new_name(config)))
+    fingerprint = data.fingerprint
     with ExitStack() as stack:
 
         def take() -> None:
-            if not run.exists() and any((run.path / name).exists() for name in RUN_FILES):
-                raise UserError(
-                    f"{run.path} holds files that a run would overwrite. Choose another run_dir."
-                )
+            _check_nothing_is_overwritten(run, config, data)
             busy = f"Another job is running in {run.path}. Choose another run_dir."
             stack.enter_context(locked(run.path / ".lock", busy))
             remove_partial_files(run.last.parent)
-            _begin(run, config, fingerprint, status)
+            _begin(run, config, data, fingerprint, status)
 
         ranks.once(take)
         if not run.exists():
             raise UserError(f"This node cannot see {run.path}. Put run_dir on a shared disk.")
         try:
-            yield run
-        except BaseException as error:
-            stopped = isinstance(error, Stopped | KeyboardInterrupt)
+            yield
+        except (Stopped, KeyboardInterrupt) as stop:
             with suppress(UserError):
-                if ranks.rank() == 0 and run.record["status"] != "finished":
-                    run.update(status="stopped" if stopped else "failed")
-            if stopped and error.args:
+                if ranks.rank() == 0 and run.record["status"] == "running":
+                    run.update(status="stopped")
+            if stop.args:
                 folder = setting("run_dir", run.path)
-                error.args = (f"{error} To go on, repeat the command with {folder}",)
+                stop.args = (f"{stop} To go on, repeat the command with {folder}",)
+            raise
+        except BaseException as error:
+            run.record_failure(ranks.rank(), f"{type(error).__name__}: {error}")
             raise
 
 
-def _begin(run: RunFolder, config: Config, fingerprint: str, status: str) -> None:
+def _check_nothing_is_overwritten(run: RunFolder, config: Config, data: DataModule) -> None:
+    names = [*RUN_FILES, "splits"] if config["export_splits"] else RUN_FILES
+    written = [(run.path / name).resolve() for name in names if (run.path / name).exists()]
+    if written and not run.exists():
+        raise UserError(
+            f"{run.path} holds {listing(path.name for path in written)}, which a run would "
+            "overwrite. Choose another run_dir."
+        )
+    for file in data.source_files:
+        if any(file.is_relative_to(path) for path in written):
+            raise UserError(f"The run would overwrite its input, {file}. Choose another run_dir.")
+
+
+def _begin(run: RunFolder, config: Config, data: DataModule, fingerprint: str, status: str) -> None:
     record = run.record if run.exists() else {}
-    origin = config["origin"]
-    config = {key: value for key, value in config.items() if key != "origin"}
-    if run.last.exists() or run.best.exists():
-        extended = _check_same(run, config, fingerprint)
+    if run.has_begun():
+        extended = continuing.check_same(run, config, fingerprint)
         if status == "prepared" or (record["status"] == "finished" and not extended):
             return
+        continuing.check_resumable(run)
+    else:
+        build.check_data(data)
+        record = _start_over(run, record)
+
     attempt = provenance.environment(config)
-    record.setdefault("id", uuid.uuid4().hex)
     record.setdefault("attempts", []).append(attempt)
+    record.pop("error", None)
     record |= attempt | {"format": FORMAT, "status": status, "data_fingerprint": fingerprint}
-    stored, hidden = references.stored_form(config, origin["references"], record["id"])
+    record |= {"job": config["origin"]["job"], "has_checkpoint": run.last.exists()}
+    record["data_files"] = [hide(str(file)) for file in data.source_files]
+    settings = {name: section for name, section in config.items() if name != "origin"}
+    stored, hidden = references.stored_form(settings, config["origin"]["references"], record["id"])
     write_json(run.path / "run.json", record | hidden)
     run.write_config(stored)
+
     for key, place in FOLDER_KEYS.items():
-        if name := (config["model"] or {}).get(key):
+        name = (config["model"] or {}).get(key)
+        if name and not (run.last.exists() and (run.path / place).is_dir()):
             with writing(run.path):
                 copy_description(model_folder(str(name)), run.path / place)
 
 
-def _check_same(run: RunFolder, config: Config, fingerprint: str) -> bool:
-    """Refuses any change but a new length with `extend`, and says whether there is one."""
-    # A key that the project has gained since then had its default.
-    before = dict(flatten(defaults())) | run.settings
-    now = dict(flatten(config))
-    record = run.record
-    differing = [
-        key
-        for key in before | now
-        if not references.could_be(before.get(key), now.get(key), key, record)
-    ]
-    changed = [key for key in differing if not within(key, FREE_KEYS)]
-    lines = [f"  {key}: {before.get(key)} -> {masked(key, now.get(key))}" for key in changed]
-    if fingerprint != (saved := run.record["data_fingerprint"]):
-        lines.append(f"  the data's rows, labels or splits: {saved[:8]} -> {fingerprint[:8]}")
-    elif not changed or (config["extend"] and all(within(key, LENGTH_KEYS) for key in changed)):
-        return bool(changed)
-    raise UserError(
-        f"{run.path} holds a run that differs from this one:\n" + "\n".join(lines) + "\n"
-        "Choose another run_dir, with init_from=DIR to start from this run's weights. "
-        "If only the length differs, extend=true trains the run for longer."
-    )
+def _start_over(run: RunFolder, record: Config) -> Config:
+    """Forgets an attempt that saved nothing. Its settings may have been others.
 
-
-def _new_name(config: Config) -> str:
-    """A requeued SLURM job keeps its id, so it finds its folder again."""
-    if job := os.environ.get("SLURM_JOB_ID"):
-        same = [item for item in flatten(config) if not within(item[0], MACHINE_KEYS)]
-        return f"outputs/{config['experiment']}-job{job}-{short_hash(same)}"
-    now = datetime.datetime.now()
-    return f"outputs/{config['experiment']}-{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
+    The loggers get a new run too, as MLflow refuses to change a run's parameters.
+    """
+    with writing(run.path):
+        for path in (run.best, *(run.path / name for name in TRAINING_FILES)):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+    return {"id": uuid.uuid4().hex, "attempts": record.get("attempts", [])}

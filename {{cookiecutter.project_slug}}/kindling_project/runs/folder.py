@@ -1,6 +1,7 @@
 """What a run's folder holds. Reading it needs no torch, so that compare.py starts at once."""
 
 import csv
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,13 @@ import yaml
 
 from ..errors import UserError, nearest
 from ..files import local_path, read_json, write_json, write_text
-from ..secrets import MASK
+from ..secrets import MASK, hide
 from .config import Config, flatten
 
 #: The version of run folders and checkpoints. Raise it when an older release would misread them.
 FORMAT = 2
+#: The files that describe best.ckpt, and so are removed when it is replaced.
+RESULTS = ("metrics.json", "evaluation.json", "report.html")
 
 
 class RunFolder:
@@ -24,6 +27,14 @@ class RunFolder:
 
     def exists(self) -> bool:
         return (self.path / "run.json").exists()
+
+    def has_begun(self) -> bool:
+        """Whether training has saved its progress here, even if the checkpoint is now gone."""
+        return self.last.exists() or (self.exists() and self.record["has_checkpoint"])
+
+    def was_trained_on(self, fingerprint: str) -> bool:
+        """Format 1 kept only the first part of a torch Dataset's fingerprint."""
+        return self.record["data_fingerprint"] in (fingerprint, fingerprint.partition("-")[0])
 
     @property
     def record(self) -> dict[str, Any]:
@@ -43,10 +54,23 @@ class RunFolder:
         """Format 1 resolved every reference, and did not list the values that it masked."""
         settings = self.settings if (self.path / "config.yaml").exists() else {}
         masked = [key for key, value in settings.items() if MASK in str(value)]
-        return {"masked": masked, "from_environment": {}} | record
+        saved = self.best.exists() or (self.path / "metrics.json").exists()
+        gained = {
+            "masked": masked,
+            "from_environment": {},
+            "data_files": [],
+            "has_checkpoint": saved,
+        }
+        return gained | record
 
     def update(self, **values: Any) -> None:
         write_json(self.path / "run.json", self.record | values)
+
+    def record_failure(self, rank: int | None, message: str) -> None:
+        """Only the first failure is kept: the other ranks fail because that one is gone."""
+        with suppress(UserError):
+            if self.record["status"] in ("running", "prepared"):
+                self.update(status="failed", error={"rank": rank, "message": hide(message[:2000])})
 
     def write_config(self, config: Config) -> None:
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)

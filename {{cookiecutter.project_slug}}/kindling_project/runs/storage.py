@@ -51,7 +51,8 @@ def load(path: Path, mmap: bool = False) -> dict[str, Any]:
         saved = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
         raise UserError(
-            f"{path} is absent, damaged or holds more than weights. Copy it again, or train anew."
+            f"{path} is absent, damaged or holds more than weights. Copy it again, or train in "
+            "another run_dir. init_from=RUN starts from a run's best.ckpt."
         ) from error
     check_version(saved.get(ENTRY, {}), path)
     return saved

@@ -16,9 +16,10 @@ from lightning.pytorch.callbacks import Checkpoint
 
 from .. import ranks
 from ..errors import UserError
-from ..runs.folder import FORMAT, RunFolder
+from ..runs.folder import FORMAT, RESULTS, RunFolder
 from ..runs.storage import ENTRY
 from ..signals import STOP_SIGNALS, Stopped, handling
+from ..terminal import say
 from .best_score import BestScore
 from .loss import TrainingLoss
 from .position import Position, write_counters
@@ -42,6 +43,9 @@ class Checkpoints(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.saved_step, self.saved_at = trainer.global_step, time.monotonic()
+        if self.best.step is not None and not ranks.once(self.run.best.exists):
+            say(f"{self.run.best} is gone, so the best checkpoint is chosen anew from here.")
+            self.best.step = None
         self.handlers.enter_context(handling(self._receive))  # after Lightning's, so in its place
 
     def _receive(self, number: int, frame: object) -> None:
@@ -107,6 +111,8 @@ class Checkpoints(Checkpoint):
 
     def _save_last(self, trainer: Trainer) -> None:
         self._save(trainer, self.run.last, weights_only=False)
+        if trainer.is_global_zero and not self.run.record["has_checkpoint"]:
+            self.run.update(has_checkpoint=True)
         self.saved_step, self.saved_at = trainer.global_step, time.monotonic()
 
     def _save(self, trainer: Trainer, path: Path, weights_only: bool) -> None:
@@ -117,6 +123,9 @@ class Checkpoints(Checkpoint):
             raise UserError(self.loss.explain("The weights are not finite after", trainer))
         for logger in trainer.loggers:
             ranks.once(logger.save)
+        if path == self.run.best and trainer.is_global_zero:
+            for name in RESULTS:
+                (self.run.path / name).unlink(missing_ok=True)
         files: Any = trainer.strategy.checkpoint_io
         files.extra[ENTRY] = {
             "format": FORMAT,

@@ -1,9 +1,12 @@
 """No command destroys a file that it did not write."""
 
+import os
+import shutil
+
 import pytest
 
 from kindling_project.files import replacing
-from tests.harness import Command
+from tests.harness import ROOT, Command, read_csv, train
 
 
 def test_two_jobs_with_one_output_each_write_a_whole_file(tmp_path):
@@ -29,3 +32,48 @@ def test_two_jobs_with_one_output_each_write_a_whole_file(tmp_path):
 def test_an_address_never_becomes_a_local_folder(tmp_path, command):
     assert "this is an address" in Command(tmp_path, *command.split()).is_refused()
     assert not list(tmp_path.glob("[!.]*"))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("outputs")
+    (folder / "in").mkdir()
+    for name in ("train.csv", "in/new.csv", "other.csv"):
+        shutil.copy(ROOT / "samples/subscribers.csv", folder / name)
+    os.link(folder / "in/new.csv", folder / "linked.csv")
+    train(folder, "tabular", "run", "data.path=train.csv", "trainer.max_steps=1")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "cause"),
+    [
+        ("in", "in/new.csv", "overwrite the input"),
+        ("in/*.csv", "in/../in/new.csv", "overwrite the input"),
+        ("in/new.csv", "linked.csv", "overwrite the input"),
+        ("in", "train.csv", "was trained on"),
+        ("in", "other.csv", "not a file of predictions"),
+        ("in", "run/history.csv", "not a file of predictions"),
+    ],
+)
+def test_predictions_replace_no_other_file(folder, source, output, cause):
+    before = (folder / output).read_bytes()
+    command = Command(folder, "predict", "run_dir=run", f"input={source}", f"output={output}")
+    assert cause in command.is_refused()
+    assert (folder / output).read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.parquet"])
+def test_predictions_replace_an_empty_file_and_earlier_predictions(folder, name):
+    (folder / name).touch()
+    for _ in range(2):
+        Command(folder, "predict", "run_dir=run", "input=in", f"output={name}").succeeds()
+    assert (folder / name).stat().st_size > 400
+
+
+def test_a_run_does_not_export_its_splits_over_its_input(tmp_path):
+    options = ("+experiment=tabular", "run_dir=run", "export_splits=csv")
+    Command(tmp_path, "prepare", *options).succeeds()
+    again = Command(tmp_path, "prepare", *options, "data.path=run/splits", "data.subset=50")
+    assert "overwrite its input" in again.is_refused()
+    assert len(read_csv(tmp_path / "run/splits/train.csv")) == 320

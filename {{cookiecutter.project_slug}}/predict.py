@@ -9,17 +9,13 @@ from kindling_project.runs.config import Config
 def predict(config: Config) -> None:
     from kindling_project import ranks
     from kindling_project.data.tables import write_table
-    from kindling_project.errors import UserError
     from kindling_project.runs.trained import TrainedModel
     from kindling_project.terminal import say, with_progress
 
     output = Path(config["output"]).expanduser()
-    if output.resolve() == Path(config["input"]).expanduser().resolve():
-        raise UserError(f"output would overwrite the input, {output}. Choose another name.")
     model = TrainedModel(config["run_dir"], config["trainer"], config["bfloat16"], config)
-    batches = with_progress(
-        model.batches(config["input"]), config["trainer"]["enable_progress_bar"]
-    )
+    batches = model.batches(config["input"], output)
+    batches = with_progress(batches, config["trainer"]["enable_progress_bar"])
     write = getattr(model.task, "writers", {}).get(output.suffix.lower(), write_table)
     rows = write(output, batches) if ranks.rank() == 0 else len(list(batches))
     for note in model.notes:

@@ -16,6 +16,7 @@ from ..errors import UserError
 from . import build, devices, storage
 from .config import Config
 from .folder import RunFolder
+from .overwriting import check_output
 from .predicting import pieces, predict_encoded, with_one_schema
 from .saved import open_config, with_path
 from .storage import ENTRY
@@ -59,10 +60,15 @@ class TrainedModel:
         """One row for each row of a path, or of a list of records such as [{"text": "Hello"}]."""
         return pa.concat_tables(self.batches(source))
 
-    def batches(self, source: str | Path | list[dict[str, Any]]) -> Iterator[pa.Table]:
-        """The predictions in input order, on rank 0. The other ranks must exhaust it too."""
+    def batches(
+        self, source: str | Path | list[dict[str, Any]], output: Path | None = None
+    ) -> Iterator[pa.Table]:
+        """The predictions in input order, on rank 0. The other ranks must exhaust it too.
+
+        If they are meant for the file `output`, it is first checked that it may be replaced.
+        """
         self.failed = 0
-        for table in with_one_schema(self._predict(self._open(source))):
+        for table in with_one_schema(self._predict(self._open(source), output)):
             faulty = table.select(["row", "error"]).drop_null()
             if len(faulty) and not self.failed:
                 self.first_failure = "{row}: {error}".format(**faulty[:1].to_pylist()[0])
@@ -82,9 +88,11 @@ class TrainedModel:
             data.preprocessor.predicting = True
         return data
 
-    def _predict(self, data: DataModule) -> Iterator[pa.Table]:
+    def _predict(self, data: DataModule, output: Path | None) -> Iterator[pa.Table]:
         """In each round, every rank takes one piece."""
         parts, request, preprocessor = data.source()
+        if output:
+            ranks.once(lambda: check_output(output, data.source_files, self.run))
         self.notes = data.notes
         several_files = len({part.name for part in parts}) > 1
         encoder = Encoder(preprocessor, self.stats)

@@ -4,9 +4,11 @@ import os
 import shutil
 
 import pytest
+import torch
 
 from kindling_project.files import replacing
-from tests.harness import ROOT, Command, read_csv, train
+from kindling_project.reports.pages import number
+from tests.harness import ROOT, Command, read_csv, start, train
 
 
 def test_two_jobs_with_one_output_each_write_a_whole_file(tmp_path):
@@ -77,3 +79,25 @@ def test_a_run_does_not_export_its_splits_over_its_input(tmp_path):
     again = Command(tmp_path, "prepare", *options, "data.path=run/splits", "data.subset=50")
     assert "overwrite its input" in again.is_refused()
     assert len(read_csv(tmp_path / "run/splits/train.csv")) == 320
+
+
+def test_a_model_cards_scores_are_those_of_its_weights(lab):
+    options = ("task._target_=stops.Stops", "trainer.max_epochs=1", "optimizer.lr=1e-3")
+    (lab / "stops.py").write_text(
+        "from kindling_project.tasks.custom import Custom\n"
+        "from probes import Recording\n"
+        "class Stops(Recording, Custom): pass\n"
+    )
+    first = train(lab, "custom", "run", *options)
+    Command(lab, "export", "run_dir=run", "output=first").succeeds()
+    assert f"| test/loss | {number(first['test/loss'])} |" in (lab / "first/README.md").read_text()
+
+    longer = (*options, "trainer.max_epochs=9", "extend=true")
+    assert start(lab, "custom", "run", *longer, AT="45:0:SIGTERM").wait() == 143
+    assert not (lab / "run/metrics.json").exists()
+    Command(lab, "export", "run_dir=run", "output=second").succeeds()
+    best = torch.load(lab / "run/checkpoints/best.ckpt")["run"]["validation"]["loss"]
+    card = (lab / "second/README.md").read_text()
+    assert best < first["validation/loss"]
+    assert f"| validation/loss | {number(best)} |" in card
+    assert "test/" not in card

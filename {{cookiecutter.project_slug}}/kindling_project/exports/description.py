@@ -32,7 +32,7 @@ def describe(model: TrainedModel, folder: Path, library: str, signature: dict[st
         experiment=config["experiment"],
         library=library,
         base=section["name"] if from_hub else None,
-        scores=run.scores if (run.path / "metrics.json").exists() else {},
+        scores=model.scores,
         signature=signature,
         columns=[name.removeprefix(FEATURE) for name in model.stats["inputs"] if FEATURE in name],
         usage=_copy_usage(type(model.task), folder / "usage"),

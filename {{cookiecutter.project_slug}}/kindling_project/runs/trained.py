@@ -22,6 +22,15 @@ from .saved import open_config, with_path
 from .storage import ENTRY
 
 
+def _scores_of(entry: dict[str, Any], run: RunFolder) -> dict[str, float]:
+    """A checkpoint's scores. metrics.json may be of earlier weights, if the run was extended."""
+    validation = {f"validation/{name}": value for name, value in entry["validation"].items()}
+    if run.record["status"] != "finished" or not (run.path / "metrics.json").exists():
+        return validation
+    same = all(repr(run.scores.get(name)) == repr(value) for name, value in validation.items())
+    return run.scores if same else validation
+
+
 class TrainedModel:
     """In a notebook: `TrainedModel("outputs/my-run").predict("new.csv").to_pandas()`."""
 
@@ -49,6 +58,7 @@ class TrainedModel:
         self.failed, self.first_failure = 0, ""
         saved = storage.load(self.run.best, mmap=True)
         self.stats = saved[ENTRY]["stats"]
+        self.scores = _scores_of(saved[ENTRY], self.run)
         self.task: Any = build.task(self.config, self.stats)
         if not hasattr(self.task, "predict"):
             raise UserError(f"{type(self.task).__name__} needs a predict(batch) method.")

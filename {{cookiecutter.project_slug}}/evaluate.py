@@ -10,8 +10,8 @@ def evaluate(overrides: Config) -> None:
     from kindling_project.runs import build, storage
     from kindling_project.runs.folder import RunFolder
     from kindling_project.runs.saved import open_config, open_data, open_model
-    from kindling_project.terminal import say_data, say_scores
-    from kindling_project.training.scoring import score
+    from kindling_project.terminal import say_cut, say_data, say_scores
+    from kindling_project.training.scoring import describe_scored, score
 
     run = RunFolder(overrides["run_dir"])
     config = open_config(run, overrides)
@@ -23,8 +23,10 @@ def evaluate(overrides: Config) -> None:
     scores = score(config, run, data, open_model(config, run))
     if other_data:
         scores = {name: value for name, value in scores.items() if name.startswith("test/")}
+    scored = describe_scored(run, overrides, data)
+    say_cut(scored["data/truncated_rows"])
     say_scores(scores)
-    ranks.once(lambda: write_json(run.path / "evaluation.json", scores))
+    ranks.once(lambda: write_json(run.path / "evaluation.json", scores | scored))
 
 
 if __name__ == "__main__":

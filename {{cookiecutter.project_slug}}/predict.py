@@ -10,7 +10,7 @@ def predict(config: Config) -> None:
     from kindling_project import ranks
     from kindling_project.data.tables import write_table
     from kindling_project.runs.trained import TrainedModel
-    from kindling_project.terminal import say, with_progress
+    from kindling_project.terminal import say, say_cut, with_progress
 
     output = Path(config["output"]).expanduser()
     model = TrainedModel(config["run_dir"], config["trainer"], config["bfloat16"], config)
@@ -21,6 +21,7 @@ def predict(config: Config) -> None:
     for note in model.notes:
         say(note)
     say(f"Wrote {output}. Rows: {rows:,}.")
+    say_cut(model.cut)
     if model.failed:
         say(f"Warning: no prediction for {model.failed:,}, such as row {model.first_failure}")
 

@@ -48,7 +48,9 @@ def test_a_run_in_two_parts_ends_with_the_same_weights(trained):
 def test_evaluate_repeats_the_test_scores(trained):
     folder = trained[0]
     Command(folder, "evaluate", "run_dir=one", "trainer.accelerator=cpu").succeeds()
-    scores = read_json(folder / "one/evaluation.json")
+    evaluation = read_json(folder / "one/evaluation.json")
+    scores = {name: value for name, value in evaluation.items() if not name.startswith("data/")}
+    assert evaluation["data/split"] == "test"
     assert scores == pytest.approx(read_json(folder / "one/metrics.json"), rel=1e-5)
 
 

@@ -76,6 +76,7 @@ class Preprocessor:
           reason  why a row cannot be used, else None. Give it placeholders in the other columns.
           units   how many terms the loss averages over in this row, such as tokens. Default: 1.
           key     uint64, equal for duplicates. Default: a hash of the input cells.
+          cut     true where the model is given only a part of the row. The commands count these.
           stratum a whole number to stratify by and balance over, where there is no target.
         """
         raise NotImplementedError
@@ -94,6 +95,10 @@ class Preprocessor:
     def units(self, examples: Examples, splits: np.ndarray) -> np.ndarray | None:
         """The `units` column, unless it depends on the splits. A row with 0 is in no batch."""
         return examples.column("units").to_numpy() if "units" in examples else None
+
+    def count_cut(self, rows: Rows) -> int:
+        """How many of the rows the model sees only a part of, when it scores or predicts."""
+        return int(rows.array("cut").sum()) if "cut" in rows.examples and len(rows) else 0
 
     def collate(self, rows: Rows) -> dict[str, Any]:
         """One batch of tensors. Augment only if `rows.training`, drawing from `rows.random`."""

@@ -11,6 +11,7 @@ import torch
 from .. import ranks
 from ..data.datamodule import DataModule
 from ..data.encoding import Encoder
+from ..data.rows import Rows
 from ..data.sources.standard import read_rows
 from ..errors import UserError
 from . import build, devices, storage
@@ -53,9 +54,9 @@ class TrainedModel:
         self.run, self.bfloat16 = RunFolder(run_dir), bfloat16
         changes = {"data": data} | (overrides or {}) | {"trainer": trainer}
         self.config = open_config(self.run, changes, use)
-        #: Of the latest call: notes on its input, and the rows that got an error.
+        #: Of the latest call: notes on its input, and the rows that were cut or got an error.
         self.notes: list[str] = []
-        self.failed, self.first_failure = 0, ""
+        self.cut, self.failed, self.first_failure = 0, 0, ""
         saved = storage.load(self.run.best, mmap=True)
         self.stats = saved[ENTRY]["stats"]
         self.scores = _scores_of(saved[ENTRY], self.run)
@@ -77,7 +78,7 @@ class TrainedModel:
 
         If they are meant for the file `output`, it is first checked that it may be replaced.
         """
-        self.failed = 0
+        self.cut = self.failed = 0
         for table in with_one_schema(self._predict(self._open(source), output)):
             faulty = table.select(["row", "error"]).drop_null()
             if len(faulty) and not self.failed:
@@ -109,11 +110,15 @@ class TrainedModel:
         batch_size = data.settings.batch_size // data.rounds
         piece_size = max(batch_size, min(preprocessor.encode_rows, 32 * batch_size))
         waiting = pieces(read_rows(parts, request, data.settings), encoder, piece_size)
+        cut = 0
         while round_ := list(itertools.islice(waiting, ranks.world_size())):
             done = []
             for rows, encode in round_[ranks.rank() : ranks.rank() + 1]:
+                encoded = encode()
+                cut += preprocessor.count_cut(Rows(encoded.examples, encoded.usable))
                 with torch.autocast(self.task.device.type, torch.bfloat16, self.bfloat16):
-                    table = predict_encoded(self.task, encoder, encode(), batch_size)
+                    table = predict_encoded(self.task, encoder, encoded, batch_size)
                 table = table.add_column(0, "row", rows["row"])
                 done.append(table.append_column("file", rows["file"]) if several_files else table)
             yield from itertools.chain(*ranks.gather(done))
+        self.cut = int(ranks.total(cut)[0])

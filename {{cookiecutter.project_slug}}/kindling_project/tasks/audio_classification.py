@@ -89,6 +89,10 @@ class AudioPreprocessor(Preprocessor):
             "reason": reasons,
         }
 
+    def count_cut(self, rows: Rows) -> int:
+        lengths = [len(samples) for samples in rows.lists("samples")] if len(rows) else []
+        return sum(length > self.windows * self.length for length in lengths)
+
     def collate(self, rows: Rows) -> dict[str, Any]:
         """A model's `inputs`, or int16 `waves` if it reads waveforms. Clips have `owners`."""
         clips, owners = [], []

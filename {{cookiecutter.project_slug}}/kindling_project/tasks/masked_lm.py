@@ -40,11 +40,13 @@ class MaskingPreprocessor(text.Tokenizing):
 
     def encode(self, rows: pa.Table) -> dict[str, Any]:
         texts = text.cut_cells(rows["text"], self.max_length)
-        tokens = self.tokenizer(texts, truncation=True, max_length=self.max_length)["input_ids"]
+        encoded = self.tokenizer(texts, truncation=True, max_length=self.max_length)
+        tokens = encoded["input_ids"]
         counts = np.array([self.ordinary[ids].sum() for ids in tokens])
         return {
             "input_ids": list_column([ids or [0] for ids in tokens]),
             "units": (counts * self.share).round().clip(1).astype(int),
+            "cut": text.were_cut(encoded, self.max_length),
             "reason": [None if n or self.predicting else "no known tokens" for n in counts],
         }
 

@@ -45,8 +45,9 @@ class PairPreprocessor(text.Tokenizing):
     def encode(self, rows: pa.Table) -> dict[str, Any]:
         options = {"truncation": True, "max_length": self.max_length}
         prompts = [self.prefix + cell for cell in text.cut_cells(rows["prompt"], self.max_length)]
-        inputs = self.tokenizer(prompts, **options)["input_ids"]
-        columns = {"input_ids": list_column(inputs)}
+        inputs = self.tokenizer(prompts, **options)
+        cut = text.were_cut(inputs, self.max_length)
+        columns = {"input_ids": list_column(inputs["input_ids"]), "cut": cut}
         if self.predicting:
             return columns
         cells = rows["response"].to_pylist()
@@ -55,13 +56,13 @@ class PairPreprocessor(text.Tokenizing):
         encoded = iter(flat["input_ids"])
         targets = [list(itertools.islice(encoded, len(own))) for own in references]
         sizes = [list(map(len, own)) for own in targets]
+        cut_references = iter(text.were_cut(flat, self.max_length))
+        answer_cut = [sum(itertools.islice(cut_references, len(own))) > 0 for own in references]
         return columns | {
             "targets": list_column([list(itertools.chain(*own)) for own in targets]),
             "sizes": list_column(sizes),
             "units": np.array(list(map(sum, sizes))),
-            "cut": np.array(
-                [max([len(i), *s]) >= self.max_length for i, s in zip(inputs, sizes, strict=True)]
-            ),
+            "cut": cut | np.array(answer_cut),
             "references": cells,
             "reason": [None if own else "missing response" for own in references],
         }

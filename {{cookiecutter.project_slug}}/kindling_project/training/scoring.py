@@ -2,15 +2,18 @@
 
 import re
 from contextlib import closing
+from typing import Any
 
 from lightning import LightningModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from .. import ranks
 from ..data.datamodule import DataModule
+from ..data.rows import Rows
 from ..runs import storage
-from ..runs.config import Config
+from ..runs.config import Config, flatten
 from ..runs.folder import RunFolder
+from ..secrets import masked
 from . import trainers
 
 
@@ -27,6 +30,21 @@ def score(
             trainer.test(module, datamodule=data, verbose=False)
         scores |= {f"test/{name}": value for name, value in scores_of(trainer, "test").items()}
     return scores
+
+
+def describe_scored(run: RunFolder, overrides: Config, data: DataModule) -> dict[str, Any]:
+    """The entries of evaluation.json that say which rows its scores are of."""
+    given = masked("data", overrides["data"])
+    stored = run.config["data"]
+    prepared = data.prepared
+    rows = Rows(prepared.examples, prepared.rows("test"))
+    return {
+        "data/path": given.get("path") or stored["test_path"] or stored["path"],
+        "data/split": "all" if "path" in given else "test",
+        "data/overrides": " ".join(f"{key}={value}" for key, value in flatten(given, "data.")),
+        "data/fingerprint": data.fingerprint,
+        "data/truncated_rows": prepared.encoder.preprocessor.count_cut(rows),
+    }
 
 
 def scores_of(trainer: Trainer, split: str) -> dict[str, float]:

@@ -11,7 +11,15 @@ from probes import OVERRIDES, batches, seen
 from kindling_project.data.rows import Examples, Rows
 from kindling_project.data.torch_dataset import TorchRows
 from tests import tiny
-from tests.harness import Command, read_csv, read_json, start, train, weights, write_csv
+from tests.harness import (
+    Command,
+    read_csv,
+    read_scores,
+    start,
+    train,
+    weights,
+    write_csv,
+)
 
 
 def run(lab, name, *arguments, **environment):
@@ -63,7 +71,7 @@ def test_every_metric_is_that_of_one_process(tmp_path, rows, devices):
     Command(
         tmp_path, "evaluate", "run_dir=run", "trainer.accelerator=cpu", f"trainer.devices={devices}"
     ).succeeds()
-    assert read_json(tmp_path / "run/evaluation.json") == pytest.approx(one, abs=1e-6)
+    assert read_scores(tmp_path / "run/evaluation.json") == pytest.approx(one, abs=1e-6)
     assert one["test/rows"] == rows
     assert ("test/auroc" in one) == (rows > 1)
 
@@ -97,7 +105,7 @@ def test_fsdp_matches_ddp_and_its_checkpoints_move_both_ways(tmp_path):
     assert go("mixed", *sharded)["test/loss"] == pytest.approx(ddp["test/loss"], abs=1e-4)
     assert losses(tmp_path / "mixed")[-1] == pytest.approx(losses(tmp_path / "ddp")[-1], abs=1e-4)
     Command(tmp_path, "evaluate", "run_dir=fsdp").succeeds()
-    assert read_json(tmp_path / "fsdp/evaluation.json") == pytest.approx(ddp, abs=1e-4)
+    assert read_scores(tmp_path / "fsdp/evaluation.json") == pytest.approx(ddp, abs=1e-4)
     write_csv(tmp_path / "new.csv", [("text",), ("my parcel is late",)])
     Command(tmp_path, "predict", "run_dir=fsdp", "input=new.csv", "output=out.csv").succeeds()
     assert read_csv(tmp_path / "out.csv")[0]["prediction"] in ("billing", "delivery", "login")

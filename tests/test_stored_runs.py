@@ -9,7 +9,7 @@ from generating import TASKS
 from test_delivery import assert_alike
 
 from kindling_project.runs.folder import FORMAT
-from tests.harness import Command, read_csv, read_json, start
+from tests.harness import Command, read_csv, read_json, read_scores, start
 
 ARCHIVES = Path(__file__).with_name("stored_runs")
 
@@ -22,18 +22,14 @@ def stored(request, tmp_path):
     return tmp_path
 
 
-def scores(path):
-    return {k: v for k, v in read_json(path).items() if k.startswith(("validation/", "test/"))}
-
-
 @pytest.mark.parametrize("name", [*TASKS, "lora", "stopped"])
 def test_a_stored_run_evaluates_predicts_exports_and_trains_on(stored, name):
     run, expected = stored / "runs" / name, stored / "expected" / name
     case = read_json(expected / "case.json")
 
     Command(stored, "evaluate", f"run_dir={run}").succeeds()
-    assert scores(run / "evaluation.json") == pytest.approx(
-        scores(expected / "evaluation.json"), rel=1e-4, abs=1e-6
+    assert read_scores(run / "evaluation.json") == pytest.approx(
+        read_scores(expected / "evaluation.json"), rel=1e-4, abs=1e-6
     )
 
     files = (f"input={case['input']}", "output=out.parquet")
@@ -55,4 +51,4 @@ def test_a_stored_run_evaluates_predicts_exports_and_trains_on(stored, name):
     assert read_csv(run / "history.csv")[: len(history)] == history
     assert len(read_csv(run / "history.csv")) > len(history)
     if name == "stopped":
-        assert scores(run / "metrics.json") == pytest.approx(case["unbroken"], rel=1e-4)
+        assert read_scores(run / "metrics.json") == pytest.approx(case["unbroken"], rel=1e-4)

@@ -116,6 +116,11 @@ def read_json(path):
     return json.loads(path.read_bytes())
 
 
+def read_scores(path):
+    """evaluation.json, without the entries that say which data it is of."""
+    return {name: value for name, value in read_json(path).items() if not name.startswith("data/")}
+
+
 def read_csv(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))

@@ -4,7 +4,17 @@ import re
 
 import pytest
 
-from .harness import ROOT, Command, read_csv, read_json, same_weights, start, tiny_overrides, train
+from .harness import (
+    ROOT,
+    Command,
+    read_csv,
+    read_json,
+    read_scores,
+    same_weights,
+    start,
+    tiny_overrides,
+    train,
+)
 
 TEXTS = {path.stem: path.read_text("utf-8") for path in sorted(ROOT.glob("configs/experiment/*"))}
 SAMPLES = {
@@ -48,9 +58,7 @@ def test_a_run_in_two_parts_ends_with_the_same_weights(trained):
 def test_evaluate_repeats_the_test_scores(trained):
     folder = trained[0]
     Command(folder, "evaluate", "run_dir=one", "trainer.accelerator=cpu").succeeds()
-    evaluation = read_json(folder / "one/evaluation.json")
-    scores = {name: value for name, value in evaluation.items() if not name.startswith("data/")}
-    assert evaluation["data/split"] == "test"
+    scores = read_scores(folder / "one/evaluation.json")
     assert scores == pytest.approx(read_json(folder / "one/metrics.json"), rel=1e-5)
 
 

@@ -139,7 +139,7 @@ class DataModule(LightningDataModule):
         if training and settings.streaming:
             steps, first = self.stream_steps, self.start[1]
             request = replace(self._request, habits=data.stats["habits"])
-            read = partial(read_rows, self._train_parts, request, settings)
+            read = partial(read_rows, self._train_parts, request, settings, as_stream=True)
             return StreamPlan(read, data, settings, self.seed, steps, self.rounds, first)
         rows, strata = data.rows(split), None
         if settings.overfit:

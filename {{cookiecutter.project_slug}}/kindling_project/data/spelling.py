@@ -1,6 +1,6 @@
 """Numbers and dates as people spell them.
 
-A file's spelling is learnt from its first rows, and its cells are rewritten as plain numbers and
+A file's spelling is learnt from its whole columns, and its cells are rewritten as plain numbers and
 ISO dates. So the rest of the pipeline knows one spelling, and files spelt differently can be mixed.
 """
 
@@ -17,7 +17,8 @@ import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
 from ..errors import UserError
-from .cells import ISO_DATE, PLAIN, Cells, Respell, is_missing, mostly
+from .cells import ISO_DATE, PLAIN, Cells, Respell, mostly
+from .samples import EACH_FORM, representatives
 
 STYLES = {
     "point": re.compile(r"[+-]?([1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d*)(\.\d+)?([eE][+-]?\d+)?"),
@@ -26,7 +27,6 @@ STYLES = {
 AMOUNT = re.compile(
     r"(-?)([$€£¥]?) ?(-?)([\d.,]*\d(?:[eE][+-]?\d+)?)(-?) ?([%$€£¥]|°?[A-Za-z]{1,4})?"
 )
-SAMPLE = 2000
 
 
 def learn_spelling(
@@ -35,18 +35,19 @@ def learn_spelling(
     decimal: str | None,
     day_first: bool | None,
     habits: dict[str, Any],
+    assumed: dict[str, str] | None = None,
 ) -> dict[str, Respell]:
     """How to rewrite each column that needs it. A file that can be read two ways is refused.
 
     `habits` holds what earlier files showed, which settles such a file, and gains what this one
-    shows: the decimal mark, the order in dates, and the columns that are words.
+    shows: the decimal mark, the order in dates, and the columns that are words. `assumed` gains the
+    columns in which nothing showed that a point is decimal, so that a later file can object.
     """
-    day_first = habits.get("day_first") if day_first is None else day_first
+    assumed = {} if assumed is None else assumed
     rewrites: dict[str, Respell] = {}
     amounts: dict[str, list[str]] = {}
     for name, cells in columns.items():
-        distinct = pc.unique(cells)
-        values = distinct.filter(~is_missing(distinct))[:SAMPLE].to_pylist()
+        values = representatives(cells).to_pylist()
         if not values or name in habits.get("words", ()):
             continue
         parsed = [amount for amount in map(_amount, values) if amount]
@@ -57,7 +58,7 @@ def learn_spelling(
             amounts[name] = [number for number, _ in parsed]
             if not all(re.match(PLAIN, value) for value in values):
                 rewrites[name] = partial(_plain_numbers, "point")
-        elif pattern := _date_format(values, f"Column {name!r} of {place}", day_first):
+        elif pattern := _date_format(values, f"Column {name!r} of {place}", day_first, habits):
             rewrites[name] = partial(_iso_dates, pattern)
             if pattern.startswith(("%d", "%m")):
                 habits.setdefault("day_first", pattern.startswith("%d"))
@@ -70,18 +71,26 @@ def learn_spelling(
     for name, numbers in amounts.items():
         shown = {decimal} if decimal else _styles_shown(numbers) or in_file
         if len(shown) != 1 and (example := _ambiguous(numbers)):
-            raise UserError(
-                f"Column {name!r} of {place} holds {example!r}, where the mark could be decimal or "
-                "could group thousands. Say which mark is decimal: data.decimal=point or comma."
-            )
+            raise _decimal_question(f"Column {name!r} of {place} holds {example!r}")
+        if shown == {"comma"} and name in assumed:
+            raise _decimal_question(assumed[name])
+        if not shown and (example := next((n for n in numbers if "." in n), None)):
+            assumed.setdefault(name, f"Column {name!r} of {place} holds {example!r}")
         if shown == {"comma"}:
             rewrites[name] = partial(_plain_numbers, "comma")
     return rewrites
 
 
+def _decimal_question(finding: str) -> UserError:
+    return UserError(
+        f"{finding}, where the mark could be decimal or could group thousands. Say which mark is "
+        "decimal: data.decimal=point or comma."
+    )
+
+
 def decimal_marks(cells: pa.Array) -> list[str]:
     """Those that some cell can only be read with."""
-    marked = cells.filter(pc.match_substring_regex(cells, "[.,]"))[:SAMPLE]
+    marked = representatives(cells.filter(pc.match_substring_regex(cells, "[.,]")))
     amounts = filter(None, map(_amount, marked.to_pylist()))
     return sorted(_styles_shown(number for number, _ in amounts))
 
@@ -118,7 +127,9 @@ def _plain_numbers(style: str, values: list[str]) -> list[str]:
     ]
 
 
-def _date_format(values: list[str], place: str, day_first: bool | None) -> str | None:
+def _date_format(
+    values: list[str], place: str, day_first: bool | None, habits: dict[str, Any]
+) -> str | None:
     examples = [value for value in values[:200] if re.search(r"\d\D+\d", value)][::10]
     if not examples or re.match(ISO_DATE, examples[0]):
         return None
@@ -130,6 +141,9 @@ def _date_format(values: list[str], place: str, day_first: bool | None) -> str |
     read = {pattern: _parse(pattern, values) for pattern in sorted(patterns)}
     most = max((dates.notna().sum() for dates in read.values()), default=0)
     best = [pattern for pattern, dates in read.items() if dates.notna().sum() == most]
+    if day_first is None:
+        _check_one_order(read, values, place)
+        day_first = habits.get("day_first")
     if not mostly(most, len(values)):
         return None
     if day_first is None and "." not in examples[0] and not read[best[0]].equals(read[best[-1]]):
@@ -138,6 +152,19 @@ def _date_format(values: list[str], place: str, day_first: bool | None) -> str |
             "month comes first. Set data.day_first=true or false."
         )
     return best[-1] if day_first is False else best[0]  # %d sorts before %m
+
+
+def _check_one_order(read: dict[str, pd.DatetimeIndex], values: list[str], place: str) -> None:
+    """Where both orders occur, as in two exports that were joined, 01/02/2024 could be either."""
+    for pattern in [pattern for pattern in read if re.match(r"%d.%m", pattern)]:
+        by_day = read[pattern].notna()
+        by_month = _parse(f"%m{pattern[2]}%d{pattern[5:]}", values).notna()
+        only_day, only_month = by_day & ~by_month, by_month & ~by_day
+        if min(only_day.sum(), only_month.sum()) >= EACH_FORM:
+            raise UserError(
+                f"{place} holds both {values[only_day.argmax()]!r} and "
+                f"{values[only_month.argmax()]!r}. Write all its dates in one order."
+            )
 
 
 def _parse(pattern: str, values: list[str]) -> pd.DatetimeIndex:

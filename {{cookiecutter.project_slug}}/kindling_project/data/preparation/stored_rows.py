@@ -90,7 +90,7 @@ def _heads(parts: list[Part], request: Request, settings: DataSettings) -> Itera
     for split, group in itertools.groupby(parts, lambda part: part.split):
         own = list(group)
         left = settings.stream_head if split == "train" or own[0].endless else sys.maxsize
-        for table in read_rows(own, request, settings):
+        for table in read_rows(own, request, settings, as_stream=left < sys.maxsize):
             yield table.slice(0, left)
             if (left := left - len(table)) <= 0:
                 break

@@ -5,10 +5,11 @@ for each role, and "feature:<name>" for a table's other columns. Cells are trimm
 with numbers and dates spelt in one way. File roles hold {bytes, path}.
 """
 
+import itertools
 import json
 import os
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,7 @@ from ...secrets import hide
 from ..cells import LIST_MARK, Cells, Respell, respell
 from ..settings import ReadingSettings
 from ..spelling import learn_spelling
-from . import custom
+from . import ahead, custom
 from .base import (
     BOOKKEEPING,
     FEATURE,
@@ -36,30 +37,51 @@ from .base import (
 from .records import FILE
 
 
-def read_rows(parts: list[Part], request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
-    """The first batch of all settles the columns, and each file's first batch its spelling."""
+def read_rows(
+    parts: list[Part], request: Request, settings: ReadingSettings, as_stream: bool = False
+) -> Iterator[pa.Table]:
+    """The first batch of all settles the columns. Unless it is read `as_stream`, a file that may
+    hold numbers or dates as text is read to its end before its first batch is given.
+    """
     conditions = custom.parse_filter(settings.filter)
     roles: dict[str, str] = {}
+    assumed: dict[str, str] = {}
     count = 0
     shared = os.path.commonprefix([part.name for part in parts])  # noqa: RUF071
     shared_folder = shared.rfind(os.sep) + 1
     for part in parts:
-        spelling = None
-        for table in _tables(part, request, settings):
-            batch = _Batch(table, part, hide(part.name[shared_folder:]))
-            roles = roles or batch.roles(request)
-            if spelling is None:
-                batch.check(request, roles)
-                typed = [
-                    k for role, k in roles.items() if role.startswith((FEATURE, *request.typed))
-                ]
-                typed += [key for key, sign, _ in conditions if sign in custom.COMPARISONS]
-                spelling = batch.find_spelling(typed, settings, request.habits)
-            batch.spelling = spelling
-            yield batch.standard(request, roles, conditions, count)
-            count += len(table)
-        if spelling is None:
+        file = hide(part.name[shared_folder:])
+        tables = _tables(part, request, settings)
+        if (head := next(tables, None)) is None:
             raise UserError(f"{part.name} has no rows.")
+        first = _Batch(head, part)
+        roles = roles or first.roles(request)
+        first.check(request, roles)
+
+        typed = [key for role, key in roles.items() if role.startswith((FEATURE, *request.typed))]
+        typed += [key for key, sign, _ in conditions if sign in custom.COMPARISONS]
+        columns = partial(_text_columns, part, typed)
+        learn = partial(
+            learn_spelling,
+            place=part.name,
+            decimal=settings.decimal,
+            day_first=settings.day_first,
+            habits=request.habits,
+            assumed=assumed,
+        )
+        tables = itertools.chain([head], tables)
+        if as_stream or part.endless or not first.may_hold_text(typed):
+            spelt = ahead.while_reading(tables, columns, learn, part.name)
+        else:
+            spelt = ahead.after_reading_all(tables, columns, learn)
+        for table, spelling in spelt:
+            yield _Batch(table, part, spelling).standard(request, roles, conditions, file, count)
+            count += len(table)
+
+
+def _text_columns(part: Part, keys: list[str], table: pa.Table) -> dict[str, Cells]:
+    batch = _Batch(table, part)
+    return {key: column for key in keys if _is_text(column := batch.column(key))}
 
 
 def _tables(part: Part, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
@@ -88,9 +110,10 @@ def _whole_path(part: Part, path: str) -> str:
 
 
 class _Batch:
-    def __init__(self, table: pa.Table, part: Part, file: str) -> None:
-        self.table, self.part, self.file = table, part, file
-        self.spelling: dict[str, Respell] = {}
+    def __init__(
+        self, table: pa.Table, part: Part, spelling: dict[str, Respell] | None = None
+    ) -> None:
+        self.table, self.part, self.spelling = table, part, spelling or {}
         self.columns: dict[str, list[pa.ChunkedArray]] = {}
         for name, column in zip(table.column_names, table.columns, strict=True):
             self.columns.setdefault(column_key(name), []).append(column)
@@ -120,7 +143,7 @@ class _Batch:
             raise asked.missing_column(self.part.name, self.table.column_names)
 
     def column(self, key: str) -> pa.ChunkedArray:
-        found = self.columns.get(key, [pa.chunked_array([pa.nulls(len(self.table))])])
+        found = self.columns.get(key) or [pa.chunked_array([pa.nulls(len(self.table))])]
         if len(found) > 1:  # a JSON key may be spelt differently from record to record
             found = [as_text(column) for column in found]
             if np.sum([column.is_valid().to_numpy(False) for column in found], 0).max() > 1:
@@ -132,11 +155,9 @@ class _Batch:
         column = as_text(self.column(key))
         return respell(column, self.spelling[key]) if key in self.spelling else column
 
-    def find_spelling(
-        self, keys: list[str], settings: ReadingSettings, habits: dict[str, Any]
-    ) -> dict[str, Respell]:
-        texts = {key: self.text(key) for key in keys if _is_text(self.column(key))}
-        return learn_spelling(texts, self.part.name, settings.decimal, settings.day_first, habits)
+    def may_hold_text(self, keys: list[str]) -> bool:
+        """A JSON key that the first records lack may hold text later."""
+        return any(key not in self.columns or _is_text(self.column(key)) for key in keys)
 
     def files(self, key: str) -> pa.Array:
         column = self.column(key)
@@ -156,6 +177,7 @@ class _Batch:
         request: Request,
         roles: dict[str, str],
         conditions: list[tuple[str, str, str]],
+        file: str,
         first_row: int,
     ) -> pa.Table:
         reason, count = self.text(REASON), len(self.table)
@@ -179,12 +201,12 @@ class _Batch:
                 reason = add_reason(reason, values[role].is_null(), f"missing {role}")
         numbers = pa.array(np.arange(first_row, first_row + count)).cast(pa.string())
         row = pc.coalesce(values.pop("id", ids[0]), *ids, numbers)
-        file = pa.repeat(self.file, count)
+        files = pa.repeat(file, count)
         split = pa.repeat(self.part.split, count)
         if (given := values.pop("split", None)) is not None and self.part.split == "train":
             named = respell(given, lambda texts: [split_named(t) or "train" for t in texts])
             split = named.fill_null("train")
-        return pa.table(dict(zip(BOOKKEEPING, (row, file, split, reason), strict=True)) | values)
+        return pa.table(dict(zip(BOOKKEEPING, (row, files, split, reason), strict=True)) | values)
 
 
 def _is_text(column: Cells) -> bool:

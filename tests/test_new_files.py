@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import Command, read_json, tiny_overrides, train, write_csv
+from tests.harness import Command, read_csv, read_json, tiny_overrides, train, write_csv
 
 
 def predict(folder, name, *keys):
@@ -23,3 +23,48 @@ def test_predict_and_evaluate_count_the_rows_that_they_cut(tmp_path, task):
         assert "2 rows are longer" in output
         scored = [evaluation[f"data/{key}"] for key in ("path", "split", "truncated_rows")]
         assert scored == ["new.csv", "all", 2]
+
+
+def test_the_training_files_column_names_yield_to_a_new_files_header(tmp_path):
+    rows = [(("ham", "spam")[n % 2], f"Message number {n}") for n in range(30)]
+    write_csv(tmp_path / "old.tsv", rows, delimiter="\t")
+    options = ("data.path=old.tsv", "data.column_names=[label,text]", "trainer.max_steps=1")
+    train(
+        tmp_path,
+        "text_classification",
+        "run",
+        *options,
+        *tiny_overrides("text_classification", tmp_path),
+    )
+
+    def predicted(rows, *keys):
+        predict(tmp_path, write_csv(tmp_path / "new.csv", rows), *keys).succeeds()
+        return [row["row"] for row in read_csv(tmp_path / "out.csv")]
+
+    headed = [("id", "message"), ("a1", "You have won"), ("a2", "See you")]
+    assert predicted(headed, "data.columns.text=message") == ["a1", "a2"]
+    assert "If that is its header" in predict(tmp_path, "new.csv").is_refused()
+    assert predicted([("Inbox",), ("Text", "id"), ("Hello", "b1")]) == ["b1"]
+    assert predicted([("spam", "Hello"), ("ham", "text")]) == ["0", "1"]
+
+
+def test_the_training_files_decimal_mark_yields_to_a_new_files_own(tmp_path):
+    def table(name, mark, count):
+        rows = [(f"{n}{mark}125", f"{n}{mark}250") for n in range(1, count)]
+        return write_csv(
+            tmp_path / name, [("x", "label"), *rows, (f"0{mark}5",) * 2], delimiter=";"
+        )
+
+    options = (
+        f"data.path={table('old.csv', ',', 60)}",
+        "data.decimal=comma",
+        "trainer.max_steps=9",
+    )
+    train(tmp_path, "tabular", "run", *options)
+    errors = []
+    for mark in ",.":
+        Command(
+            tmp_path, "evaluate", "run_dir=run", f"data.path={table('new.csv', mark, 9)}"
+        ).succeeds()
+        errors.append(read_json(tmp_path / "run/evaluation.json")["test/mse"])
+    assert errors[0] == errors[1]

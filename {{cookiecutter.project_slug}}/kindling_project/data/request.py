@@ -1,6 +1,7 @@
 """What to ask of the sources: a Preprocessor's roles, by the names that `data.columns` gives."""
 
 import copy
+from typing import Any
 
 from ..errors import UserError, suggestion
 from .preprocessor import Preprocessor, Stats
@@ -63,12 +64,19 @@ def make_request(
         features=preprocessor.uses_features and stats is None,
         ignore=[str(name) for name in (ignore if isinstance(ignore, list) else [ignore])],
         in_file=not mapped,
-        habits=copy.deepcopy(stats["habits"]) if stats else {},
+        habits=_trained_habits(stats, settings) if stats else {},
         typed=("time",) if "label" in preprocessor.answer_roles else ("time", "label"),
         shared_role=preprocessor.shared_role,
         layouts=preprocessor.layouts,
         readers=preprocessor.readers(),
     )
+
+
+def _trained_habits(stats: Stats, settings: DataSettings) -> dict[str, Any]:
+    described = {key: value for key, value in settings.training_file.items() if value}
+    if "column_names" in described:
+        described["classes"] = stats.get("target", {}).get("names", [])
+    return copy.deepcopy(stats["habits"]) | described
 
 
 def _trained_roles(preprocessor: Preprocessor, stats: Stats) -> list[str]:

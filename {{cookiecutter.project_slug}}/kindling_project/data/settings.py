@@ -96,6 +96,8 @@ class DataSettings(ReadingSettings):
     pair: PairSettings = field(default_factory=PairSettings)
     #: The config's `preprocessor` section, which is part of the cache's keys.
     preprocessor: Any = None
+    #: For other rows than a run was trained on: how its config described the training file.
+    training_file: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -34,6 +34,7 @@ SOURCE_KEYS = (
     "hub_config",
     "hub_revision",
     "column_names",
+    "decimal",
 )
 #: Stands for the path among a dataset's arguments, until the rows to predict on are known.
 NEW_ROWS = "<the rows to predict on>"
@@ -93,8 +94,12 @@ def _data_section(saved: Config, changes: Config, other_rows: bool) -> Config:
         return data
     if saved.get("pair") and "path" not in changes.get("pair", {}):
         data["pair"]["path"] = None
-    if not str(changes.get("path", "")).lower().endswith(".txt"):
-        data["column_names"] = changes.get("column_names", saved["column_names"])
+    # These only settle what a new file does not show by itself.
+    data["training_file"] = {
+        "column_names": saved["column_names"],
+        "decimal": saved["decimal"] and [saved["decimal"]],
+        "was_txt": str(saved["path"]).lower().endswith(".txt"),
+    }
     if _reads_path(saved):
         data["dataset"] = _replace(data["dataset"], saved["path"], changes.get("path", NEW_ROWS))
     return data
@@ -125,8 +130,10 @@ def _merge(base: Config, changes: Config) -> Config:
 def open_data(config: Config, run: RunFolder) -> DataModule:
     """The data that the run was trained on, in the same splits."""
     data = build.datamodule(config)
-    trained_on = run.record["data_fingerprint"], storage.load_entry(run.best)["stats"]
-    if (data.fingerprint, data.prepared.stats) != trained_on:
+    stats, now = storage.load_entry(run.best)["stats"], data.prepared.stats
+    # A later release may add statistics, and word its notes on the files differently.
+    same_stats = all(now.get(key) == stats[key] for key in stats.keys() - {"notes", "habits"})
+    if not (same_stats and run.was_trained_on(data.fingerprint)):
         raise UserError(
             f"The data or its preprocessing has changed since {run.path} was trained, so its "
             "splits are not known. Restore it, or name the rows to score with data.path."

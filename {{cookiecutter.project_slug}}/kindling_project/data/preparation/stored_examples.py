@@ -19,6 +19,7 @@ from ..fingerprints import code_state, digest, file_state, section_state
 from ..preprocessor import Preprocessor, Stats
 from ..settings import DataSettings
 from ..sources.base import BOOKKEEPING, no_reason
+from ..spelling import decimal_marks
 from .faults import check_dropped
 from .labels import survey_target
 
@@ -38,7 +39,11 @@ def store_examples(
 
     def build(folder: Path) -> None:
         check_dropped(table, table["reason"], settings)
-        found = stats or _survey(preprocessor, table, settings, read_json(source / "habits.json"))
+        habits = read_json(source / "habits.json")
+        if stats:
+            found = _for_these_labels(stats, table, settings)
+        else:
+            found = _survey(preprocessor, table, settings, habits)
         write_json(folder / "survey.json", found)
         _encode(rows, Encoder(preprocessor, found), settings.num_proc, folder)
 
@@ -74,6 +79,16 @@ def _survey(
         target, stats["notes"] = survey_target(rows["label"], settings, habits)
         stats["target"] = asdict(target)
     return stats | preprocessor.survey(rows)
+
+
+def _for_these_labels(stats: Stats, table: pa.Table, settings: DataSettings) -> Stats:
+    """A trained model's stats, with the decimal mark of these labels where they show one."""
+    target = stats.get("target", {})
+    if target.get("kind") != "regression" or "label" not in table.column_names:
+        return stats
+    trained = [target["decimal"]] if target["decimal"] else target["marks"]
+    marks = decimal_marks(pc.unique(table["label"]).drop_null()) or trained
+    return stats | {"target": target | {"decimal": settings.decimal, "marks": marks}}
 
 
 def _encode(rows: Dataset, encoder: Encoder, processes: int | str, folder: Path) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
-from ...errors import UserError, listing
+from ...errors import UserError, listing, setting
 from ..settings import ReadingSettings
 from .base import MAX_CELL_CHARACTERS, REASON, Request, column_key
 from .decoding import open_text, read_lines
@@ -25,6 +25,7 @@ HEADER_WITHIN = 50
 RULE = re.compile(r"\s*([-=_*]{3,}\s*)?")
 
 Record = list[str]
+Headers = dict[str, tuple[list[str], int]]
 
 
 def read_delimited(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
@@ -33,8 +34,9 @@ def read_delimited(path: Path, request: Request, settings: ReadingSettings) -> I
         lines = read_lines(text, path)
         head = list(itertools.islice(lines, HEADER_WITHIN))
         readings = {mark: list(_records(head, mark)) for mark in SEPARATORS}
-        found = _headers(readings, request, settings)
         may_be_lines = ".txt" in path.name.lower() and len(request.required) == 1
+        like_training = not may_be_lines or request.habits.get("was_txt", False)
+        found = _headers(readings, request, settings, str(path), like_training)
         if may_be_lines:
             found = {mark: own for mark, own in found.items() if _heads_table(readings[mark], *own)}
         if found:
@@ -63,9 +65,8 @@ def read_spreadsheet(path: Path, request: Request, settings: ReadingSettings) ->
     except CalamineError as error:
         raise UserError(f"{path} is not a readable spreadsheet ({error}). Save it anew.") from error
     grids = {name: [list(map(_cell_text, row)) for row in rows] for name, rows in sheets.items()}
-    found = _headers(
-        {name: grid[:HEADER_WITHIN] for name, grid in grids.items()}, request, settings
-    )
+    heads = {name: grid[:HEADER_WITHIN] for name, grid in grids.items()}
+    found = _headers(heads, request, settings, str(path))
     if not grids or len(found) > 1:
         choices = listing(found or book.sheet_names)
         raise UserError(f"Choose a sheet of {path} with data.sheet=NAME: {choices}.")
@@ -124,15 +125,53 @@ def _usual_width(records: list[Record]) -> tuple[int, int]:
 
 
 def _headers(
-    readings: dict[str, list[Record]], request: Request, settings: ReadingSettings
-) -> dict[str, tuple[list[str], int]]:
-    """For each reading that has one: its columns' names, and the records before its data."""
+    readings: dict[str, list[Record]],
+    request: Request,
+    settings: ReadingSettings,
+    place: str,
+    like_training: bool = True,
+) -> Headers:
+    """For each reading that has one: its columns' names, and the records before its data.
+
+    The names that were given for a training file with no header apply only if this has none.
+    """
+    found = _find_headers(readings, request, settings.column_names)
+    names = request.habits.get("column_names")
+    if settings.column_names or not names or not like_training:
+        return found
+    classes = set(map(column_key, request.habits["classes"])) - set(map(column_key, names))
+    own = {
+        k: header for k, header in found.items() if classes.isdisjoint(map(column_key, header[0]))
+    }
+    if own and request.in_file:
+        return own
+    found = _find_headers(readings, request, names)
+    for key, (columns, _) in found.items():
+        if len(columns) > 1 and _may_be_header(readings[key], classes):
+            first = next(filter(any, readings[key]))
+            raise UserError(
+                f"{place} starts with {listing(first)}. If that is its header, name the columns "
+                "to use, as in data.columns.text=NAME. If it is a row of data, set "
+                f"{setting('data.column_names', columns)}."
+            )
+    return found
+
+
+def _may_be_header(records: list[Record], classes: set[str]) -> bool:
+    """Whether the first record holds only short names that are no classes, and do not recur."""
+    first, *rest = [list(map(column_key, record)) for record in records if any(record)]
+    recurs = any(cell == own for record in rest for cell, own in zip(first, record, strict=False))
+    are_names = all(re.fullmatch(r"[^\W\d][\w.()]{0,30}", cell) for cell in first if cell)
+    return are_names and not recurs and classes.isdisjoint(first)
+
+
+def _find_headers(
+    readings: dict[str, list[Record]], request: Request, names: list[str] | None
+) -> Headers:
     # A test file may lack the label. For another file, that is reported once its split is known.
     unlabelled = Request({r: n for r, n in request.required.items() if r != "label"}, {})
     for wanted in (request, unlabelled) if request.in_file else (Request({}, {}),):
-        headers = {
-            key: _header(rows, wanted, settings.column_names) for key, rows in readings.items()
-        }
+        headers = {key: _header(rows, wanted, names) for key, rows in readings.items()}
         if found := {key: header for key, header in headers.items() if header}:
             return found
     return {}

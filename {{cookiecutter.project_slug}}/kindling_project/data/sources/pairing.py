@@ -3,6 +3,7 @@
 A row with no partner within the tolerance is left out, and listed. Both are read into memory.
 """
 
+import copy
 import os
 import re
 from collections.abc import Iterator
@@ -48,6 +49,7 @@ def find_pairs(
     key = [
         [part.state for part in first + second],
         [getattr(settings, name) for name in ("pair", *spelling)],
+        request.habits,
         code_state(find_pairs),
     ]
     folder = finder.cache.entry("paired", key, partial(_pair, first, second, request, settings))
@@ -128,7 +130,8 @@ def _recording(
     if column_key(name) not in keys:
         raise _timed(request, settings, second).missing_column(place, rows.column_names)
     column = as_text(rows.column(keys.index(column_key(name))))
-    spelling = learn_spelling({name: column}, place, settings.decimal, settings.day_first, {})
+    habits = copy.deepcopy(request.habits)
+    spelling = learn_spelling({name: column}, place, settings.decimal, settings.day_first, habits)
     times = cells.to_times(respell(column, spelling[name]) if spelling else column)
     if np.isnan(times).all():
         raise UserError(f"{place} has no time that is a date or a number of seconds.")

@@ -1,6 +1,7 @@
 """The number of processes, accumulation, sharding and compilation do not change the result."""
 
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -186,7 +187,7 @@ def test_an_item_draws_the_same_from_any_generator_in_any_share(draw):
     def fetch(*places):
         examples, items = Examples(pa.table({"position": range(4)})), Sometimes(range(4))
         rows = Rows(examples, np.array(places), True, (7,), np.array(places))
-        return TorchRows(items, items).collate(rows).tolist()
+        return TorchRows(items, items, SimpleNamespace(path=None)).collate(rows).tolist()
 
     whole = fetch(0, 1, 2, 3)
     assert whole[1] != whole[3]

@@ -66,7 +66,7 @@ class DataModule(LightningDataModule):
         made = self._make_dataset(training=False)
         if made is not None and is_torch_dataset(made):
             augmented = self._make_dataset(training=True) if self._asks_for_mode else made
-            rows = TorchRows(made, augmented, self.settings.path)
+            rows = TorchRows(made, augmented, self.settings)
             return *rows.source(), rows
         if self.preprocessor is None:
             raise UserError(
@@ -129,10 +129,11 @@ class DataModule(LightningDataModule):
     def fingerprint(self) -> str:
         """Changes with the rows, their labels or their splits, and not with where they are kept."""
         head = self.prepared.report["fingerprint"]
-        if not self.settings.streaming:
-            return head
-        sizes = [os.path.getsize(p.name) for p in self._train_parts if os.path.isfile(p.name)]
-        return digest(head, sizes)
+        if self.settings.streaming:
+            names = [part.name for part in self._train_parts]
+            head = digest(head, [os.path.getsize(name) for name in names if os.path.isfile(name)])
+        preprocessor = self.prepared.encoder.preprocessor
+        return f"{head}-{preprocessor.contents}" if isinstance(preprocessor, TorchRows) else head
 
     def plan(self, split: str) -> Any:
         data, settings, training = self.prepared, self.settings, split == "train"

@@ -6,7 +6,7 @@ Nothing of it is cached: the pipeline sees only row numbers. If the dataset has 
 
 import random
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,12 @@ from torch.utils.data import Dataset, IterableDataset, default_collate
 
 from ..errors import check_choice
 from ..seeding import seed_globals
+from .cache import Cache
+from .contents import dataset_contents, file_contents
+from .fingerprints import digest
 from .preprocessor import Preprocessor, Stats
 from .rows import Rows
+from .settings import DataSettings
 from .sources.base import SPLIT_NAMES, Part, Request
 
 
@@ -44,7 +48,7 @@ class TorchRows(Preprocessor):
     #: Python's and NumPy's generators are slow to seed, so that waits until an item draws from one.
     seeds_all = False
 
-    def __init__(self, plain: Any, augmented: Any, path: object = None) -> None:
+    def __init__(self, plain: Any, augmented: Any, settings: DataSettings) -> None:
         named = plain if isinstance(plain, Mapping) else {"train": plain}
         for name in named:
             check_choice("data.dataset's split", name, SPLIT_NAMES)
@@ -52,10 +56,20 @@ class TorchRows(Preprocessor):
         self.plain = list(named.values())
         self.augmented = list(augmented.values()) if isinstance(augmented, Mapping) else [augmented]
         self.starts = np.cumsum([0, *map(len, self.plain)])
-        self.state = _content_hash(self.plain, Path(path) if isinstance(path, str) else None)
+        path = Path(settings.path) if isinstance(settings.path, str) else None
+        self.state = _quick_hash(self.plain, path)
+        self.settings = settings
+
+    @cached_property
+    def contents(self) -> str:
+        """Changes with the datasets' contents. It is the second part of the data's fingerprint."""
+        given = self.settings.path, self.settings.validation_path, self.settings.test_path
+        paths = [Path(path).expanduser() for path in given if isinstance(path, str)]
+        files = file_contents(paths, Cache(self.settings.cache_dir))
+        return digest(files, list(map(dataset_contents, self.plain)))
 
     def cache_key(self) -> object:
-        return self.state
+        return self.state, self.contents
 
     def source(self) -> tuple[list[Part], Request]:
         parts = [
@@ -106,8 +120,11 @@ class TorchRows(Preprocessor):
         return getattr(sets[0], "collate", default_collate)(items)
 
 
-def _content_hash(sets: list[Any], path: Path | None) -> int:
-    """Covers the lengths, the arrays and lists that the datasets hold, and the files' sizes."""
+def _quick_hash(sets: list[Any], path: Path | None) -> int:
+    """Covers the lengths, the arrays and lists that the datasets hold, and the files' sizes.
+
+    It is part of stored runs' fingerprints, so it must not change.
+    """
     state = xxhash.xxh3_64(str(list(map(len, sets))).encode())
     labels = [
         np.asarray(getattr(own, name, 0)).tolist() for own in sets for name in ("targets", "groups")

@@ -1,5 +1,6 @@
 """A trained run on other files: they are read by their own form, and cut rows are counted."""
 
+import pandas as pd
 import pytest
 
 from tests.harness import Command, read_csv, read_json, tiny_overrides, train, write_csv
@@ -68,3 +69,20 @@ def test_the_training_files_decimal_mark_yields_to_a_new_files_own(tmp_path):
         ).succeeds()
         errors.append(read_json(tmp_path / "run/evaluation.json")["test/mse"])
     assert errors[0] == errors[1]
+
+
+def test_a_forecast_refuses_times_that_do_not_fit_the_trained_series(tmp_path):
+    def series(times):
+        rows = [(time, n % 7) for n, time in enumerate(times)]
+        return write_csv(tmp_path / "series.csv", [("time", "sales"), *rows])
+
+    days = pd.date_range("2024-01-01", periods=80)
+    options = (f"data.path={series(days)}", "preprocessor.horizon=2", "trainer.max_steps=2")
+    train(tmp_path, "forecasting", "run", *options)
+    for unit in ("h", "W"):
+        other = series(pd.date_range("2024-01-01", periods=80, freq=unit))
+        assert "in steps of 1 days" in predict(tmp_path, other).is_refused()
+    assert "'45292'" in predict(tmp_path, series(range(45292, 45372))).is_refused()
+    for fitting in (days.strftime("%Y%m%d"), days.delete([3, 4, 9]), days[-1:]):
+        predict(tmp_path, series(fitting)).succeeds()
+        assert read_csv(tmp_path / "out.csv")[-1]["start"].startswith("2024-03-21")

@@ -56,7 +56,9 @@ class Windowing(Preprocessor):
         if (unknown := np.isnan(times)).mean() > 0.5:
             example = rows["time"].filter(unknown)[0].as_py()
             raise UserError(f"data.columns.time needs dates or numbers, and has {example!r}.")
-        dates = bool(cells.to_dates(column[:100]).notna().any())
+        is_date = cells.to_dates(column).notna()
+        dates = bool(2 * is_date.sum() > (~unknown).sum())
+        unknown |= is_date != dates
         words = [name.removeprefix(FEATURE) for name in offered if name not in columns]
         series = pd.factorize(_names(rows).to_numpy(False))[0][~unknown]
         times = times[~unknown]
@@ -75,12 +77,10 @@ class Windowing(Preprocessor):
 
     def encode(self, rows: pa.Table) -> dict[str, Any]:
         names, step = self.stats["columns"], self.stats["step"]
-        times = cells.to_times(_spelt_out(rows["time"]) if self.stats["compact"] else rows["time"])
+        times, reasons = self._times(rows["time"])
         if self.stats["pooled"]:  # hours make up a day from midnight, wherever the file begins
             times = np.floor(times / step + 1e-9) * step
         values = np.stack([cells.to_numbers(rows[name]) for name in names], axis=1)
-        reasons = np.full(len(rows), None)
-        reasons[np.isnan(times)] = "its time is no date or number"
         for name, column in zip(names, values.T, strict=True):
             for row in np.flatnonzero(np.isnan(column) & ~cells.is_missing(rows[name])):
                 shown = name.removeprefix(FEATURE)
@@ -92,6 +92,38 @@ class Windowing(Preprocessor):
             "key": hash_cells(rows, self.stats["inputs"]),
             "reason": reasons.tolist(),
         }
+
+    def _times(self, column: Cells) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's time, and its reason if it has none. A number among dates is no time."""
+        dates = self.stats["dates"]
+        spelt = _spelt_out(column) if dates else column
+        times, reasons = cells.to_times(spelt), np.full(len(column), None)
+        reasons[np.isnan(times)] = "its time is no date or number"
+        other_kind = ~np.isnan(times) & (cells.to_dates(spelt).notna() != dates)
+        kind = "dates" if dates else "numbers"
+        if other_kind.mean() > 0.5:
+            raise UserError(
+                f"The series' times are {kind}, and these rows have times such as "
+                f"{column[int(other_kind.argmax())].as_py()!r}. Save them as {kind}."
+            )
+        reasons[other_kind] = f"its time is of another kind than the series' {kind}"
+        return times, reasons
+
+    def _check_step(self, series: np.ndarray, times: np.ndarray) -> None:
+        """Refuses rows that come much more or less often than the model's steps."""
+        order, step = np.lexsort((times, series)), self.stats["step"]
+        gaps = np.diff(times[order])[np.diff(series[order]) == 0]
+        if not len(gaps := gaps[gaps > 0]):
+            return
+        usual = np.quantile(gaps, 0.5, method="lower")
+        finer = usual < 0.75 * step and not self.step  # with preprocessor.step, rows are averaged
+        coarser = len(gaps) > 2 and gaps.min() > 1.5 * step and (self.predicting or not self.step)
+        if finer or coarser:
+            shown = [pd.Timedelta(seconds=n) if self.stats["dates"] else n for n in (usual, step)]
+            raise UserError(
+                f"These rows are {shown[0]} apart, and the model forecasts in steps of {shown[1]}. "
+                "Resample them to that step, or train a model on rows like these."
+            )
 
     def fit(self, train: Rows) -> Stats:
         """Each series' means and deviations, and those for a series that training lacks."""
@@ -112,6 +144,7 @@ class Windowing(Preprocessor):
             rows = Rows(examples, np.flatnonzero(usable))
             known = self.stats["scales"]
             series, names = pd.factorize(rows.array("name"), sort=True)
+            self._check_step(series, rows.array("time"))
             scales = np.array([known.get(name, self.stats["other_scale"]) for name in names])
             values = (rows.array("values") - scales[series, 0]) / scales[series, 1]
             margin = self.lookback + self.horizon

@@ -92,6 +92,15 @@ class Census:
                 f"data.split.by=time needs dates or numbers in data.columns.time, and row "
                 f"{self.ids[bad[0]].as_py()} has {column[bad[0]].as_py()!r}."
             )
+        is_date = cells.to_dates(column).notna()
+        if is_date.any() and not is_date.all() and not self.encoder.preprocessor.needs_all_rows:
+            date, number = (
+                column[int(row)].as_py() for row in (is_date.argmax(), is_date.argmin())
+            )
+            raise UserError(
+                f"data.columns.time holds both dates and numbers, such as {date!r} and {number!r}, "
+                "so their order is not known. Save them all as dates."
+            )
         return times
 
     def listing(self, splits: np.ndarray) -> pa.Table:

@@ -7,12 +7,13 @@ from kindling_project.runs.config import Config
 def prepare(config: Config) -> None:
     from kindling_project.reports.data import report_data
     from kindling_project.runs import build
+    from kindling_project.runs.ancestry import earlier_splits
     from kindling_project.runs.claim import claim, find_run
     from kindling_project.terminal import say
 
     build.check(config)
     run = find_run(config)
-    data = build.datamodule(config)
+    data = build.datamodule(config, earlier=earlier_splits(config, run))
     with claim(run, config, data, status="prepared"):
         report_data(data, run.path, config["export_splits"], time_loader=True)
         say(f"Report: {run.path / 'data_report.html'}")

@@ -11,6 +11,7 @@ def train(config: Config) -> None:
     from kindling_project.reports.data import report_data
     from kindling_project.reports.run import report_run
     from kindling_project.runs import build, devices, storage
+    from kindling_project.runs.ancestry import earlier_splits, record_lineage
     from kindling_project.runs.claim import claim, find_run
     from kindling_project.runs.saved import open_model
     from kindling_project.terminal import say, say_scores
@@ -20,12 +21,13 @@ def train(config: Config) -> None:
 
     build.check(config)
     run = find_run(config)
-    data = build.datamodule(config)
+    data = build.datamodule(config, earlier=earlier_splits(config, run))
     with claim(run, config, data):
         if ranks.once(lambda: run.record["status"]) == "finished":
             say(f"{run.path} is finished already.")
         else:
             ranks.once(lambda: report_data(data, run.path, config["export_splits"]))
+            ranks.once(lambda: record_lineage(config, run, data))
             module = open_model(config, run, fit(config, run, data))
             scores = score(config, run, data, module)
             if ranks.rank() == 0:

@@ -19,6 +19,7 @@ from ..seeding import seed_globals
 from .fingerprints import digest, function_state
 from .loading import Batches, Loader, choose_workers, make_loader
 from .preparation.census import class_labels
+from .preparation.earlier import Ancestors, OwnSplits
 from .preparation.prepare import Prepared, prepare
 from .preprocessor import Preprocessor, Stats
 from .request import make_request
@@ -36,6 +37,7 @@ class DataModule(LightningDataModule):
 
     `stats` are a trained model's. With them nothing is fitted; with `test_only`, nothing is split.
     `rounds` is the number of accumulation rounds that each batch is cut into.
+    `earlier` holds what this run or its ancestors have decided about the splits.
     """
 
     #: The Share that the current batch was made from.
@@ -50,10 +52,12 @@ class DataModule(LightningDataModule):
         rounds: int = 1,
         stats: Stats | None = None,
         test_only: bool = False,
+        earlier: OwnSplits | Ancestors | None = None,
     ) -> None:
         super().__init__()
         self.settings, self.preprocessor, self.dataset = settings, preprocessor, dataset
         self.seed, self.rounds, self.stats, self.test_only = seed, rounds, stats, test_only
+        self.earlier = earlier
         self.start = (0, 0)  # the epoch and the step within it that training begins at
         self.stream_steps = 0
         self.notes: list[str] = []
@@ -110,7 +114,9 @@ class DataModule(LightningDataModule):
         origin = None
         if isinstance(self.dataset, partial):  # only a stream's state does not cover its rows
             origin = function_state(self.dataset if self.settings.streaming else self.dataset.func)
-        return prepare(parts, request, preprocessor, self.settings, origin, self.stats)
+        return prepare(
+            parts, request, preprocessor, self.settings, origin, self.stats, self.earlier
+        )
 
     @property
     def source_files(self) -> list[Path]:
@@ -141,7 +147,8 @@ class DataModule(LightningDataModule):
             steps, first = self.stream_steps, self.start[1]
             request = replace(self._request, habits=data.stats["habits"])
             read = partial(read_rows, self._train_parts, request, settings, as_stream=True)
-            return StreamPlan(read, data, settings, self.seed, steps, self.rounds, first)
+            held_out = self.earlier.held_out_hashes() if self.earlier else {}
+            return StreamPlan(read, data, settings, self.seed, steps, self.rounds, first, held_out)
         rows, strata = data.rows(split), None
         if settings.overfit:
             rows = np.random.default_rng(0).permutation(data.rows("train"))[: settings.batch_size]

@@ -22,6 +22,7 @@ from ..errors import UserError
 from ..files import writing
 from .cells import to_names, with_column
 from .encoding import file_identity, hash_cells, input_keys
+from .preparation.lineage import are_held_out
 from .preparation.prepare import Prepared
 from .preparation.splits import TEST, VALIDATION
 from .preprocessor import Preprocessor
@@ -68,7 +69,9 @@ class StreamPlan:
         steps: int,
         rounds: int,
         first: int,
+        held_out_before: dict[str, np.ndarray],
     ) -> None:
+        self.held_out_before = held_out_before
         self.read, self.settings, self.seed = read, settings, seed
         self.steps, self.rounds, self.first = steps, rounds, first
         index = head.examples.column("index").to_numpy()
@@ -118,6 +121,7 @@ class StreamPlan:
             for table in self.read():
                 pairs = zip(_identities(table, self.preprocessor), self.held_out, strict=True)
                 held = np.any([np.isin(mine, theirs) for mine, theirs in pairs], axis=0)
+                held |= are_held_out(table, self.held_out_before)
                 table = table.filter(~is_left_out(add_reason(table["reason"], held, LEFT_OUT)))
                 count += len(table)
                 yield table

@@ -5,6 +5,7 @@ Nothing of it is cached: the pipeline sees only row numbers. If the dataset has 
 """
 
 import random
+import time
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from torch.utils.data import Dataset, IterableDataset, default_collate
 from ..errors import check_choice
 from ..seeding import seed_globals
 from .cache import Cache
-from .contents import dataset_contents, file_contents
+from .contents import dataset_contents, file_contents, item_hash
 from .fingerprints import digest
 from .preprocessor import Preprocessor, Stats
 from .rows import Rows
@@ -35,6 +36,8 @@ def is_torch_dataset(value: object) -> bool:
     )
 
 
+#: A run records a hash of every item, for later runs that start from it, if that takes no longer.
+READING_SECONDS = 20
 #: What Python's and NumPy's generators give after the seed 0.
 FIRST_DRAWS = random.Random(0).random(), np.random.RandomState(0).random()
 
@@ -70,6 +73,19 @@ class TorchRows(Preprocessor):
 
     def cache_key(self) -> object:
         return self.state, self.contents
+
+    def item_hashes(self) -> np.ndarray:
+        hashes = [item_hash(dataset, row) for dataset in self.plain for row in range(len(dataset))]
+        return np.array(hashes, np.uint64)
+
+    def is_quick_to_read(self) -> bool:
+        """Whether `item_hashes` would take under READING_SECONDS."""
+        dataset = max(self.plain, key=len)
+        rows = range(0, len(dataset), 1 + len(dataset) // 16)
+        start = time.perf_counter()
+        for row in rows:
+            item_hash(dataset, row)
+        return (time.perf_counter() - start) / len(rows) * self.starts[-1] < READING_SECONDS
 
     def source(self) -> tuple[list[Part], Request]:
         parts = [

@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ..data.datamodule import DataModule
+from ..data.preparation.earlier import Ancestors, OwnSplits
 from ..data.preprocessor import Stats
 from ..data.request import check_settings
 from ..data.settings import DataSettings
@@ -37,7 +38,12 @@ def check_data(data: DataModule) -> None:
     check_settings(preprocessor, data.settings, isinstance(preprocessor, TorchRows))
 
 
-def datamodule(config: Config, stats: Stats | None = None, test_only: bool = False) -> DataModule:
+def datamodule(
+    config: Config,
+    stats: Stats | None = None,
+    test_only: bool = False,
+    earlier: OwnSplits | Ancestors | None = None,
+) -> DataModule:
     settings = _settings(config["data"] | {"preprocessor": config["preprocessor"]})
     make = factory("preprocessor", config["preprocessor"])
     preprocessor = make() if make else None
@@ -49,7 +55,8 @@ def datamodule(config: Config, stats: Stats | None = None, test_only: bool = Fal
         if preprocessor is None:
             raise UserError("data.dataset takes no path. Give it the argument path: ${data.path}.")
         dataset = None  # the user's own files take the place of the experiment's dataset
-    return DataModule(settings, preprocessor, dataset, config["seed"], rounds, stats, test_only)
+    seed = config["seed"]
+    return DataModule(settings, preprocessor, dataset, seed, rounds, stats, test_only, earlier)
 
 
 def _bound(make: "partial[Any]") -> list[Any]:

@@ -4,12 +4,15 @@ A run's folder is treated as data: nothing in it is unpickled, and the only refe
 resolved are those to environment variables.
 """
 
+from contextlib import suppress
 from typing import Any
 
 from lightning import LightningModule
 
 from ..data.datamodule import DataModule
+from ..data.preparation.earlier import OwnSplits
 from ..errors import UserError
+from ..files import read_json
 from ..pretrained import FOLDER_KEYS
 from . import build, references, storage
 from .allow_list import check_code
@@ -127,9 +130,18 @@ def _merge(base: Config, changes: Config) -> Config:
     return base | changes | nested
 
 
+def own_splits(run: RunFolder) -> OwnSplits | None:
+    if not (file := run.path / "splits.csv").is_file():
+        return None
+    warnings = []
+    with suppress(OSError, ValueError):
+        warnings = read_json(run.path / "data_report.json").get("init_from", [])
+    return OwnSplits(file, warnings, inherits=bool(run.config["init_from"]))
+
+
 def open_data(config: Config, run: RunFolder) -> DataModule:
     """The data that the run was trained on, in the same splits."""
-    data = build.datamodule(config)
+    data = build.datamodule(config, earlier=own_splits(run))
     stats, now = storage.load_entry(run.best)["stats"], data.prepared.stats
     # A later release may add statistics, and word its notes on the files differently.
     same_stats = all(now.get(key) == stats[key] for key in stats.keys() - {"notes", "habits"})

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
@@ -12,6 +11,7 @@ from ..data.datamodule import DataModule
 from ..data.stream import StreamFaults
 from ..errors import check_choice, listing
 from ..runs import build, storage
+from ..runs.ancestry import weights_file
 from ..runs.config import Config
 from ..runs.folder import RunFolder
 from ..runs.storage import ENTRY
@@ -44,8 +44,7 @@ def fit(config: Config, run: RunFolder, data: DataModule) -> LightningModule | N
 
     module = build.task(config, data.prepared.stats)
     if config["init_from"] and not resume_from:
-        source = Path(config["init_from"]).expanduser()
-        source = RunFolder(source).best if source.is_dir() else source
+        source = weights_file(config["init_from"])
         if new := storage.load_matching(module, source):
             say(f"These weights do not fit, and start anew: {listing(new)}.")
 

@@ -9,8 +9,11 @@ from .. import cells
 from ..encoding import Encoder
 from ..rows import Examples, Rows
 from ..settings import DataSettings
-from . import duplicates
+from ..sources.base import add_reason
+from . import duplicates, inheriting
+from .earlier import Ancestors, OwnSplits
 from .faults import check_dropped
+from .identities import Identities
 from .splits import DROPPED, SPLITS, TRAIN, Labels, make_splits
 
 
@@ -52,6 +55,8 @@ class Census:
         if "group" in source.column_names:
             groups = cells.to_names(self.cells("group")).to_numpy(False)
             self.ties["a group"] = duplicates.number(groups)
+        #: Warnings about the rows of the runs that this one starts from.
+        self.inheritance: list[str] = []
         alone = np.arange(len(self.copies))
         self.clusters = self.copies if settings.split.duplicates_together else alone
         if self.ties:
@@ -69,18 +74,45 @@ class Census:
     def encoded(self, name: str) -> np.ndarray:
         return self.examples.column(name).to_numpy()[self.usable]
 
-    def split(self) -> np.ndarray:
-        settings, labels = self.settings.split, self.labels
-        made = pc.index_in(self.cells("split"), pa.array(SPLITS)).to_numpy().astype(np.int8)
-        if (made == TRAIN).any():
-            if self.encoder.target and self.encoder.target.kind == "regression":
-                values = self.encoded("label")
-                cuts = np.quantile(values, np.linspace(0, 1, min(10, len(values) // 20), False)[1:])
-                labels = Labels(np.arange(len(values)), np.searchsorted(cuts, values))
-            made = make_splits(made, self.clusters, labels, settings, self.times())
-        elif not pc.all(pc.equal(self.source["split"], "test")).as_py():
-            raise UserError("No training row is left. Check data.path and data.filter.")
+    def split(self, earlier: OwnSplits | Ancestors | None, identities: Identities) -> np.ndarray:
+        made = None
+        if isinstance(earlier, OwnSplits):
+            made = earlier.read(len(self.source), self.index[self.usable])
+            self.inheritance = earlier.warnings
+        if made is None:
+            made = self._make_splits(
+                earlier if isinstance(earlier, Ancestors) else None, identities
+            )
+        left_out = np.zeros(len(self.source), bool)
+        left_out[self.index[self.usable][made == DROPPED]] = True
+        self.reasons = add_reason(self.reasons, left_out, inheriting.REASON)
         return self.spread(made, DROPPED)
+
+    def _make_splits(self, ancestors: Ancestors | None, identities: Identities) -> np.ndarray:
+        settings, labels = self.settings.split, self.labels
+        given = pc.index_in(self.cells("split"), pa.array(SPLITS)).to_numpy().astype(np.int8)
+        if not (given == TRAIN).any():
+            if not pc.all(pc.equal(self.source["split"], "test")).as_py():
+                raise UserError("No training row is left. Check data.path and data.filter.")
+            return given
+        if self.encoder.target and self.encoder.target.kind == "regression":
+            values = self.encoded("label")
+            cuts = np.quantile(values, np.linspace(0, 1, min(10, len(values) // 20), False)[1:])
+            labels = Labels(np.arange(len(values)), np.searchsorted(cuts, values))
+        if ancestors is None:
+            return make_splits(given, self.clusters, labels, settings, self.times())
+
+        found = ancestors.lineage.find(identities, self.index[self.usable])
+        if settings.folds and not ancestors.same_fold and found.trained.any():
+            raise UserError(
+                "Folds would score rows that the run of init_from trained on. Start each fold "
+                "from the same fold of that run, or leave out data.split.folds."
+            )
+        splits, warnings = inheriting.inherit_splits(
+            given, self.clusters, labels, settings, self.times(), found
+        )
+        self.inheritance = warnings + inheriting.doubts(splits, found, ancestors.lineage)
+        return splits
 
     def times(self) -> np.ndarray | None:
         if self.settings.split.by != "time":

@@ -19,7 +19,7 @@ def report(census: Census, all_splits: np.ndarray) -> dict[str, Any]:
     splits, answers = all_splits[census.usable], census.answers()
     target, preprocessor = census.encoder.target, census.encoder.preprocessor
     counts = np.bincount(splits, minlength=len(SPLITS))
-    counts[DROPPED] = len(census.source) - len(splits)
+    counts[DROPPED] += len(census.source) - len(splits)
     content = (
         census.encoded("key"),
         splits,
@@ -33,9 +33,10 @@ def report(census: Census, all_splits: np.ndarray) -> dict[str, Any]:
         "target": target and target.kind,
         "labels": target.names if target else preprocessor.stats.get("labels", []),
         "fold_split": census.settings.split.folds and SPLITS[VALIDATION if given_test else TEST],
+        "init_from": census.inheritance,
         "dropped": dropped_rows(census.source, census.reasons),
     }
-    warnings = list(preprocessor.stats["notes"])
+    warnings = [*census.inheritance, *preprocessor.stats["notes"]]
     if not counts[TRAIN]:
         return facts | {"warnings": warnings}
 

@@ -19,7 +19,10 @@ from ..sources.base import Part, Request
 from ..tables import write_table
 from . import checks
 from .census import Census
-from .splits import SPLITS, TRAIN
+from .earlier import Ancestors, OwnSplits
+from .identities import Identities
+from .lineage import Lineage
+from .splits import DROPPED, SPLITS, TRAIN
 from .stored_examples import store_examples
 from .stored_rows import open_entry, store_rows
 
@@ -37,6 +40,7 @@ class Prepared:
     report: dict[str, Any]
     #: The cache entry that holds splits.csv.
     folder: Path
+    identities: Identities
 
     @property
     def stats(self) -> Stats:
@@ -59,6 +63,12 @@ class Prepared:
         """For each example a number, shared by those that are no independent observations."""
         return np.load(self.folder / "clusters.npy")
 
+    def lineage(self, settings: DataSettings) -> Lineage:
+        """The record of these rows and their splits, for runs that start from this one."""
+        splits = np.full(len(self.source), DROPPED)
+        splits[self.examples.column("index").to_numpy()] = self.splits
+        return Lineage.of(self.identities, splits, settings)
+
     def ids(self, examples: np.ndarray) -> list[str]:
         index = Rows(self.examples, examples).array("index")
         return [self.source["row"][row].as_py() for row in index]
@@ -71,6 +81,7 @@ def prepare(
     settings: DataSettings,
     origin: object = None,
     stats: Stats | None = None,
+    earlier: OwnSplits | Ancestors | None = None,
 ) -> Prepared:
     """With the `stats` of a trained model, nothing is fitted."""
     cache = Cache(settings.cache_dir)
@@ -78,11 +89,12 @@ def prepare(
     rows = open_entry(stored)
     encoded = store_examples(stored, rows, preprocessor, settings, cache, stats)
     source, examples = rows.data.table, Examples(open_entry(encoded).data)
+    identities = Identities(source, preprocessor, cache, encoded)
 
     def build(folder: Path) -> None:
         encoder = Encoder(preprocessor, read_json(encoded / "survey.json"))
         census = Census(source, examples, encoder, settings)
-        splits = census.split()
+        splits = census.split(earlier, identities)
         np.save(folder / "splits.npy", splits)
         np.save(folder / "clusters.npy", census.spread(census.clusters, -1))
         write_table(folder / "splits.csv", [census.listing(splits)])
@@ -92,9 +104,9 @@ def prepare(
 
     options = {k: v for k, v in vars(preprocessor).items() if isinstance(v, str | int | float)}
     key = [encoded.name, settings.split, settings.max_dropped, options, code_state(prepare)]
-    key.append(section_state(settings.preprocessor))
+    key += [section_state(settings.preprocessor), earlier and earlier.state]
     folder = cache.entry("splits", key, build)
     encoder = Encoder(preprocessor, read_json(folder / "stats.json"))
     splits = np.load(folder / "splits.npy")
     report = read_json(folder / "report.json")
-    return Prepared(source, examples, encoder, splits, report, folder)
+    return Prepared(source, examples, encoder, splits, report, folder, identities)

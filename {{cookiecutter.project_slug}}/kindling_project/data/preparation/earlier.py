@@ -1,0 +1,90 @@
+"""What earlier runs have decided about a job's splits."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import xxhash
+
+from .inheriting import REASON
+from .lineage import Lineage
+from .splits import DROPPED, SPLITS
+
+
+@dataclass
+class OwnSplits:
+    """A run that has begun keeps the splits of its splits.csv.
+
+    They then depend neither on its init_from nor on how a later release would draw them. The
+    data's fingerprint shows whether they still belong to the same rows.
+    """
+
+    file: Path
+    #: What its data report said about init_from.
+    warnings: list[str]
+    #: Whether it has an init_from.
+    inherits: bool
+
+    @property
+    def state(self) -> object:
+        with self.file.open("rb") as file:
+            state = xxhash.xxh3_128()
+            while block := file.read(1 << 24):
+                state.update(block)
+        return state.hexdigest(), self.warnings
+
+    def held_out_hashes(self) -> dict[str, np.ndarray]:
+        """For a stream, which must go on skipping what its ancestors held out."""
+        file = self.file.with_name("lineage.parquet")
+        return Lineage.read(file).held_out_hashes() if self.inherits and file.exists() else {}
+
+    def read(self, count: int, usable: np.ndarray) -> np.ndarray | None:
+        """The splits of the rows numbered `usable`. None if the file does not fit `count` rows."""
+        try:
+            table = read_listing(self.file, ["split", "reason"])
+        except (OSError, pa.ArrowException):
+            return None
+        if len(table) != count:
+            return None
+        table = table.take(usable)
+        splits = split_numbers(table)
+        dropped_for_good = pc.equal(table["reason"], REASON).to_numpy()
+        return splits if ((splits != DROPPED) | dropped_for_good).all() else None
+
+
+@dataclass
+class Ancestors:
+    """A new run inherits from the run of its `init_from`."""
+
+    lineage: Lineage
+    #: Whether that run had the same fold, which is the only way that a fold can be inherited.
+    same_fold: bool
+
+    @property
+    def state(self) -> object:
+        hashes = pd.util.hash_pandas_object(self.lineage.table, index=False).to_numpy()
+        return xxhash.xxh3_128_hexdigest(hashes.tobytes()), self.lineage.caveats, self.same_fold
+
+    def held_out_hashes(self) -> dict[str, np.ndarray]:
+        return self.lineage.held_out_hashes()
+
+
+def read_listing(file: Path, columns: list[str]) -> pa.Table:
+    """Some columns of a splits.csv, as text."""
+    parsing = pyarrow.csv.ParseOptions(newlines_in_values=True)
+    types = dict.fromkeys(columns, pa.string())
+    converting = pyarrow.csv.ConvertOptions(column_types=types, include_columns=columns)
+    return pyarrow.csv.read_csv(file, parse_options=parsing, convert_options=converting)
+
+
+def split_numbers(listing: pa.Table) -> np.ndarray:
+    return (
+        pc.index_in(listing["split"], pa.array(SPLITS))
+        .fill_null(DROPPED)
+        .to_numpy()
+        .astype(np.int8)
+    )

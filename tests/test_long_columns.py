@@ -3,10 +3,13 @@
 import datetime
 import random
 
+import pyarrow as pa
 import pytest
 from reading import cells, module, prepared
 
+from kindling_project.data.sources import base
 from kindling_project.data.sources.standard import read_rows
+from kindling_project.data.tables import write_table
 from kindling_project.errors import UserError
 from tests.harness import write_csv
 
@@ -73,3 +76,14 @@ def test_a_stream_stops_when_it_contradicts_its_head(tmp_path):
     parts, request, _ = data.source()
     with pytest.raises(UserError, match=r"data\.decimal"):
         list(read_rows(parts, request, data.settings, as_stream=True))
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
+def test_a_batch_of_wide_or_long_rows_is_short(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(base, "BATCH_BYTES", 20_000)
+    rows = pa.table({"text": [f"{n} " * 400 for n in range(100)], "label": ["a"] * 100})
+    write_table(tmp_path / f"d{suffix}", [rows])
+    [part] = module("text", tmp_path / f"d{suffix}", tmp_path).source()[0]
+    lengths = [len(batch) for batch in part.read()]
+    assert sum(lengths) == 100
+    assert max(lengths) <= 25

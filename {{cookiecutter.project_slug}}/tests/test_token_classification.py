@@ -1,6 +1,16 @@
 import json
+from functools import partial
 
-from kindling_project.tasks.token_classification import WordPreprocessor, entities
+import pytest
+import torch
+
+from kindling_project.models.text import WordClassifier
+from kindling_project.tasks import token_classification
+from kindling_project.tasks.token_classification import (
+    TokenClassification,
+    WordPreprocessor,
+    entities,
+)
 
 from . import tiny
 from .harness import Command, train
@@ -49,3 +59,21 @@ def test_raw_text_gives_spans(tmp_path):
         {"label": "place", "start": 18, "end": 27, "text": "Cape Town"},
         {"label": "date", "start": 31, "end": 37, "text": "Monday"},
     ]
+
+
+@pytest.mark.parametrize("limit", ["WORDS_AT_ONCE", "WINDOWS_AT_ONCE"])
+def test_a_long_text_in_parts_gets_the_logits_of_the_whole(tmp_path, monkeypatch, limit):
+    folder = tiny.encoder(tmp_path)
+    words = ("we met xq17 in paris " * 30).split()
+    columns = {"text": [" ".join(words), "we met"], "label": ["O B-X " * 75, "O O"]}
+    task = TokenClassification(
+        stats={"labels": ["B-X", "O"], "max_length": 16},
+        model=partial(WordClassifier, folder),
+        optimizer=None,
+        scheduler=None,
+    ).eval()
+    expected = task(tiny.rows(WordPreprocessor(folder, 16), **columns)[1])
+    monkeypatch.setattr(token_classification, limit, 7)
+    found = task(tiny.rows(WordPreprocessor(folder, 16), **columns)[1])
+    assert found.shape == (152, 2)
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)

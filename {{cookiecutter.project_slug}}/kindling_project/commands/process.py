@@ -1,7 +1,6 @@
 """Readies one process: imports and quietens the libraries, and joins the other ranks."""
 
 import atexit
-import ctypes
 import datetime
 import gc
 import importlib.util
@@ -31,7 +30,7 @@ def set_up(trainer: dict[str, Any], rank: int, distributed: bool) -> None:
     import torch
     from lightning.pytorch.utilities import rank_zero_only
 
-    from .. import ranks
+    from .. import memory, ranks
 
     gc.freeze()  # also keeps forked workers from copying the imported objects' pages
     atexit.register(gc.unfreeze)  # or triton reports its objects as leaked
@@ -47,7 +46,7 @@ def set_up(trainer: dict[str, Any], rank: int, distributed: bool) -> None:
     if not sys.stderr.isatty():
         datasets.disable_progress_bars()
     if trainer.get("accelerator") == "cpu":
-        _keep_freed_memory()
+        memory.keep_freed_memory()
     if not distributed or torch.distributed.is_initialized():  # as in a sweep's later trials
         return
     rank_zero_only.rank = rank  # type: ignore[attr-defined]
@@ -60,11 +59,3 @@ def set_up(trainer: dict[str, Any], rank: int, distributed: bool) -> None:
     torch.distributed.init_process_group(backend, timeout=datetime.timedelta(hours=1))
     atexit.register(torch.distributed.destroy_process_group)
     ranks.host_group()
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system, and each step would fault them in again."""
-    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "mallopt"):
-        trim_threshold, mmap_threshold = -1, -3
-        library.mallopt(trim_threshold, 1 << 30)
-        library.mallopt(mmap_threshold, 1 << 28)  # an embedding's gradient must fit under it

@@ -48,8 +48,10 @@ class TabularNetwork(nn.Module):
     def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
         hidden: Tensor | int = 0
         if self.numbers is not None:
-            filled = (numbers.nan_to_num()[:, self.column] - self.low) * self.scale
-            hidden = self.numbers(torch.cat([filled.clamp(0, 1) - 0.5, numbers.isnan()], dim=1))
+            # In place, as a wide table has many thousands of bins.
+            filled = numbers.nan_to_num()[:, self.column].sub_(self.low).mul_(self.scale)
+            filled = filled.clamp_(0, 1).sub_(0.5)
+            hidden = self.numbers(torch.cat([filled, numbers.isnan().to(filled.dtype)], dim=1))
         if self.categories is not None:
             hidden = hidden + self.categories(categories).sum(1)
         return self.layers(hidden)

@@ -14,6 +14,9 @@ from torch import Tensor
 from ..data.encoding import Encoded, Encoder
 from ..data.rows import Rows
 from ..data.sources.base import no_reason
+from ..memory import Trimmer
+
+PIECE_BYTES = 1 << 21
 
 
 @torch.inference_mode()
@@ -22,11 +25,12 @@ def predict_encoded(task: Any, encoder: Encoder, encoded: Encoded, batch_size: i
     examples, usable, errors = encoded
     if not len(usable):
         return pa.table({"error": errors})
-    outputs = []
+    outputs, trim = [], Trimmer()
     for start in range(0, len(usable), batch_size):
         batch = encoder.collate(Rows(examples, usable[start : start + batch_size]))
         output = task.predict(move_data_to_device(batch, task.device))
         outputs.append(pa.table(apply_to_collection(output, Tensor, Tensor.tolist)))
+        trim()
     found = pa.concat_tables(outputs, promote_options="permissive")
     good = no_reason(errors)
     return found.take(pa.array(good.cumsum() - 1, mask=~good)).append_column("error", errors)
@@ -37,8 +41,9 @@ def pieces(
 ) -> Iterator[tuple[pa.Table, Callable[[], Encoded]]]:
     """Each piece's rows, and a function that encodes it. Only its own rank calls that."""
     if not encoder.preprocessor.needs_all_rows:
-        for rows in (table.slice(n, size) for table in tables for n in range(0, len(table), size)):
-            yield rows, partial(encoder.encode_now, rows)
+        for table in tables:
+            for rows in _slices(table, size):
+                yield rows, partial(encoder.encode_now, rows)
         return
     rows = pa.concat_tables(tables)
     examples, usable, errors = encoder.encode_now(rows)
@@ -47,6 +52,17 @@ def pieces(
         end = min(start + size, len(rows))
         own = usable[before[start] : before[end]]
         yield rows[start:end], partial(Encoded, examples, own, errors[start:end])
+
+
+def _slices(table: pa.Table, size: int) -> Iterator[pa.Table]:
+    """Of `size` rows, or fewer where their text is long. A token takes many times its bytes."""
+    start = 0
+    while start < len(table):
+        rows = table.slice(start, size)
+        while len(rows) > 1 and "text" in rows.column_names and rows["text"].nbytes > PIECE_BYTES:
+            rows = rows.slice(0, len(rows) // 2)
+        yield rows
+        start += len(rows)
 
 
 def with_one_schema(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:

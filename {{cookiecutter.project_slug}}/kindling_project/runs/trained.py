@@ -14,6 +14,7 @@ from ..data.encoding import Encoder
 from ..data.rows import Rows
 from ..data.sources.standard import read_rows
 from ..errors import UserError
+from ..memory import Trimmer
 from . import build, devices, storage
 from .config import Config
 from .folder import RunFolder
@@ -110,7 +111,7 @@ class TrainedModel:
         batch_size = data.settings.batch_size // data.rounds
         piece_size = max(batch_size, min(preprocessor.encode_rows, 32 * batch_size))
         waiting = pieces(read_rows(parts, request, data.settings), encoder, piece_size)
-        cut = 0
+        cut, trim = 0, Trimmer()
         while round_ := list(itertools.islice(waiting, ranks.world_size())):
             done = []
             for rows, encode in round_[ranks.rank() : ranks.rank() + 1]:
@@ -121,4 +122,5 @@ class TrainedModel:
                 table = table.add_column(0, "row", rows["row"])
                 done.append(table.append_column("file", rows["file"]) if several_files else table)
             yield from itertools.chain(*ranks.gather(done))
+            trim()
         self.cut = int(ranks.total(cut)[0])

@@ -25,6 +25,7 @@ from ..data.sources import conll
 from ..data.sources.base import Reader
 from ..data.sources.decoding import given_names
 from ..errors import UserError, listing
+from ..memory import Trimmer
 from .base import Outputs, Task
 from .metrics import hit_rates
 
@@ -35,6 +36,8 @@ SPAN = pa.struct(
     {"label": pa.string(), "start": pa.int64(), "end": pa.int64(), "text": pa.string()}
 )
 MAX_TAGS = 5000
+#: A long text is tokenized this many words at a time, and scored this many windows at a time.
+WORDS_AT_ONCE, WINDOWS_AT_ONCE = 20_000, 64
 
 
 def entities(tags: Sequence[str]) -> Iterator[tuple[str, int, int]]:
@@ -76,6 +79,17 @@ def _tags(cell: str | None, names: dict[str, str]) -> list[str]:
     return [names.get(tag, tag.strip()) for tag in _members(cell)]
 
 
+def _word_bounds(cell: str, raw: bool) -> tuple[str, np.ndarray]:
+    """The text that positions count in, and each word's start and end as [words, 2]."""
+    if raw and not _is_list(cell):
+        spans = (place for match in RAW_WORD.finditer(cell) for place in match.span())
+        return cell, np.fromiter(spans, np.int32).reshape(-1, 2)
+    words = _members(cell)
+    lengths = np.array(list(map(len, words)), np.int32)
+    ends = (lengths + 1).cumsum(dtype=np.int32) - 1
+    return " ".join(words), np.stack([ends - lengths, ends], 1)
+
+
 class WordPreprocessor(text.Tokenizing):
     """`tag_names` are for tags that are indices."""
 
@@ -106,47 +120,56 @@ class WordPreprocessor(text.Tokenizing):
             )
         return super().survey(rows) | {"labels": tags, "tag_names": names}
 
-    def encode(self, rows: pa.Table) -> dict[str, Any]:
-        sources, bounds, texts = [], [], []
-        for cell in rows["text"].to_pylist():
-            if self.predicting and not _is_list(cell):
-                source = cell
-                spans = [match.span() for match in RAW_WORD.finditer(cell)]
-            else:
-                words = _members(cell)
-                ends = itertools.accumulate(len(word) + 1 for word in words)
-                source = " ".join(words)
-                spans = [
-                    (end - 1 - len(word), end - 1) for word, end in zip(words, ends, strict=True)
-                ]
-            sources.append(source)
-            bounds.append(spans)
-            texts.append([source[start:end] for start, end in spans])
+    def _tokenize(self, texts: list[list[str]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each list of words its pieces, and the place of each word's first piece."""
         # Joined by spaces, so that raw text gets the pieces that the training words had.
         encoded = self.tokenizer(
             list(map(" ".join, texts)), add_special_tokens=False, return_offsets_mapping=True
         )
-        firsts = []
-        for words, offsets in zip(texts, encoded["offset_mapping"], strict=True):
+        found = zip(texts, encoded["input_ids"], encoded["offset_mapping"], strict=True)
+        for words, pieces, offsets in found:
             starts = np.cumsum([0, *(len(word) + 1 for word in words)])[:-1]
-            pieces = np.searchsorted([end for _, end in offsets], starts, side="right")
-            firsts.append(pieces.clip(0, max(0, len(offsets) - 1)).tolist())
-        reasons = [None if words else "missing text" for words in texts]
+            firsts = np.searchsorted([end for _, end in offsets], starts, side="right")
+            yield np.array(pieces, np.int32), firsts
+
+    def _continue(
+        self, source: str, bounds: np.ndarray, pieces: np.ndarray, firsts: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Adds the words after a text's first WORDS_AT_ONCE."""
+        all_pieces, all_firsts, count = [pieces], [firsts], len(pieces)
+        for start in range(WORDS_AT_ONCE, len(bounds), WORDS_AT_ONCE):
+            # The word before them comes along, as a text's first word may get other pieces.
+            spans = bounds[start - 1 : start + WORDS_AT_ONCE].tolist()
+            [(pieces, firsts)] = self._tokenize([[source[a:b] for a, b in spans]])
+            all_pieces.append(pieces[firsts[1] :])
+            all_firsts.append(firsts[1:] - firsts[1] + count)
+            count += len(all_pieces[-1])
+        return np.concatenate(all_pieces), np.concatenate(all_firsts).clip(0, max(0, count - 1))
+
+    def encode(self, rows: pa.Table) -> dict[str, Any]:
+        texts = [_word_bounds(cell, self.predicting) for cell in rows["text"].to_pylist()]
+        heads = [[text[a:b] for a, b in bounds[:WORDS_AT_ONCE].tolist()] for text, bounds in texts]
+        pairs = zip(texts, self._tokenize(heads), strict=True)
+        tokenized = [self._continue(*text, *head) for text, head in pairs]
+        counts = [len(bounds) for _, bounds in texts]
+        reasons = [None if count else "missing text" for count in counts]
         columns = {
-            "input_ids": list_column([ids or [0] for ids in encoded["input_ids"]]),
-            "firsts": list_column(firsts),
-            "units": np.array(list(map(len, texts))),
+            "input_ids": list_column(
+                [ids if len(ids) else np.zeros(1, np.int32) for ids, _ in tokenized]
+            ),
+            "firsts": list_column([firsts.astype(np.int32) for _, firsts in tokenized]),
+            "units": np.array(counts),
             "cut": np.zeros(len(rows), bool),
             "reason": reasons,
         }
         if self.predicting:
-            flat = [list(itertools.chain(*spans)) for spans in bounds]
-            return columns | {"source": sources, "bounds": list_column(flat)}
+            flat = list_column([bounds.ravel() for _, bounds in texts])
+            return columns | {"source": [source for source, _ in texts], "bounds": flat}
         index = {tag: number for number, tag in enumerate(self.stats["labels"])}
         tagged = [_tags(cell, self.stats["tag_names"]) for cell in rows["label"].to_pylist()]
-        for row, (words, tags) in enumerate(zip(texts, tagged, strict=True)):
-            if len(words) != len(tags):
-                reasons[row] = f"words and tags differ in number: {len(words)} and {len(tags)}"
+        for row, (count, tags) in enumerate(zip(counts, tagged, strict=True)):
+            if count != len(tags):
+                reasons[row] = f"words and tags differ in number: {count} and {len(tags)}"
             elif unknown := set(tags) - index.keys():
                 reasons[row] = f"tag is not one of the model's: {listing(unknown)}"
         return columns | {"tags": list_column([[index.get(t, 0) for t in ts] for ts in tagged])}
@@ -161,8 +184,13 @@ class WordPreprocessor(text.Tokenizing):
                 windows.append(np.array([*self.before, *pieces[start : end + margin], *self.after]))
                 own = firsts[slice(*np.searchsorted(firsts, [core, end]))]
                 places.append(own - start + len(self.before))
-        batch: dict[str, Any] = pack(input_ids=windows)
-        batch |= {"picks": slots_of(batch, places), "words": rows.array("units").tolist()}
+        parts = []
+        size = len(windows) if rows.training else max(WINDOWS_AT_ONCE, len(rows))
+        for start in range(0, len(windows), size):
+            part = pack(input_ids=windows[start : start + size])
+            parts.append(part | {"picks": slots_of(part, places[start : start + size])})
+        batch: dict[str, Any] = {**parts[0], "more": parts[1:]}
+        batch["words"] = rows.array("units").tolist()
         if self.predicting:
             return batch | {
                 "sources": rows.array("source").tolist(),
@@ -177,12 +205,22 @@ class TokenClassification(Task):
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
         return try_packing(model(outputs=len(self.stats["labels"])), self.stats)
 
+    def forward(self, batch: dict[str, Any]) -> Tensor:
+        """Logits [words, tags]. Outside training, the windows of long texts come in `more`."""
+        if not batch["more"]:
+            return self.model(batch)
+        logits, trim = [], Trimmer()
+        for part in (batch, *batch["more"]):
+            logits.append(self.model(part))
+            trim()
+        return torch.cat(logits)
+
     def _names(self, indices: Tensor, batch: dict[str, Any]) -> list[list[str]]:
         names = (self.stats["labels"][index] for index in indices.tolist())
         return [list(itertools.islice(names, count)) for count in batch["words"]]
 
     def step(self, batch: dict[str, Any]) -> Outputs:
-        logits, labels = self.model(batch).float(), batch["labels"]
+        logits, labels = self(batch).float(), batch["labels"]
         losses = nn.functional.cross_entropy(logits, labels, reduction="none")
         if self.training:
             return {"loss": losses.mean()}
@@ -205,7 +243,7 @@ class TokenClassification(Task):
 
     def predict(self, batch: dict[str, Any]) -> Outputs:
         """Spans, by characters of the trimmed text, or of the words joined by spaces."""
-        tagged, spans = self._names(self.model(batch).argmax(1), batch), []
+        tagged, spans = self._names(self(batch).argmax(1), batch), []
         for tags, source, bounds in zip(tagged, batch["sources"], batch["bounds"], strict=True):
             found = [
                 (kind, int(bounds[2 * a]), int(bounds[2 * b + 1])) for kind, a, b in entities(tags)

@@ -54,10 +54,11 @@ def _read(paths: list[Path], request: Request) -> Iterator[pa.Table]:
     if len(set(lengths.values()) - {()}) != 1:
         raise UserError(f"The arrays {listing(paths)} need equal lengths, and have {lengths}.")
     roles = set(map(column_key, request.columns.values()))
-    for start in range(0, max(lengths.values())[0], request.batch_rows):
+    rows = request.rows_of(sum(array.shape[1] for array in arrays.values() if array.ndim == 2))
+    for start in range(0, max(lengths.values())[0], rows):
         columns = {}
         for name, array in arrays.items():
-            block = np.asarray(array[start : start + request.batch_rows])
+            block = np.asarray(array[start : start + rows])
             name = column_key(name)
             if block.ndim > 2:
                 columns[name] = to_column(list(block))

@@ -60,16 +60,20 @@ def _read_generator(rows: Any, batch_rows: int) -> Iterator[pa.Table]:
 
 def _read_dataset(dataset: Any, request: Request) -> Iterator[pa.Table]:
     """A Hugging Face Dataset or IterableDataset."""
-    for table in dataset.with_format("arrow").iter(request.batch_rows):
+    size = dataset.data.nbytes / (len(dataset) or 1) if isinstance(dataset, datasets.Dataset) else 0
+    rows = request.rows_of(len(dataset.features or ()), size)
+    for table in dataset.with_format("arrow").iter(rows):
         yield _name_classes(table, dataset.features or {})
 
 
 def read_parquet(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
         schema = file.schema_arrow
         described = b"huggingface" in (schema.metadata or {})
         features = datasets.Features.from_arrow_schema(schema) if described else {}
-        for batch in file.iter_batches(request.batch_rows):
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        size = max((own.total_byte_size / (own.num_rows or 1) for own in groups), default=0)
+        for batch in file.iter_batches(request.rows_of(len(schema), size)):
             yield _name_classes(pa.table(batch), features)
 
 

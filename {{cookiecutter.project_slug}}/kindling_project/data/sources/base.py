@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,10 @@ LEFT_OUT = "left out"
 #: The columns that every row has, beside its cells.
 BOOKKEEPING = ("row", "file", "split", "reason")
 MAX_CELL_CHARACTERS = 10_000_000
+#: A batch of rows ends at about this size in memory, where a cell costs its length and CELL_BYTES.
+BATCH_BYTES, CELL_BYTES = 1 << 26, 56
+
+Row = TypeVar("Row")
 
 _SPLIT_WORDS = {
     "train": "train training trainset",
@@ -75,6 +79,10 @@ class Request:
     def batch_rows(self) -> int:
         return 256 if self.file_roles else 16384
 
+    def rows_of(self, cells: int, size: float = 0) -> int:
+        """The length of a batch whose rows each have this many cells, and `size` bytes in them."""
+        return max(1, min(self.batch_rows, int(BATCH_BYTES / (1 + cells * CELL_BYTES + size))))
+
     def is_header(self, names: Iterable[object]) -> bool:
         return set(map(column_key, self.required.values())) <= set(map(column_key, names))
 
@@ -119,6 +127,21 @@ class Part:
 Reader = Callable[[Path, Request, ReadingSettings], Iterator[pa.Table]]
 #: Given a files.Finder, a folder and its files: their Parts, or None if they are not in its form.
 Layout = Callable[[Any, Path, list[str]], list[Part] | None]
+
+
+def in_batches(
+    rows: Iterable[Row], most_rows: int, size: Callable[[Row], int]
+) -> Iterator[list[Row]]:
+    """Lists of up to `most_rows` rows, and fewer where their `size` would pass BATCH_BYTES."""
+    batch, total = list[Row](), 0
+    for row in rows:
+        batch.append(row)
+        total += size(row)
+        if len(batch) == most_rows or total >= BATCH_BYTES:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
 
 
 def add_reason(reasons: Cells, where: Any, reason: str) -> Cells:

@@ -17,7 +17,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from ...errors import UserError, listing, setting
 from ..settings import ReadingSettings
-from .base import MAX_CELL_CHARACTERS, REASON, Request, column_key
+from .base import CELL_BYTES, MAX_CELL_CHARACTERS, REASON, Request, column_key, in_batches
 from .decoding import open_text, read_lines
 
 SEPARATORS = ",;\t|"
@@ -227,12 +227,16 @@ def _no_header(
     return request.missing_column(place, names or first)
 
 
+def _size(record: Record) -> int:
+    return len("".join(record)) + CELL_BYTES * len(record)
+
+
 def _tables(names: list[str], records: Iterable[Record], request: Request) -> Iterator[pa.Table]:
     """Blank rows and rules are no rows. Rows of the wrong width are kept, with a reason."""
     width = len(names)
     named = max(place for place, name in enumerate(names) if name.strip()) + 1
     rows = (row for row in records if len(row) == width == 1 or not all(map(RULE.fullmatch, row)))
-    while batch := list(itertools.islice(rows, request.batch_rows)):
+    for batch in in_batches(rows, request.batch_rows, _size):
         reasons: list[str | None] = [None] * len(batch)
         trailing = width > named and 2 * sum(any(row[named:]) for row in batch) < len(batch)
         for number, row in enumerate(batch):

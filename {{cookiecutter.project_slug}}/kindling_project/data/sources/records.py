@@ -1,7 +1,6 @@
 """Python's dictionaries, and so JSON, as tables."""
 
 import io
-import itertools
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +12,7 @@ import pyarrow as pa
 
 from ...errors import UserError, listing
 from ..settings import ReadingSettings
-from .base import REASON, Request
+from .base import CELL_BYTES, REASON, Request, in_batches
 from .decoding import open_text, read_lines, read_text
 
 #: A cell that holds a file, by content or by name. Hugging Face datasets use the same form.
@@ -22,11 +21,19 @@ FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
 def from_records(records: Iterable[Any], batch_rows: int) -> Iterator[pa.Table]:
     """Dictionaries as tables, with no type guessed: "007" and 7 in one column stay as they are."""
-    records = iter(records)
-    while batch := list(itertools.islice(records, batch_rows)):
+    for batch in in_batches(records, batch_rows, _size):
         rows = [row if isinstance(row, Mapping) else {REASON: "not a record"} for row in batch]
         names = dict.fromkeys(name for row in rows for name in row)
         yield pa.table({str(name): to_column([row.get(name) for row in rows]) for name in names})
+
+
+def _size(value: Any) -> int:
+    """Roughly its bytes in memory."""
+    if isinstance(value, str | bytes):
+        return CELL_BYTES + len(value)
+    if isinstance(value, dict | list):
+        return sum(map(_size, value.values() if isinstance(value, dict) else value))
+    return CELL_BYTES
 
 
 def to_column(values: list[Any]) -> pa.Array:

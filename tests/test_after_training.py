@@ -12,11 +12,14 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from sklearn.metrics import roc_auc_score
 
 from kindling_project.errors import UserError
+from kindling_project.reports import intervals
 from kindling_project.reports.intervals import bootstrap
 from kindling_project.runs import provenance
 from kindling_project.runs.trained import TrainedModel
+from kindling_project.tasks import supervised
 from tests.harness import (
     QUIET,
     Command,
@@ -276,3 +279,28 @@ def test_a_run_records_the_libraries_that_its_project_has(monkeypatch):
     monkeypatch.setattr(provenance, "LIBRARIES", ("torch", "not-installed"))
     trainer = {"accelerator": "cpu", "devices": 1, "num_nodes": 1}
     assert provenance.environment({"trainer": trainer})["versions"].keys() == {"python", "torch"}
+
+
+def test_many_classes_get_the_scores_and_intervals_of_few(monkeypatch):
+    torch.manual_seed(0)
+    labels = torch.randint(30, (1500,))
+    logits = torch.randn(1500, 31) + 2 * torch.nn.functional.one_hot(labels, 31)
+    outputs = {"logits": logits, "labels": labels, "loss": 0.0}
+    target = {"kind": "classes", "names": list(map(str, range(31)))}
+    task = supervised.Supervised(
+        stats={"target": target}, model=torch.nn.Identity, optimizer=None, scheduler=None
+    )
+    monkeypatch.setattr(supervised, "BLOCK", 7000)
+    scores = {name: float(value) for name, value in task.score(outputs).items()}
+    probabilities = logits.double().softmax(1)
+    areas = [roc_auc_score(labels == n, probabilities[:, n]) for n in range(30)]
+    assert scores["auroc"] == pytest.approx(np.mean(areas), abs=1e-9)
+
+    def widths():
+        found = bootstrap(*task.for_intervals(outputs), scores, np.arange(1500), np.ones(1500))
+        return {name: high - low for name, (low, high) in found.items()}
+
+    monkeypatch.setattr(intervals, "LEAST_DRAWS", 150)
+    exact = widths()
+    monkeypatch.setattr(supervised, "MANY_CLASSES", 20)
+    assert widths() == pytest.approx(exact, rel=0.25)

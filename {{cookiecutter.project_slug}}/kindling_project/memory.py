@@ -8,7 +8,7 @@ from typing import Any
 import psutil
 
 #: By how much a process may grow before its free memory is handed back.
-SLACK = 1 << 27
+SLACK = 1 << 26
 
 
 @cache
@@ -33,11 +33,10 @@ class Trimmer:
     """
 
     def __init__(self) -> None:
-        self.process = psutil.Process()
         self.needed: int | None = None
 
     def __call__(self) -> None:
-        resident = self.process.memory_info().rss
+        resident = psutil.Process().memory_info().rss
         if self.needed is None:
             self.needed = resident
         elif resident > self.needed + SLACK and (library := _glibc()):

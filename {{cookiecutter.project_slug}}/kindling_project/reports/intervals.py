@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-MOST_ROWS = 20_000
+#: A draw has at most this many rows, and this many values in any one output.
+MOST_ROWS, MOST_VALUES = 20_000, 4_000_000
 #: Scores that cannot pass 1.
 SHARES = ("accuracy", "f1", "auroc", "precision", "recall", "r2", "map", "map_50", "map_75")
 #: Past the least number of draws, drawing stops when the time is spent.
@@ -31,7 +32,9 @@ def bootstrap(
     starts, sizes = np.unique(clusters[order], return_index=True, return_counts=True)[1:]
     if len(sizes) < 2:
         return {}
-    count = max(2, round(len(sizes) * min(1, MOST_ROWS / len(order))))
+    tensors = [values for values in outputs.values() if isinstance(values, Tensor)]
+    largest = max([1, *(values.numel() for values in tensors)])
+    count = max(2, round(len(sizes) * min(1, MOST_ROWS / len(order), MOST_VALUES / largest)))
     generator = np.random.default_rng(0)
     draws = []
     end = time.monotonic() + SECONDS

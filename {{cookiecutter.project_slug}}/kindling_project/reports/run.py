@@ -40,7 +40,7 @@ def _findings(task: Any, data: DataModule) -> dict[str, Any]:
         task.breakdown(outputs).items(), key=lambda item: next(iter(item[1].values()))
     )
     found = {
-        "intervals": bootstrap(task.score, outputs, task.scores, clusters, units),
+        "intervals": bootstrap(*task.for_intervals(outputs), task.scores, clusters, units),
         "breakdown": breakdown,
     }
     if target and target.kind == "classes" and "logits" in outputs:

@@ -19,10 +19,23 @@ from .. import ranks
 from ..data.preprocessor import Stats
 from ..data.sampling import Share
 from ..errors import UserError
+from ..memory import Trimmer
 from ..models.blocks import checkpoint_activations
 from .optimizers import grouped_optimizer
 
 Outputs = dict[str, Any]
+
+
+def _in_order(parts: list[Tensor], order: np.ndarray) -> Tensor:
+    """torch.cat(parts)[order], without holding a second copy. It empties `parts`."""
+    if sum(map(len, parts)) != len(order):
+        raise ValueError("Each output of `step` but `loss` needs an item for each row.")
+    places = list(torch.from_numpy(np.argsort(order)).split([len(part) for part in parts]))
+    result, trim = parts[0].new_empty(len(order), *parts[0].shape[1:]), Trimmer()
+    while parts:
+        result[places.pop()] = parts.pop().to(result.dtype)
+        trim()
+    return result
 
 
 class Task(LightningModule):
@@ -68,6 +81,7 @@ class Task(LightningModule):
         self.scores: dict[str, float] = {}
         self.outputs: Outputs = {}
         self._steps: list[tuple[Share, Outputs]] = []
+        self._trim = Trimmer()
 
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
         """Override this to pass the model what it needs from `self.stats`."""
@@ -92,6 +106,10 @@ class Task(LightningModule):
     def breakdown(self, outputs: Outputs) -> dict[str, dict[str, float]]:
         """Scores for each class or column, for the report."""
         return {}
+
+    def for_intervals(self, outputs: Outputs) -> tuple[Callable[[Outputs], Any], Outputs]:
+        """The function and the outputs that the report resamples, if `score` is too slow."""
+        return self.score, outputs
 
     def draw(self, batch: Any) -> list[dict[str, Any]]:
         """For the report, each row's `boxes` or `lines`. Without them it shows `predict`."""
@@ -136,10 +154,11 @@ class Task(LightningModule):
             sums = np.add.reduceat(outputs["losses"].numpy(), units.cumsum() - units)
             outputs["losses"] = torch.from_numpy(sums / units)
         self._steps.append((self.share, outputs))
+        self._trim()
 
     def on_validation_epoch_end(self) -> None:
         steps = [step for part in ranks.gather(self._steps) for step in part]
-        self._steps = []
+        self._steps, self._trim = [], Trimmer()
         self.scores = ranks.once(partial(self._score, steps))
         if self.trainer.validating:  # for callbacks that monitor a score
             named = {f"validation/{name}": float(score) for name, score in self.scores.items()}
@@ -153,10 +172,10 @@ class Task(LightningModule):
         order = np.argsort(examples)
         total = sum(float(outputs.pop("loss")) * share.units for share, outputs in steps)
         self.outputs = {"example": examples[order]}
-        for name, first in steps[0][1].items():
-            parts = [outputs[name] for _, outputs in steps]
-            if isinstance(first, Tensor):
-                self.outputs[name] = torch.cat(parts)[order]
+        for name in list(steps[0][1]):
+            parts = [outputs.pop(name) for _, outputs in steps]
+            if isinstance(parts[0], Tensor):
+                self.outputs[name] = _in_order(parts, order)
             else:
                 items = [item for part in parts for item in part]
                 self.outputs[name] = [items[row] for row in order]

@@ -1,11 +1,13 @@
 """Loss, metrics and predictions for any task with a Target: classes, several labels or a number."""
 
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
+from scipy.special import expit
 from torch import Tensor, nn
 from torchmetrics import functional as metrics
 
@@ -21,6 +23,9 @@ LOSSES = {
     "regression": nn.MSELoss,
 }
 SUITS = {nn.L1Loss: "regression", nn.HuberLoss: "regression"} | {v: k for k, v in LOSSES.items()}
+#: How many probabilities are held at once for the AUROC.
+BLOCK = 1 << 20
+MANY_CLASSES = 200
 
 
 class Supervised(Task):
@@ -69,49 +74,74 @@ class Supervised(Task):
         else:
             losses = self.loss(logits, labels)
         outputs = {"loss": losses.mean(), "logits": logits, "labels": labels}
+        if self.target.kind == "multi_label" and not self.training:
+            outputs["labels"] = labels.to(torch.uint8)  # a split's labels are all kept
         if losses.ndim and not self.training:
             outputs["losses"] = losses.reshape(len(labels), -1).mean(1)
         return outputs
 
     def score(self, outputs: Outputs) -> dict[str, Any]:
-        logits = outputs["logits"].double()
+        logits = outputs["logits"]
         labels = outputs["labels"]
         target = self.target
         if target.kind == "regression":
-            values, truth = logits * target.std, labels.double() * target.std
+            values, truth = logits.double() * target.std, labels.double() * target.std
             scores = {
                 "mse": metrics.mean_squared_error(values, truth),
                 "mae": metrics.mean_absolute_error(values, truth),
             }
             return scores | ({"r2": metrics.r2_score(values, truth)} if len(truth) > 1 else {})
-        right, hits, predicted, present = self._counts(outputs)
-        # A class that neither occurs nor is predicted has no F1, and one-sided classes no AUROC.
-        mentions = (predicted + present).double()
-        f1 = (2 * hits / mentions)[mentions > 0].mean().nan_to_num()
-        chances = (logits.softmax(1) if labels.ndim == 1 else logits.sigmoid()).T.numpy()
-        areas = [
-            _auroc(chances[c], (labels == c if labels.ndim == 1 else labels[:, c] > 0).numpy())
-            for c in ((present > 0) & (present < len(labels))).nonzero()[:, 0].tolist()
-        ]
-        scores = {"accuracy": right.double().mean(), "f1": f1}
+        areas = [placed.mean() for _, placed in _placements(logits, labels)]
+        scores = self._hit_scores(self._choose(logits), labels)
         return scores | ({"auroc": np.mean(areas)} if areas else {})
 
-    def _counts(self, outputs: Outputs) -> tuple[Tensor, ...]:
+    def _choose(self, logits: Tensor) -> Tensor:
+        return logits.argmax(1) if self.target.kind == "classes" else logits > 0
+
+    def _hit_scores(self, chosen: Tensor, labels: Tensor) -> dict[str, Any]:
+        right, hits, predicted, present = self._counts(chosen, labels)
+        mentions = (predicted + present).double()  # a class without any has no F1
+        f1 = (2 * hits / mentions)[mentions > 0].mean().nan_to_num()
+        return {"accuracy": right.double().mean(), "f1": f1}
+
+    def _counts(self, chosen: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
         """Which rows are right; and for each class its hits, predictions and true rows."""
-        logits, labels = outputs["logits"], outputs["labels"]
         if self.target.kind == "classes":
-            right = (chosen := logits.argmax(1)) == labels
+            right = chosen == labels
             each = labels[right], chosen, labels
             return right, *(classes.bincount(minlength=self.target.width) for classes in each)
-        chosen, truth = logits > 0, labels.bool()
-        return (chosen == truth).all(1), *(
-            marks.sum(0) for marks in (chosen & truth, chosen, truth)
-        )
+        truth = labels.bool()
+        # NumPy sums truth values as they are, where torch would first copy them as int64.
+        counts = [marks.numpy().sum(0) for marks in (chosen & truth, chosen, truth)]
+        return (chosen == truth).all(1), *map(torch.from_numpy, counts)
+
+    def for_intervals(self, outputs: Outputs) -> tuple[Callable[[Outputs], Any], Outputs]:
+        """With many classes, each row's share in the scores is worked out once.
+
+        A class's AUROC then varies only with its own rows, which are far fewer than its negatives.
+        """
+        many_classes = self.target.kind == "classes" and self.target.width > MANY_CLASSES
+        if not many_classes or type(self).score is not Supervised.score:
+            return self.score, outputs
+        logits, labels = outputs["logits"], outputs["labels"]
+        placements = np.zeros(len(labels))
+        for rows, placed in _placements(logits, labels):
+            placements[rows] = placed
+
+        def score(drawn: Outputs) -> dict[str, Any]:
+            classes = drawn["labels"].numpy()
+            sums, counts = np.bincount(classes, drawn["placements"]), np.bincount(classes)
+            auroc = (sums[counts > 0] / counts[counts > 0]).mean()
+            return self._hit_scores(drawn["chosen"], drawn["labels"]) | {"auroc": auroc}
+
+        light = {name: values for name, values in outputs.items() if name != "logits"}
+        return score, light | {"chosen": self._choose(logits), "placements": placements}
 
     def breakdown(self, outputs: Outputs) -> dict[str, dict[str, float]]:
         if self.target.kind == "regression":
             return {}
-        counts = torch.stack(self._counts(outputs)[1:], 1).tolist()
+        chosen = self._choose(outputs["logits"])
+        counts = torch.stack(self._counts(chosen, outputs["labels"])[1:], 1).tolist()
         pairs = zip(self.target.names, counts, strict=True)
         return {name: hit_rates(*own) for name, own in pairs if any(own)}
 
@@ -138,8 +168,30 @@ class Supervised(Task):
         }
 
 
-def _auroc(chances: np.ndarray, positive: np.ndarray) -> float:
-    """The chance that a positive outranks a negative. The report's intervals call it very often."""
-    negatives, positives = np.sort(chances[~positive]), chances[positive]
-    below = sum(np.searchsorted(negatives, positives, side).sum() for side in ("left", "right"))
-    return below / (2 * len(positives) * len(negatives))
+def _placements(logits: Tensor, labels: Tensor) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each class, its rows and the share of the other rows that each of them outranks.
+
+    Their mean is the class's AUROC. A class with no rows, or with all rows, has none. Only a block
+    of the probabilities is held at a time.
+    """
+    values, (rows, classes) = logits.numpy(), logits.shape
+    if labels.ndim == 1:
+        row_blocks = np.array_split(values, 1 + values.size // BLOCK)
+        totals = np.concatenate([_log_total(block.astype(float)) for block in row_blocks])
+    size = max(1, BLOCK // rows)
+    for first in range(0, classes, size):
+        block = values[:, first : first + size].T.astype(float, order="C")
+        probabilities = np.exp(block - totals) if labels.ndim == 1 else expit(block)
+        for index, own in enumerate(probabilities, first):
+            positive = (labels == index if labels.ndim == 1 else labels[:, index] > 0).numpy()
+            if 0 < positive.sum() < rows:
+                negatives, positives = np.sort(own[~positive]), own[positive]
+                below = np.searchsorted(negatives, positives, "left")
+                not_above = np.searchsorted(negatives, positives, "right")
+                yield np.flatnonzero(positive), (below + not_above) / (2 * len(negatives))
+
+
+def _log_total(logits: np.ndarray) -> np.ndarray:
+    """The logarithm of each row's softmax denominator. SciPy's takes several times as long."""
+    highest = logits.max(1)
+    return highest + np.log(np.exp(logits - highest[:, None]).sum(1))

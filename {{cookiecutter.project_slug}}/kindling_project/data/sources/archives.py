@@ -17,11 +17,10 @@ from ...errors import UserError
 from ..cache import Cache
 from ..fingerprints import file_state
 from .base import REASON, ROW, Request
+from .decoding import check_expansion
 from .records import from_records
 
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
-#: An archive may unpack to this many times its size, or to 1 GB if that is more.
-MAX_EXPANSION = 200
 MAX_SAMPLE_BYTES = 1 << 30
 
 
@@ -35,19 +34,16 @@ def _opening(path: Path) -> Iterator[None]:
 
 def unpack(path: Path, cache: Cache) -> Path:
     def build(folder: Path) -> None:
-        room = min(max(MAX_EXPANSION * path.stat().st_size, 10**9), shutil.disk_usage(folder).free)
-        total = 0
+        free, total = shutil.disk_usage(folder).free, 0
 
         def admit(name: str, size: int) -> None:
             nonlocal total
             total += size + 4096  # an empty file takes room too
             if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
                 raise UserError(f"{path} holds {name!r}, which points outside it. Pack it anew.")
-            if total > room:
-                raise UserError(
-                    f"{path} unpacks to over {room / 1e9:,.1f} GB, past the limit ({MAX_EXPANSION} "
-                    "times its size, or the free space). Unpack it yourself and give the folder."
-                )
+            check_expansion(path, total)
+            if total > free:
+                raise UserError(f"{path} unpacks to more than the free space of {cache.folder}.")
 
         with _opening(path):
             if path.suffix.lower() == ".zip":
@@ -86,12 +82,15 @@ def read_webdataset(path: Path, request: Request) -> Iterator[pa.Table]:
     files = {end: names[role] for role, ends in request.file_roles.items() for end in ends}
 
     def samples(archive: tarfile.TarFile) -> Iterator[dict[str, Any]]:
+        unpacked = 0
         for key, members in itertools.groupby((m for m in archive if m.isfile()), _sample_key):
             sample: dict[str, Any] = {ROW: key}
             for member in members:
                 suffix = PurePosixPath(member.name).suffix.lower()
                 if member.size > MAX_SAMPLE_BYTES:
                     raise UserError(f"{member.name} in {path} is over the limit of 1 GiB.")
+                unpacked += member.size
+                check_expansion(path, unpacked)
                 content = archive.extractfile(member).read()  # type: ignore[union-attr]
                 try:
                     if suffix in files:

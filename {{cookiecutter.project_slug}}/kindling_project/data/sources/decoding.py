@@ -13,6 +13,51 @@ import pyarrow as pa
 from ...errors import UserError
 from .base import MAX_CELL_CHARACTERS
 
+#: A compressed file may unpack to this many times its size, or to LEAST_ROOM if that is more.
+MAX_EXPANSION, LEAST_ROOM = 200, 10**9
+#: A compressed table up to this size is measured before it is parsed, so that refusing is quick.
+MEASURED_FIRST = 1 << 24
+
+
+def check_expansion(path: Path, unpacked: int) -> None:
+    if unpacked > (limit := max(MAX_EXPANSION * path.stat().st_size, LEAST_ROOM)):
+        raise UserError(
+            f"{path} unpacks to over {limit / 1e9:,.1f} GB, past the limit of {MAX_EXPANSION} "
+            "times its size. Unpack it yourself, and give the result."
+        )
+
+
+class _Unpacked(io.RawIOBase):
+    """A compressed file's bytes, up to the limit."""
+
+    def __init__(self, path: Path, stream: pa.NativeFile) -> None:
+        self.path, self.stream, self.count = path, stream, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self.stream.readinto(buffer)
+        self.count += count
+        check_expansion(self.path, self.count)
+        return count
+
+    def close(self) -> None:
+        self.stream.close()
+        super().close()
+
+
+def _open_bytes(path: Path) -> Any:
+    stream = pa.input_stream(str(path))
+    if not isinstance(stream, pa.CompressedInputStream):
+        return stream
+    if path.stat().st_size <= MEASURED_FIRST:
+        with _Unpacked(path, pa.input_stream(str(path))) as whole:
+            block = bytearray(1 << 22)
+            while whole.readinto(block):
+                pass
+    return io.BufferedReader(_Unpacked(path, stream), 1 << 20)
+
 
 def detect_encoding(path: Path) -> str:
     """Among those that programs save by default. Given all, the library misreads even UTF-8."""
@@ -32,7 +77,7 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
     encoding = codecs.lookup(encoding or detect_encoding(path)).name
     without_mark = "utf-8-sig" if encoding == "utf-8" else encoding
     try:
-        with io.TextIOWrapper(pa.input_stream(str(path)), without_mark, newline="") as text:
+        with io.TextIOWrapper(_open_bytes(path), without_mark, newline="") as text:
             yield text
     except UnicodeError as error:
         raise UserError(

@@ -3,11 +3,12 @@
 import datetime
 import random
 
+import openpyxl
 import pyarrow as pa
 import pytest
 from reading import cells, module, prepared
 
-from kindling_project.data.sources import base
+from kindling_project.data.sources import base, decoding, spreadsheets
 from kindling_project.data.sources.standard import read_rows
 from kindling_project.data.tables import write_table
 from kindling_project.errors import UserError
@@ -87,3 +88,34 @@ def test_a_batch_of_wide_or_long_rows_is_short(tmp_path, monkeypatch, suffix):
     lengths = [len(batch) for batch in part.read()]
     assert sum(lengths) == 100
     assert max(lengths) <= 25
+
+
+@pytest.mark.parametrize("name", ["d.csv.gz", "d.jsonl.bz2", "d.csv.zst"])
+@pytest.mark.parametrize("measured_first", [0, 1 << 24])
+def test_a_compressed_table_has_the_archives_limit(tmp_path, monkeypatch, name, measured_first):
+    monkeypatch.setattr(decoding, "LEAST_ROOM", 10**6)
+    monkeypatch.setattr(decoding, "MEASURED_FIRST", measured_first)
+    line = b"aaaa,b\n" if "csv" in name else b'{"text": "aaaa", "label": "b"}\n'
+    with pa.output_stream(str(tmp_path / name)) as file:
+        file.write(b"text,label\n" * ("csv" in name) + line * 300_000)
+    with pytest.raises(UserError, match="past the limit of 200 times"):
+        prepared("text", tmp_path / name)
+
+
+def test_only_the_head_of_an_unused_sheet_is_loaded(tmp_path, monkeypatch):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["Z1048576"] = "notes", "a stray cell"
+    sheet = book.create_sheet("rows")
+    for number, row in enumerate([("text", "label"), *((f"t{n}", n % 2) for n in range(80))]):
+        sheet.cell(70 + number, 3, row[0]), sheet.cell(70 + number, 4, row[1])
+    book.create_sheet("empty")
+    book.save(tmp_path / "d.xlsx")
+    heights, records = [], spreadsheets._records
+
+    def measured(book, name):
+        heights.append(book.get_sheet_by_name(name, load_merged_cells=False).height)
+        return records(book, name)
+
+    monkeypatch.setattr(spreadsheets, "_records", measured)
+    assert cells(prepared("text", tmp_path / "d.xlsx"), "text") == [(f"t{n}",) for n in range(80)]
+    assert heights == [1, 50, 0, 81]

@@ -16,12 +16,12 @@ from ...errors import UserError, listing
 from ..cache import Cache
 from ..fingerprints import file_state
 from ..settings import DataSettings
-from . import archives, arrow, decoding, grids, records
+from . import archives, arrow, decoding, grids, records, spreadsheets
 from .base import Part, Reader, Request, split_named
 
 READERS: dict[str, Reader] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".data", ".test"), grids.read_delimited),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), grids.read_spreadsheet),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), spreadsheets.read_spreadsheet),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), records.read_records),
     **dict.fromkeys((".parquet", ".pq"), arrow.read_parquet),
 }

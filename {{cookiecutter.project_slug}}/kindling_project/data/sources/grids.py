@@ -1,11 +1,10 @@
-"""Tables that people type and export: delimited text and spreadsheets.
+"""Tables that people type and export: delimited text, and the rows of spreadsheets.py.
 
 The config names the columns, so the header is the first row that holds those names, and the
 separator is the one that makes such a row appear. Every cell stays text.
 """
 
 import csv
-import datetime
 import itertools
 import re
 from collections import Counter, deque
@@ -13,7 +12,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook
 
 from ...errors import UserError, listing, setting
 from ..settings import ReadingSettings
@@ -36,7 +34,7 @@ def read_delimited(path: Path, request: Request, settings: ReadingSettings) -> I
         readings = {mark: list(_records(head, mark)) for mark in SEPARATORS}
         may_be_lines = ".txt" in path.name.lower() and len(request.required) == 1
         like_training = not may_be_lines or request.habits.get("was_txt", False)
-        found = _headers(readings, request, settings, str(path), like_training)
+        found = headers(readings, request, settings, str(path), like_training)
         if may_be_lines:
             found = {mark: own for mark, own in found.items() if _heads_table(readings[mark], *own)}
         if found:
@@ -44,42 +42,13 @@ def read_delimited(path: Path, request: Request, settings: ReadingSettings) -> I
             names, skip = found[mark]
             # With one column there is no separator, and a comma is part of the text.
             records = _records(itertools.chain(head, lines), mark if len(names) > 1 else "\x1e")
-            yield from _tables(names, itertools.islice(records, skip, None), request)
+            yield from tables(names, itertools.islice(records, skip, None), request)
         elif may_be_lines:
             records = ([line.rstrip("\r\n")] for line in itertools.chain(head, lines))
-            yield from _tables(list(request.required.values()), records, request)
+            yield from tables(list(request.required.values()), records, request)
         else:
             widest = max(readings.values(), key=lambda rows: _usual_width(rows)[::-1])
-            raise _no_header(str(path), widest, request, settings)
-
-
-def read_spreadsheet(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
-    """The sheet named by `data.sheet`, or the only one that has the wanted columns."""
-    try:
-        book = CalamineWorkbook.from_path(path)
-        wanted = [name for name in book.sheet_names if settings.sheet in (None, name)]
-        sheets = {
-            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python()
-            for name in wanted
-        }
-    except CalamineError as error:
-        raise UserError(f"{path} is not a readable spreadsheet ({error}). Save it anew.") from error
-    grids = {name: [list(map(_cell_text, row)) for row in rows] for name, rows in sheets.items()}
-    heads = {name: grid[:HEADER_WITHIN] for name, grid in grids.items()}
-    found = _headers(heads, request, settings, str(path))
-    if not grids or len(found) > 1:
-        choices = listing(found or book.sheet_names)
-        raise UserError(f"Choose a sheet of {path} with data.sheet=NAME: {choices}.")
-    if not found:
-        raise _no_header(str(path), max(grids.values(), key=len), request, settings)
-    [(name, (names, skip))] = found.items()
-    yield from _tables(names, grids[name][skip:], request)
-
-
-def _cell_text(cell: object) -> str:
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
-    return cell.isoformat() if isinstance(cell, datetime.date) else str(cell)
+            raise no_header(str(path), widest, request, settings)
 
 
 def _records(lines: Iterable[str], mark: str) -> Iterator[Record]:
@@ -124,7 +93,7 @@ def _usual_width(records: list[Record]) -> tuple[int, int]:
     return widths.most_common(1)[0] if widths else (1, 0)
 
 
-def _headers(
+def headers(
     readings: dict[str, list[Record]],
     request: Request,
     settings: ReadingSettings,
@@ -214,7 +183,7 @@ def _is_full(record: Record, width: int) -> bool:
     return len(record) == width and 2 * sum(map(bool, record)) > width
 
 
-def _no_header(
+def no_header(
     place: str, records: list[Record], request: Request, settings: ReadingSettings
 ) -> UserError:
     records = [record for record in records if any(map(str.strip, record))]
@@ -231,7 +200,7 @@ def _size(record: Record) -> int:
     return len("".join(record)) + CELL_BYTES * len(record)
 
 
-def _tables(names: list[str], records: Iterable[Record], request: Request) -> Iterator[pa.Table]:
+def tables(names: list[str], records: Iterable[Record], request: Request) -> Iterator[pa.Table]:
     """Blank rows and rules are no rows. Rows of the wrong width are kept, with a reason."""
     width = len(names)
     named = max(place for place, name in enumerate(names) if name.strip()) + 1

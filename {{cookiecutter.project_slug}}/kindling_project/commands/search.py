@@ -13,7 +13,7 @@ from typing import Any
 import optuna
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
 
 from ..errors import UserError
@@ -50,7 +50,9 @@ def search(arguments: list[str]) -> None:
 
 def _open_study(folder: Path, definition: list[str]) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    storage = JournalStorage(JournalFileBackend(str(folder / "search.log")))
+    journal = str(folder / "search.log")
+    lock = JournalFileOpenLock(journal)  # the default makes a symbolic link, which Windows refuses
+    storage = JournalStorage(JournalFileBackend(journal, lock))
     study = optuna.create_study(storage=storage, study_name="search", load_if_exists=True)
     stored = set(map(overrides.without_secrets, study.user_attrs.get("definition", definition)))
     if changed := sorted(stored ^ {*definition}):

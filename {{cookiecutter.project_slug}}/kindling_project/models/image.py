@@ -77,6 +77,28 @@ def _timm_classifier(
     return network, {key for key, p in network.named_parameters() if any(p is new for new in head)}
 
 
+class GridPool(nn.Module):
+    """AdaptiveAvgPool2d as two matrix products. On Apple's GPUs, that layer refuses most sizes."""
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, features: Tensor) -> Tensor:
+        height, width = features.shape[2:]
+        if height % self.side == 0 and width % self.side == 0:
+            return nn.functional.avg_pool2d(features, (height // self.side, width // self.side))
+        return self._weights(height).to(features) @ features @ self._weights(width).to(features).T
+
+    def _weights(self, length: int) -> Tensor:
+        """A matrix [side, length] in which each row averages the pixels of one cell."""
+        cells, pixels = torch.arange(self.side)[:, None], torch.arange(length)
+        inside = ((pixels + 1) * self.side > cells * length) & (
+            pixels * self.side < (cells + 1) * length
+        )
+        return inside / inside.sum(1, keepdim=True)
+
+
 class SmallConvNet(nn.Sequential):
     """For small images, from scratch. It has no BatchNorm, whose result depends on the devices."""
 
@@ -90,7 +112,7 @@ class SmallConvNet(nn.Sequential):
             block(width, 2 * width),
             nn.MaxPool2d(2),
             block(2 * width, 2 * width),
-            nn.AdaptiveAvgPool2d(4),
+            GridPool(4),
             nn.Flatten(),
             nn.Dropout(dropout),
             nn.Linear(32 * width, outputs),

@@ -8,10 +8,11 @@ from pathlib import Path
 from huggingface_hub import HfApi, snapshot_download
 
 from .errors import UserError
+from .files import read_json
 
 #: The keys that name a pretrained model, and where a run keeps that model's description.
 FOLDER_KEYS = {"name": "model", "image_name": "image_model"}
-DESCRIPTION_SUFFIXES = (".json", ".txt", ".model", ".jinja", ".codes")
+DESCRIPTION_SUFFIXES = (".json", ".txt", ".model", ".jinja", ".codes", ".spm")
 WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
 
 
@@ -30,6 +31,8 @@ def model_folder(name: str) -> Path:
     try:
         names = [Path(file) for file in HfApi().list_repo_files(repository)]
         weights = [kind for kind in WEIGHT_PATTERNS if any(file.match(kind) for file in names)]
+        # The weights come last, so that a download with all of them is known to be complete.
+        snapshot_download(repository, allow_patterns=patterns)
         return Path(snapshot_download(repository, allow_patterns=patterns + weights[:1]))
     except Exception as error:  # the Hub client has no one base class for network failures
         raise UserError(
@@ -49,7 +52,15 @@ def _hub_id(name: str) -> str:
 
 
 def has_weights(folder: Path) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in WEIGHT_PATTERNS)
+    """Whether the folder has one file of weights, or every shard that its index lists."""
+    for pattern in WEIGHT_PATTERNS:
+        files = {file.name for file in folder.glob(pattern) if file.exists()}
+        index = folder / f"{pattern.replace('*', '')}.index.json"
+        if any("-of-" not in name for name in files):
+            return True
+        if files and index.exists() and set(read_json(index)["weight_map"].values()) <= files:
+            return True
+    return False
 
 
 def description_files(folder: Path) -> list[Path]:

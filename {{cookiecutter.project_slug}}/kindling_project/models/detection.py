@@ -41,6 +41,8 @@ class LightDetector(nn.Module):
     """
 
     learning_rate = 2e-4
+    #: The head gives a box's four numbers first, and then a logit for each class.
+    first_label_row = 4
     #: A centre's Gaussian, as a share of its box's sides.
     SPREAD = 0.09
 

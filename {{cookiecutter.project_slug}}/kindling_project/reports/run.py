@@ -39,8 +39,9 @@ def _findings(task: Any, data: DataModule) -> dict[str, Any]:
     breakdown = sorted(
         task.breakdown(outputs).items(), key=lambda item: next(iter(item[1].values()))
     )
+    score, resampled = task.for_intervals(outputs)
     found = {
-        "intervals": bootstrap(*task.for_intervals(outputs), task.scores, clusters, units),
+        "intervals": bootstrap(score, resampled, task.scores, clusters, units),
         "breakdown": breakdown,
     }
     if target and target.kind == "classes" and "logits" in outputs:

@@ -10,6 +10,7 @@ from torch import nn
 
 from ..errors import UserError
 from ..files import replacing
+from ..models import heads
 from .folder import check_version
 
 #: The entry that this project adds to Lightning's checkpoints.
@@ -63,9 +64,21 @@ def load_entry(path: Path) -> dict[str, Any]:
     return load(path, mmap=True)[ENTRY]
 
 
-def load_matching(module: nn.Module, path: Path) -> list[str]:
-    """Loads the weights whose names and shapes fit, and returns the names of the others."""
-    saved, own = load(path, mmap=True)["state_dict"], module.state_dict()
+def load_matching(module: nn.Module, path: Path, labels: list[str]) -> list[str]:
+    """Loads the weights whose names and shapes fit, and returns the names of the others.
+
+    The rows of a classifier's head follow the labels' names, wherever those stand in `labels`.
+    """
+    checkpoint = load(path, mmap=True)
+    saved, own = checkpoint["state_dict"], module.state_dict()
+    earlier = heads.label_names(checkpoint.get(ENTRY, {}).get("stats", {}))
+    if earlier and labels and earlier != labels:
+        model = getattr(module, "model", module)
+        for name, first_row in heads.head_rows(model, len(labels)).items():
+            key = name if model is module else f"model.{name}"
+            shape = (len(own[key]) - len(labels) + len(earlier), *own[key].shape[1:])
+            if key in saved and saved[key].shape == shape:
+                saved[key] = heads.reorder(saved[key], own[key], earlier, labels, first_row)
     fitting = {
         key: saved[key] for key in own if key in saved and saved[key].shape == own[key].shape
     }

@@ -21,6 +21,7 @@ from ..data.sampling import Share
 from ..errors import UserError
 from ..memory import Trimmer
 from ..models.blocks import checkpoint_activations
+from ..models.heads import label_names, order_pretrained_head
 from .optimizers import grouped_optimizer
 
 Outputs = dict[str, Any]
@@ -73,6 +74,7 @@ class Task(LightningModule):
             loss.register_forward_hook(self._note_loss_call)
         self.make_optimizer, self.make_scheduler = optimizer, scheduler
         self.model = self.build_model(model)
+        order_pretrained_head(self.model, label_names(stats))
         if activation_checkpointing:
             checkpoint_activations(self.model)
         if compile:

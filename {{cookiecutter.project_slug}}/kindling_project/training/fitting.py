@@ -8,8 +8,10 @@ from lightning import Callback, LightningModule, Trainer
 
 from .. import ranks
 from ..data.datamodule import DataModule
+from ..data.preprocessor import Stats
 from ..data.stream import StreamFaults
 from ..errors import check_choice, listing
+from ..models.heads import label_names
 from ..runs import build, storage
 from ..runs.ancestry import weights_file
 from ..runs.config import Config
@@ -31,24 +33,25 @@ def fit(config: Config, run: RunFolder, data: DataModule) -> LightningModule | N
     limits = trainer_limits(config, data)
     patience = config["early_stopping"]["patience"]
     resume_from = run.last if run.last.exists() else None
-    step = 0
+    step, stats = 0, data.prepared.stats
     if resume_from:
         saved = storage.load(resume_from, mmap=True)
         step, position = saved["global_step"], Position(*saved[ENTRY]["position"])
         waited = saved["callbacks"][BestScore.__name__]["waited"]
+        stats = saved[ENTRY]["stats"]  # a later release's could give the model another shape
         del saved  # while it is mapped, Windows would not let the file be replaced
         if step >= limits["max_steps"] or (patience and waited >= patience):
             return None
         data.start = position[:2]
         say(f"Continuing from step {step:,} of {limits['max_steps']:,}.")
 
-    module = build.task(config, data.prepared.stats)
+    module = build.task(config, stats)
     if config["init_from"] and not resume_from:
         source = weights_file(config["init_from"])
-        if new := storage.load_matching(module, source):
+        if new := storage.load_matching(module, source, label_names(stats)):
             say(f"These weights do not fit, and start anew: {listing(new)}.")
 
-    callbacks = _callbacks(config, run, data)
+    callbacks = _callbacks(config, run, data, stats)
     loggers = [History(run, step), *chosen_loggers(config, run, step)]
     trainer = trainers.for_training(config, module, limits, callbacks, loggers)
     with closing(data):
@@ -71,7 +74,7 @@ def _record_pace(
     ranks.once(lambda: run.update(pace=pace | {"cores": ranks.cores()}))
 
 
-def _callbacks(config: Config, run: RunFolder, data: DataModule) -> list[Callback]:
+def _callbacks(config: Config, run: RunFolder, data: DataModule, stats: Stats) -> list[Callback]:
     settings = config["checkpoint"]
     check_choice("checkpoint.mode", settings["mode"], ("auto", "min", "max"))
     loss = TrainingLoss(config["trainer"]["log_every_n_steps"])
@@ -79,7 +82,7 @@ def _callbacks(config: Config, run: RunFolder, data: DataModule) -> list[Callbac
         settings["monitor"], settings["mode"], config["early_stopping"]["patience"]
     )
     often = settings["every_n_steps"], settings["every_n_minutes"]
-    checkpoints = Checkpoints(run, data.prepared.stats, loss, best_score, *often)
+    checkpoints = Checkpoints(run, stats, loss, best_score, *often)
     callbacks = [Seeding(config["seed"]), loss, best_score, checkpoints]
     if data.settings.streaming:
         callbacks.append(StreamFaults(run.path / "dropped.jsonl", data.settings.max_dropped))

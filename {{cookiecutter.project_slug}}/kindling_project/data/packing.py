@@ -68,5 +68,6 @@ def try_packing(model: Any, stats: Stats, first_only: bool = False) -> Any:
     probe = pack(input_ids=[generator.integers(5, 20, size) for size in sizes])
     probe["picks"] = slots_of(probe, [np.array([0] if first_only else [0, n - 1]) for n in sizes])
     if hasattr(model, "find_offset"):
+        model.fit_vocabulary(stats)
         model.find_offset(probe, stats["max_length"])
     return model

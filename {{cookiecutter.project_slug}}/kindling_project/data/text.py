@@ -29,6 +29,7 @@ def load_tokenizer(folder: Path) -> Any:
 def length_limit(folder: Path, tokenizer: Any, wanted: int) -> int:
     """`wanted`, or what the model can take if that is less."""
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    config = config if config.is_encoder_decoder else config.get_text_config()
     positions = getattr(config, "max_position_embeddings", wanted)
     return min(wanted, tokenizer.model_max_length, positions - 2 * ("roberta" in config.model_type))
 
@@ -60,7 +61,13 @@ class Tokenizing(Preprocessor):
         self.max_length = length_limit(name, self.tokenizer, max_length)
 
     def survey(self, rows: pa.Table) -> Stats:
-        return {"max_length": self.max_length}
+        return {"max_length": self.max_length, "vocabulary": len(self.tokenizer)}
+
+    def fit(self, train: Rows) -> Stats:
+        """The highest token id shows whether the data uses tokens that the model lacks."""
+        names = [name for name in ("input_ids", "targets") if name in train.examples]
+        highest = [pc.max(pc.list_flatten(train.examples.column(name))).as_py() for name in names]
+        return {"highest_token": max(filter(None, highest), default=0)}
 
     def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
         return describe_lengths(train, self.max_length)

@@ -9,6 +9,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
+from . import experts
 from .cpu import quicken_dropout
 from .hub import load_transformer
 from .text import PackedModel
@@ -41,6 +42,7 @@ class Writer:
         ends = {end, *(known if isinstance(known, list) else [known])} - {None}
         # Only its special tokens: a model's own settings for sampling suit its earlier task.
         special = {key: value for key, value in own.to_dict().items() if key.endswith("_token_id")}
+        special["bad_words_ids"] = own.bad_words_ids  # Marian must never write its padding token
         special |= {"eos_token_id": sorted(ends), "pad_token_id": end}
         self.network.generation_config = GenerationConfig(**special)
 
@@ -61,18 +63,32 @@ class CausalLanguageModel(PackedModel, Writer):
     def __init__(
         self, name: Path, pretrained: bool = True, lora_rank: int = 0, **options: Any
     ) -> None:
-        super().__init__(name, None, pretrained, **options)
+        super().__init__(name, None, pretrained, **experts.balancing_options(options))
+        self.balances_experts = experts.wants_balancing(self.network)
         if lora_rank:
             add_lora(self.network, lora_rank)
             self.learning_rate = 3e-4
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
-        labels = batch["labels"]
         if self.offset is None:
-            return cross_entropy(self.logits(batch).float(), labels, reduction="none")
-        states = self._states(batch)
+            output = self.network(**self._padded(batch), use_cache=False)
+            logits = self._picked(output.logits, batch).float()
+            losses = cross_entropy(logits, batch["labels"], reduction="none")
+        else:
+            output = self._body(batch)
+            losses = self._chunked_losses(output[0].flatten(0, 1)[batch["picks"]], batch["labels"])
+        if not (self.training and self.balances_experts):
+            return losses
+        sequences = batch["segments"]
+        if self.offset is None:
+            numbers = torch.arange(len(batch["real"]), device=sequences.device)
+            sequences = numbers[:, None].where(batch["real"], -1)
+        balancing = experts.balancing_losses(self.network, output.router_logits, sequences)
+        return losses + balancing[batch["segments"].flatten()[batch["picks"]]]
+
+    def _chunked_losses(self, states: Tensor, labels: Tensor) -> Tensor:
         most = CHUNK_LOGITS["cpu" if labels.is_cpu else "gpu"]
-        size = max(1, most // self.network.config.vocab_size)
+        size = max(1, most // self.text_config.vocab_size)
         if len(labels) <= size:
             return self._losses(states, labels)
         chunks = zip(states.split(size), labels.split(size), strict=True)
@@ -83,11 +99,11 @@ class CausalLanguageModel(PackedModel, Writer):
         """The same path as the loss's, so a model that rescales its logits fails the probe."""
         if self.offset is None:
             return super().logits(batch)
-        return self.network.get_output_embeddings()(self._states(batch))
+        states = self._body(batch)[0].flatten(0, 1)[batch["picks"]]
+        return self.network.get_output_embeddings()(states)
 
-    def _states(self, batch: dict[str, Tensor]) -> Tensor:
-        states = self.network.base_model(**self.packed(batch), use_cache=False)[0]
-        return states.flatten(0, 1)[batch["picks"]]
+    def _body(self, batch: dict[str, Tensor]) -> Any:
+        return self.network.base_model(**self.packed(batch), use_cache=False)
 
     def _losses(self, states: Tensor, labels: Tensor) -> Tensor:
         logits = self.network.get_output_embeddings()(states)
@@ -103,22 +119,22 @@ class Translator(nn.Module, Writer):
         super().__init__()
         self.network, _ = load_transformer(AutoModelForSeq2SeqLM, name, pretrained, options)
         quicken_dropout(self.network)
-        self.folder, self.picks = name, None
-        self.network.get_output_embeddings().register_forward_pre_hook(self._pick)
+        self.folder = name
         if lora_rank:
             add_lora(self.network, lora_rank)
 
     def forward(self, batch: dict[str, Any]) -> Tensor:
-        labels, self.picks = batch["labels"], batch["picks"]
-        try:
+        def pick(module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+            return inputs[0].flatten(0, 1)[batch["picks"]]
+
+        labels = batch["labels"]
+        with self.network.get_output_embeddings().register_forward_pre_hook(pick):
             logits = self.network(
                 input_ids=batch["input_ids"],
                 attention_mask=batch["attention_mask"],
                 decoder_input_ids=self._shifted(labels),
                 use_cache=False,
             ).logits
-        finally:
-            self.picks = None
         return cross_entropy(logits.float(), labels.flatten()[batch["picks"]], reduction="none")
 
     def _shifted(self, labels: Tensor) -> Tensor:
@@ -127,6 +143,3 @@ class Translator(nn.Module, Writer):
         start, config = self.network.config.decoder_start_token_id, self.network.config
         shifted = nn.functional.pad(labels[:, :-1], (1, 0), value=start)
         return shifted.masked_fill(shifted < 0, config.pad_token_id)
-
-    def _pick(self, module: nn.Module, inputs: tuple[Tensor]) -> Tensor | None:
-        return None if self.picks is None else inputs[0].flatten(0, 1)[self.picks]

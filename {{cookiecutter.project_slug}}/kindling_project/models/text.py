@@ -8,8 +8,12 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from . import probing
 from .cpu import quicken_dropout
-from .hub import fine_tuning_rate, load_transformer
+from .hub import fine_tuning_rate, grow_embeddings, load_transformer
+
+#: What a model raises when it cannot take a packed batch.
+REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, AssertionError)
 
 
 class PackedModel(nn.Module):
@@ -17,8 +21,8 @@ class PackedModel(nn.Module):
 
     The body runs on the packed lines, with a mask that keeps sequences apart. A hook then hands the
     model's own head the picked tokens alone, so the weights stay those of the stock model. Not
-    every model honours such a mask, or has a head that reads one token. So `find_offset` compares
-    packed and padded logits, and a model that fails is given padded batches.
+    every model honours such a mask, or has a head that reads one token. So `find_offset` tests the
+    model, and one that fails or cannot be tested is given padded batches.
     """
 
     auto_class: ClassVar[str]
@@ -36,7 +40,8 @@ class PackedModel(nn.Module):
         self.folder, self.new_parameters = name, {f"network.{key}" for key in new}
         quicken_dropout(self.network)
         self.learning_rate = fine_tuning_rate(self.network) if pretrained else 1e-3
-        config = self.network.config
+        self.pretrained = pretrained
+        config = self.network.config.get_text_config()
         if getattr(config, "pad_token_id", None) is None:  # decoders find a text's end by it
             config.pad_token_id = config.vocab_size - 1
         base = self.network.base_model
@@ -46,17 +51,23 @@ class PackedModel(nn.Module):
         self.picks: Tensor | None = None
         #: The model's first position when packed: RoBERTa's is not 0. None means padded batches.
         self.offset: int | None = None
+        self.probe: dict[str, Tensor] = {}
+
+    def fit_vocabulary(self, stats: dict[str, Any]) -> None:
+        grow_embeddings(self.network, stats)
+
+    @property
+    def text_config(self) -> Any:
+        """The language model's part of the config, for models that also read images or sound."""
+        return self.network.config.get_text_config()
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         return self.logits(batch)
 
     def logits(self, batch: dict[str, Tensor]) -> Tensor:
-        picks = batch["picks"]
         if self.offset is None:
-            logits = self.network(**self._padded(batch)).logits
-            sequences, places = (batch[name].flatten()[picks] for name in ("segments", "positions"))
-            return logits[sequences] if logits.ndim == 2 else logits[sequences, places]
-        self.picks = picks
+            return self._picked(self.network(**self._padded(batch)).logits, batch)
+        self.picks = batch["picks"]
         try:
             return self.network(**self.packed(batch)).logits.flatten(1)
         finally:
@@ -77,8 +88,14 @@ class PackedModel(nn.Module):
         real = batch["real"]
         slots = (batch["starts"][:, None] + real.cumsum(1) - 1) * real
         inputs = {name: lines.flatten()[slots] * real for name, lines in _tokens(batch).items()}
-        inputs["input_ids"].masked_fill_(~real, self.network.config.pad_token_id)
+        inputs["input_ids"].masked_fill_(~real, self.text_config.pad_token_id)
         return inputs | {"attention_mask": real.long()}
+
+    def _picked(self, padded_logits: Tensor, batch: dict[str, Tensor]) -> Tensor:
+        sequences = batch["segments"].flatten()[batch["picks"]]
+        if padded_logits.ndim == 2:
+            return padded_logits[sequences]
+        return padded_logits[sequences, batch["positions"].flatten()[batch["picks"]]]
 
     def _pick(self, module: nn.Module, inputs: Any, output: Any) -> None:
         if self.picks is not None:
@@ -94,23 +111,49 @@ class PackedModel(nn.Module):
 
     @torch.no_grad()
     def find_offset(self, probe: dict[str, Tensor], max_length: int) -> None:
-        """Turns packing on if it gives the padded logits on `probe`."""
-        self.offset, config = None, self.network.config
-        if (getattr(config, "sliding_window", None) or max_length) < max_length:
-            return  # our mask would widen a window, which a short probe cannot show
-        expected = self.eval().logits(probe)
-        attention = config._attn_implementation
+        """Turns packing on if it gives the padded logits on `probe`, and nothing leaks."""
+        self.offset = None
+        if not probing.mixes_tokens_by_attention_only(self.network, max_length):
+            return
+        self.eval()
+        if not self.causal or probing.head_gives_final_logits(self.network):
+            self._try_offsets(probe, [0, self.text_config.pad_token_id + 1])
+        self.train()
+        if self.offset is not None and not self.pretrained:
+            self.probe = probe
+            self.register_load_state_dict_post_hook(PackedModel._test_loaded_weights)
+
+    def _try_offsets(self, probe: dict[str, Tensor], offsets: list[int]) -> None:
+        expected = self.logits(probe)
+        attention = self.network.config._attn_implementation
         if attention == "sdpa" and not torch.accelerator.is_available():
             self.network.set_attn_implementation("short")
-        for offset in (0, config.pad_token_id + 1, None):
+        for offset in offsets:
             self.offset = offset
-            with suppress(RuntimeError, TypeError, ValueError, IndexError, AssertionError):
-                # Against how much the sequences differ, as a new head's logits are all small.
-                if (self.logits(probe) - expected).abs().max() < 2e-3 * expected.std(0).max():
-                    break
-        if self.offset is None:
-            self.network.set_attn_implementation(attention)
-        self.train()
+            with suppress(*REFUSALS):
+                agrees = _are_close(self.logits(probe), expected)
+                if agrees and probing.keeps_sequences_apart(self.network, self.logits, probe):
+                    return
+        self.offset = None
+        self.network.set_attn_implementation(attention)
+
+    @torch.no_grad()
+    def _test_loaded_weights(self, missing_keys: object) -> None:
+        """A reopened run was probed with random weights, so its trained ones are compared too."""
+        weight = next(self.parameters())
+        if self.offset is None or not weight.is_cpu or weight.dtype != torch.float32:
+            return
+        training, offset = self.training, self.offset
+        packed = self.eval().logits(self.probe)
+        self.offset = None
+        if _are_close(packed, self.logits(self.probe)):
+            self.offset = offset
+        self.train(training)
+
+
+def _are_close(logits: Tensor, expected: Tensor) -> bool:
+    """The tolerance follows how much the sequences differ, as a new head's logits are all small."""
+    return bool((logits - expected).abs().max() < 2e-3 * expected.std(0).max())
 
 
 def _tokens(batch: dict[str, Tensor]) -> dict[str, Any]:

@@ -160,7 +160,7 @@ class CausalLM(Task):
 
     def predict(self, batch: dict[str, Tensor]) -> Outputs:
         model: Any = self.model
-        positions = getattr(model.network.config, "max_position_embeddings", math.inf)
+        positions = getattr(model.text_config, "max_position_embeddings", math.inf)
         room = max(1, min(self.max_new_tokens, positions - batch["input_ids"].shape[1]))
         return {"prediction": model.write(batch, max_new_tokens=room)}
 

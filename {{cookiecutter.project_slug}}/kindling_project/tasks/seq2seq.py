@@ -8,17 +8,20 @@ import itertools
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from torch import nn
 
 from ..data import text
 from ..data.cells import LIST_MARK, items
 from ..data.padding import pad
 from ..data.rows import Rows, list_column
+from ..models.hub import grow_embeddings
 from .base import Outputs, Task
 from .metrics import perplexity
 
@@ -92,6 +95,12 @@ class Seq2Seq(Task):
         super().__init__(**task)
         self.generation = {"max_new_tokens": max_new_tokens, "num_beams": beams}
         self.written: dict[int, str] = {}
+
+    def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
+        translator = model()
+        if hasattr(translator, "network"):
+            grow_embeddings(translator.network, self.stats)
+        return translator
 
     def on_test_start(self) -> None:
         self.written = {}

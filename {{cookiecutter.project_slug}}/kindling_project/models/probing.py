@@ -1,0 +1,55 @@
+"""Checks of whether a transformers model gives the same result on packed rows as on padded ones.
+
+Comparing outputs is not enough, since random or small weights hide a difference that trained ones
+show. So these checks read the architecture, or test something that is exact for any weights.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention", "chunked_attention"}
+
+
+def mixes_tokens_by_attention_only(network: Any, max_length: int) -> bool:
+    """A convolution or a recurrence ignores the mask, and our mask would widen a local window."""
+    config = network.config.get_text_config()
+    if any(isinstance(layer, nn.Conv1d) for layer in network.base_model.modules()):
+        return False
+    if set(getattr(config, "layer_types", None) or ()) - ATTENTION_LAYERS:
+        return False
+    windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
+    return all(window >= max_length for window in windows if window)
+
+
+def head_gives_final_logits(network: Any) -> bool:
+    """False for a language model that caps or rescales what its last layer gives, as Gemma 2."""
+    replaced: list[Tensor] = []
+
+    def replace_by_large_values(module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+        replaced.append(torch.linspace(-1e3, 1e3, output.numel()).view_as(output))
+        return replaced[0].clone()
+
+    with network.get_output_embeddings().register_forward_hook(replace_by_large_values):
+        logits = network(input_ids=torch.tensor([[5, 6]]), use_cache=False).logits
+    return bool(replaced) and torch.equal(logits, replaced[0])
+
+
+def keeps_sequences_apart(
+    network: Any, logits_of: Callable[[dict[str, Tensor]], Tensor], probe: dict[str, Tensor]
+) -> bool:
+    """Whether the last sequence of a packed row has a gradient of exactly 0 for all others."""
+    segments = probe["segments"]
+    last = (probe["starts"] % segments.shape[1]).argmax()
+    embedded: list[Tensor] = []
+
+    def track(module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+        embedded.append(output.detach().requires_grad_())
+        return embedded[-1].clone()  # some models change the embeddings in place
+
+    with torch.enable_grad(), network.get_input_embeddings().register_forward_hook(track):
+        logits = logits_of(probe)[segments.flatten()[probe["picks"]] == last]
+        [gradient] = torch.autograd.grad(logits.square().sum(), embedded[0])
+    return bool(gradient[segments == last].any()) and not gradient[segments != last].any()

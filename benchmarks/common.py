@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).parent.absolute()
-PROJECT = HERE.parent / "{{cookiecutter.project_slug}}"
+TEMPLATE = HERE.parent / "{{cookiecutter.project_slug}}"
+#: BENCH_PROJECT may name a generated project that has all tasks and the package kindling_project.
+PROJECT = Path(os.environ.get("BENCH_PROJECT", TEMPLATE)).absolute()
 ROUNDS = int(os.environ.get("ROUNDS", 2))
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE), "CUDA_VISIBLE_DEVICES": ""}
 sys.path.insert(0, str(PROJECT))
 
 
@@ -23,10 +26,9 @@ class Measured(NamedTuple):
 
 
 def python(folder: Path, *arguments: object) -> Measured:
-    environment = os.environ | {"PYTHONPATH": str(HERE), "CUDA_VISIBLE_DEVICES": ""}
     with tempfile.TemporaryFile("w+") as log:
         start, command = time.perf_counter(), [sys.executable, *map(str, arguments)]
-        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+        process = subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, stdout=log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         log.seek(0)

@@ -1,7 +1,8 @@
-"""How preparing grows with the data: python benchmarks/scale.py [text|images]
+"""How time and memory grow with the data: python benchmarks/scale.py [PART ...]
 
-Times prepare.py on synthetic data with a cold and a warm cache, and reads a loader worker's private
-memory from /proc after 1,000 batches. Linux only.
+The parts `text` and `images` time prepare.py on synthetic data with a cold and a warm cache, and
+read a loader worker's private memory from /proc after 1,000 batches. The parts `bounds` and
+`near_duplicates` run the scripts of those names, which work under a memory cap. Linux only.
 """
 
 import itertools
@@ -9,6 +10,7 @@ import json
 import multiprocessing
 import os
 import re
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -18,6 +20,7 @@ import numpy as np
 from common import HERE, header, python, row, script
 
 WORDS = "card transfer refund pending cash app limit fee account why is my not the was how".split()  # noqa: SIM905
+PREPARED, CAPPED = ("text", "images"), ("bounds", "near_duplicates")
 
 
 def write_text(folder: Path, rows: int) -> list[str]:
@@ -55,10 +58,10 @@ def worker_megabytes(task: str, *overrides: str) -> float:
     return int(dirty[0]) / 1024
 
 
-def main(*kinds: str) -> None:
+def preparing(kinds: list[str]) -> None:
     header("Data", "Cold, s", "Warm, s", "Peak, GB", "Loader, rows/s", "Worker, private MB")
     for kind, write, least in (("text", write_text, 1_000_000), ("images", write_images, 10_000)):
-        for rows in (least, 10 * least) if kind in (kinds or [kind]) else ():
+        for rows in (least, 10 * least) if kind in kinds else ():
             with tempfile.TemporaryDirectory() as name:
                 task, *options = write(folder := Path(name), rows)
                 command = ("prepare", f"+experiment={task}", *options, "run_dir=run")
@@ -69,6 +72,23 @@ def main(*kinds: str) -> None:
             times = f"{cold.seconds:.0f}", f"{warm.seconds:.0f}", f"{cold.gigabytes:.1f}"
             speed, private = report["loader_rows_per_second"], float(worker.output.split()[-1])
             row(f"{rows:,} {kind}", *times, f"{speed:,.0f}", f"{private:.0f}")
+
+
+def main(*parts: str) -> None:
+    known = PREPARED + CAPPED
+    if unknown := set(parts) - set(known):
+        sys.exit(f"There is no part {min(unknown)}. Choose from: {', '.join(known)}.")
+    parts = parts or known
+    if kinds := [part for part in parts if part in PREPARED]:
+        preparing(kinds)
+    # Each script gets a fresh process, as this one's memory would count in its commands' peaks.
+    failed = [
+        part
+        for part in parts
+        if part in CAPPED and subprocess.run([sys.executable, HERE / f"{part}.py"]).returncode
+    ]
+    if failed:
+        sys.exit(f"Some rows failed in: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -116,6 +116,7 @@ class PackedModel(nn.Module):
         if not probing.mixes_tokens_by_attention_only(self.network, max_length):
             return
         self.eval()
+        probe = probe | {"input_ids": probe["input_ids"] % self.text_config.vocab_size}
         if not self.causal or probing.head_gives_final_logits(self.network):
             self._try_offsets(probe, [0, self.text_config.pad_token_id + 1])
         self.train()

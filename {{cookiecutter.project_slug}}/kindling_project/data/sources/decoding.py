@@ -17,6 +17,8 @@ from .base import MAX_CELL_CHARACTERS
 MAX_EXPANSION, LEAST_ROOM = 200, 10**9
 #: A compressed table up to this size is measured before it is parsed, so that refusing is quick.
 MEASURED_FIRST = 1 << 24
+#: Arrow reads a compressed file in pieces of this size.
+READ_AHEAD = 1 << 16
 
 
 def check_expansion(path: Path, unpacked: int) -> None:
@@ -51,12 +53,19 @@ def _open_bytes(path: Path) -> Any:
     stream = pa.input_stream(str(path))
     if not isinstance(stream, pa.CompressedInputStream):
         return stream
-    if path.stat().st_size <= MEASURED_FIRST:
-        with _Unpacked(path, pa.input_stream(str(path))) as whole:
-            block = bytearray(1 << 22)
-            while whole.readinto(block):
-                pass
+    _measure_first(path)
     return io.BufferedReader(_Unpacked(path, stream), 1 << 20)
+
+
+def _measure_first(path: Path) -> None:
+    """Unpacking is far quicker than parsing. A large file is measured while it expands too fast."""
+    is_small, block = path.stat().st_size <= MEASURED_FIRST, bytearray(1 << 22)
+    with pa.OSFile(str(path)) as packed:
+        stream = pa.CompressedInputStream(packed, pa.Codec.detect(str(path)).name)
+        unpacked = _Unpacked(path, stream)
+        while unpacked.readinto(block):
+            if not is_small and unpacked.count < MAX_EXPANSION * (packed.tell() - READ_AHEAD):
+                break
 
 
 def detect_encoding(path: Path) -> str:

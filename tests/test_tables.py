@@ -227,7 +227,7 @@ def test_date_spellings(tmp_path, pattern):
 
 
 def test_what_can_be_read_two_ways_is_refused(tmp_path):
-    for values in (["1,234", "2,500"], ["1.234", "987"]):
+    for values in (["1,234", "2,500"], ["1.234", "987"], ["1.200", "2.119", "45"]):
         with pytest.raises(UserError, match=r"data\.decimal"):
             column(tmp_path, values)
     assert column(tmp_path, ["1,234", "2,500"], decimal="point") == [1234, 2500]

@@ -113,9 +113,15 @@ def _styles_shown(numbers: Iterable[str]) -> set[str]:
 
 
 def _ambiguous(numbers: list[str]) -> str | None:
-    """1,234 always is. 1.234 is where the column's other numbers look like 987."""
+    """A number that can be read two ways, as 1,234 always can.
+
+    The point in 1.234 may group thousands if the column also holds numbers such as 987. It may too
+    if 1.200 stands beside 45, since no program writes decimals with and without trailing zeros.
+    """
     beside_hundreds = any(re.fullmatch(r"-?\d{3}", number) for number in numbers)
-    marks = ",." if beside_hundreds else ","
+    has_whole = any(re.fullmatch(r"-?[1-9]\d?", number) for number in numbers)
+    has_trailing_zero = any(re.search(r"\.\d\d0$", number) for number in numbers)
+    marks = ",." if beside_hundreds or (has_whole and has_trailing_zero) else ","
     return next((number for number in numbers if any(mark in number for mark in marks)), None)
 
 

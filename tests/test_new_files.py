@@ -86,3 +86,13 @@ def test_a_forecast_refuses_times_that_do_not_fit_the_trained_series(tmp_path):
     for fitting in (days.strftime("%Y%m%d"), days.delete([3, 4, 9]), days[-1:]):
         predict(tmp_path, series(fitting)).succeeds()
         assert read_csv(tmp_path / "out.csv")[-1]["start"].startswith("2024-03-21")
+
+
+def test_evaluate_counts_the_rows_that_the_model_was_trained_on(tmp_path):
+    rows = [(n / 7, "ab"[n % 2]) for n in range(100)]
+    write_csv(tmp_path / "old.csv", [("x", "label"), *rows[:80]])
+    write_csv(tmp_path / "new.csv", [("x", "label"), *rows[::-1]])
+    train(tmp_path, "tabular", "run", "data.path=old.csv", "trainer.max_epochs=1")
+    output = Command(tmp_path, "evaluate", "run_dir=run", "data.path=new.csv").succeeds()
+    assert "trained on 64 of these rows" in output
+    assert read_json(tmp_path / "run/evaluation.json")["data/trained_rows"] == 64

@@ -10,8 +10,8 @@ def evaluate(overrides: Config) -> None:
     from kindling_project.runs import build, storage
     from kindling_project.runs.folder import RunFolder
     from kindling_project.runs.saved import open_config, open_data, open_model
-    from kindling_project.terminal import say_cut, say_data, say_scores
-    from kindling_project.training.scoring import describe_scored, score
+    from kindling_project.terminal import say, say_cut, say_data, say_scores
+    from kindling_project.training.scoring import count_trained_rows, describe_scored, score
 
     run = RunFolder(overrides["run_dir"])
     config = open_config(run, overrides)
@@ -24,6 +24,9 @@ def evaluate(overrides: Config) -> None:
     if other_data:
         scores = {name: value for name, value in scores.items() if name.startswith("test/")}
     scored = describe_scored(run, overrides, data)
+    if other_data and (trained := count_trained_rows(run, data)):
+        scored["data/trained_rows"] = trained
+        say(f"Warning: the model was trained on {trained:,} of these rows, which flatters it.")
     say_cut(scored["data/truncated_rows"])
     say_scores(scores)
     ranks.once(lambda: write_json(run.path / "evaluation.json", scores | scored))

@@ -76,7 +76,7 @@ class Identities:
 
 
 def hash_rows(rows: pa.Table, inputs: list[str]) -> np.ndarray:
-    hashes = np.zeros(len(rows), np.uint64)
+    hashes = np.ones(len(rows), np.uint64)  # a hash of 0 would mean that the row is not known
     for name in inputs:
         if name != OCCURRENCE:
             hashes = hashes * PRIME + _hash_column(name, rows[name])
@@ -100,7 +100,7 @@ def _hash_column(name: str, column: pa.ChunkedArray) -> np.ndarray:
     if np.isnan(numbers).any():
         numbers = cells.to_times(distinct)
     # The last 16 of 52 bits are rounded away, since programs differ in a float's last digit.
-    hashes = pd.util.hash_array(((numbers + 0.0).view(np.uint64) + (1 << 15)) >> 16)
+    hashes = pd.util.hash_array(((numbers + 0.0).view(np.uint64) + (1 << 15)) >> 16) + 1
     words = np.isnan(numbers)
     hashes[words] = hash_texts(pc.utf8_lower(distinct.filter(words)))
     hashes[cells.is_missing(distinct)] = 0

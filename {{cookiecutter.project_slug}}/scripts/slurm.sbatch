@@ -22,6 +22,8 @@ srun --kill-on-bad-exit=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" python tra
 status=$?
 
 if [ "$status" -eq $((128 + $(kill -l USR1))) ]; then
-    scontrol requeue "$SLURM_JOB_ID"
+    # In a job array, one task's job id stands for the whole array.
+    job="${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_${SLURM_ARRAY_TASK_ID}}"
+    scontrol requeue "${job:-$SLURM_JOB_ID}"
 fi
 exit "$status"

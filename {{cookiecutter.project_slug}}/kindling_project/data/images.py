@@ -101,7 +101,9 @@ def find_levels(files: Iterable[dict[str, Any]]) -> list[float]:
 @contextmanager
 def _opened(file: dict[str, Any]) -> Iterator[Any]:
     source = io.BytesIO(file["bytes"]) if file["bytes"] else Path(file["path"] or "")
-    with warnings.catch_warnings(action="ignore"), Image.open(source) as image:
+    # Pillow warns of large images below MAX_PIXELS, which is the limit that counts here.
+    large = Image.DecompressionBombWarning
+    with warnings.catch_warnings(action="ignore", category=large), Image.open(source) as image:
         yield image
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
+import joblib
 import torch
 import torch.distributed as dist
 
@@ -30,14 +31,15 @@ def cores(shared: bool = True) -> int:
     machine = os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
     neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if shared else 1
+    usable = joblib.cpu_count()  # which honours a container's CPU quota
     bound_to_own_cores = "SLURM_LOCALID" in os.environ and allowed * neighbours <= machine
-    return max(1, allowed if bound_to_own_cores else allowed // neighbours)
+    return max(1, usable if bound_to_own_cores else usable // neighbours)
 
 
 @cache
 def host_group() -> Any:
     # A rank may wait here while another prepares the data. A dead rank is noticed all the same,
-    # because its connections close.
+    # because its connections close, and training/watchdog.py notices one that is stuck.
     return dist.new_group(backend="gloo", timeout=datetime.timedelta(days=30))
 
 

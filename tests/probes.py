@@ -48,6 +48,9 @@ def act(variable, trainer):
             os.killpg(0, signal.Signals[action.removeprefix("group-")])
         elif action.startswith("SIG"):
             os.kill(os.getpid(), signal.Signals[action])
+        elif action == "die-once" and not Path("died").exists():
+            Path("died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
         elif action == "parent":
             os.kill(os.getppid(), signal.SIGKILL)
         elif action == "raise":

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from generating import follow_guide, generate
-from probes import OVERRIDES, batches
+from probes import OVERRIDES, batches, seen
 from test_launchers import free_port
 from test_resume import wait_until
 
@@ -42,10 +42,11 @@ SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
+NodeName={host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=8000
 PartitionName=low Nodes=ALL Default=YES PriorityTier=1
 PartitionName=high Nodes=ALL PriorityTier=2
 """
+REQUEUES = 10
 OPTIONS = ("+experiment=custom", *OVERRIDES, *QUIET, "model.dropout=0.3")
 
 
@@ -86,14 +87,14 @@ def cluster():
             shutil.rmtree(folder)
 
 
-def submit(lab, *flags, slow="1"):
+def submit(lab, *flags, slow="1", options=()):
     """The shipped script, less its GPUs."""
     script = (ROOT / "scripts/slurm.sbatch").read_text().replace("#SBATCH --gpus-per-node=4\n", "")
     (lab / "job.sbatch").write_text(script)
     (lab / "train.py").symlink_to(ROOT / "train.py")
     environment = os.environ | {"SLOW": slow, "PYTHONPATH": f"{lab}:{os.environ['PYTHONPATH']}"}
     flags = ("--parsable", "--ntasks-per-node=2", "--cpus-per-task=1", *flags)
-    job = call("sbatch", *flags, "job.sbatch", *OPTIONS, cwd=lab, env=environment)
+    job = call("sbatch", *flags, "job.sbatch", *OPTIONS, *options, cwd=lab, env=environment)
     wait_until((lab / "seen.jsonl").exists, 120)
     return job
 
@@ -117,9 +118,34 @@ def test_near_the_time_limit_the_job_saves_requeues_and_continues(lab):
     check_finishes_as_if_unbroken(lab, "outputs/*")
 
 
+def test_four_ranks_are_requeued_every_time(lab):
+    job, signalled = submit(lab, "--ntasks-per-node=4", options=["trainer.max_epochs=20"]), set()
+    for _ in range(REQUEUES):
+        wait_until(lambda: seen(lab)[-1]["pid"] not in signalled, 180)
+        call("scancel", "--signal=USR1", job)
+        wait_until(lambda: call("squeue", "-h", "-o%T") in ("PENDING", ""), 120)
+        assert call("squeue", "-h", "-o%T")
+        signalled.update(entry["pid"] for entry in seen(lab))
+        call("scontrol", "update", f"job={job}", "StartTime=now")
+    call("scancel", job)
+    wait_until(lambda: not call("squeue", "-h"))
+    steps = [entry["step"] for entry in seen(lab) if entry["rank"] == 0]
+    assert steps == list(range(len(steps)))
+
+
+def test_a_task_of_an_array_requeues_only_itself(lab):
+    job = submit(lab, "--array=0-1", slow="2")
+    wait_until(lambda: len({entry["pid"] for entry in seen(lab)}) == 4, 180)
+    call("scancel", "--signal=USR1", f"{job}_1")  # the last task has the array's own job id
+    wait_until(lambda: not call("squeue", "-h"), 400)
+    records = [read_json(file) for file in lab.glob("outputs/*/run.json")]
+    outcomes = sorted((record["status"], len(record["attempts"])) for record in records)
+    assert outcomes == [("finished", 1), ("finished", 2)]
+
+
 def test_on_preemption_the_job_saves_requeues_and_continues(lab):
     submit(lab)
-    call("sbatch", "--partition=high", "--ntasks=2", "--wrap=sleep 1", cwd=lab)
+    call("sbatch", "--partition=high", "--ntasks=4", "--wrap=sleep 1", cwd=lab)
     check_finishes_as_if_unbroken(lab, "outputs/*")
 
 
@@ -168,7 +194,7 @@ def test_the_cluster_guide_through_a_preemption(tmp_path):
     with ThreadPoolExecutor() as pool:
         guide = pool.submit(follow_guide, project, "cluster")
         wait_until((project / "outputs/boxes/checkpoints/last.ckpt").exists, 180)
-        call("sbatch", "--partition=high", "--ntasks=2", "--wrap=sleep 1", cwd=tmp_path)
+        call("sbatch", "--partition=high", "--ntasks=4", "--wrap=sleep 1", cwd=tmp_path)
         guide.result()
     record = read_json(project / "outputs/boxes/run.json")
     assert [own["hardware"]["devices"] for own in record["attempts"][1:]] == [2, 2]

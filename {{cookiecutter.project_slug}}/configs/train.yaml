@@ -15,6 +15,7 @@ run_dir: null # null: a new folder under outputs/. The same command with the sam
 seed: 0 # never moves a row between splits
 init_from: null # a run's folder whose best weights this run starts from
 extend: false # lets a run in run_dir go on with more epochs or steps
+stuck_minutes: auto # ends a job of several processes after this long without progress. auto: 30
 export_splits: null # also writes the splits' rows, as parquet, csv or jsonl
 
 task: null

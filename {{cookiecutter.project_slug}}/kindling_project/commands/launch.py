@@ -17,7 +17,7 @@ import traceback
 from typing import Any, NamedTuple
 
 from ..errors import UserError
-from ..runs import devices
+from ..runs import devices, launchers, naming
 from ..runs.config import Config
 from ..signals import STOP_SIGNALS, Stopped, handling
 from . import overrides, process
@@ -36,7 +36,7 @@ def run(job: Job, config: Config, isolate: bool) -> int:
     """The exit status. With `isolate`, even one process is a child, so its crash is contained."""
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     try:
-        launched = job.on_devices and devices.adopt_launcher()
+        launched = job.on_devices and launchers.adopt_launcher()
         count = devices.settle(config["trainer"], launched) if job.on_devices else 1
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -78,13 +78,18 @@ def _supervise(job: Job, config: Config, count: int) -> int:
     with handling(forward):
         while any(child.is_alive() for child in children) and not any(c.exitcode for c in children):
             multiprocessing.connection.wait([c.sentinel for c in children if c.is_alive()], 0.5)
-        first = next((child.exitcode for child in children if child.exitcode), 0)
+        # A rank that was killed comes first, since the others fail when it is gone.
+        ended = [(child.exitcode, rank) for rank, child in enumerate(children) if child.exitcode]
+        first, failed = min(ended, default=(0, 0))
         for child in children:
             child.join(30 if first - 128 in STOP_SIGNALS else 0)  # rank 0 may still be writing
             child.kill()
             child.join()
     if first < 0:
-        print(f"Error: a process was ended by {signal.Signals(-first).name}.", file=sys.stderr)
+        message = f"Rank {failed} was ended by {signal.Signals(-first).name}."
+        print(f"Error: {message}", file=sys.stderr)
+        if -first not in STOP_SIGNALS and (folder := naming.folder_of_job(config)):
+            folder.record_failure(failed, message, overrule=True)
     return first if first >= 0 else 128 - first
 
 
@@ -99,7 +104,7 @@ def _child(job: Job, config: Config, rank: int, count: int, port: int, method: s
     threading.Thread(target=follow_parent, daemon=True).start()
     multiprocessing.set_start_method(method, force=True)  # loaders would inherit "spawn"
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
-    devices.place(rank, count, 0, count)
+    launchers.place(rank, count, 0, count)
     sys.exit(_rank(job, config, count > 1))
 
 
@@ -113,7 +118,8 @@ def _rank(job: Job, config: Config, distributed: bool) -> int:
         return 0
     except Stopped as stop:
         if rank == 0:
-            print(stop, file=sys.stderr)
+            print(stop, file=sys.stderr, flush=True)
+        process.leave_together()
         return 128 + stop.signal
     except UserError as error:
         time.sleep(3 if rank else 0)  # rank 0 most likely meets it too, and says it once

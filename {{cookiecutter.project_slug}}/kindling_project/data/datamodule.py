@@ -158,6 +158,9 @@ class DataModule(LightningDataModule):
             if not len(labels.rows):
                 raise UserError("data.sampler=balanced needs classes. Use data.sampler=shuffle.")
             strata = labels.within(data.batched(split)).rarest(len(rows))
+        if not (training or self._gathers_outputs):
+            # What such a module logs is of its own process's rows, so each process gets them all.
+            return BatchPlan(rows, -(-settings.batch_size // self.rounds), training=False)
         return BatchPlan(
             rows,
             settings.batch_size,
@@ -171,6 +174,11 @@ class DataModule(LightningDataModule):
             visit_all=settings.visit_all,
             start=self.start,
         )
+
+    @property
+    def _gathers_outputs(self) -> bool:
+        """False for an ordinary LightningModule."""
+        return self.trainer is None or hasattr(self.trainer.lightning_module, "for_intervals")
 
     def loader(self, split: str, on_cpu: bool = True, workers: int | None = None) -> Loader:
         data, settings, training = self.prepared, self.settings, split == "train"

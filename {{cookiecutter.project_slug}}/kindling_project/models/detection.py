@@ -64,17 +64,12 @@ class LightDetector(nn.Module):
         nn.init.normal_(last.weight, std=0.01)
         last.bias.data.copy_(torch.tensor([0.0] * 4 + [-4.0] * outputs))  # centres are rare
         self.new_parameters = {k for k, _ in self.named_parameters() if "backbone" not in k}
-        self.train()
-
-    def train(self, mode: bool = True) -> "LightDetector":
-        """BatchNorm keeps its statistics, which a device's few images would only spoil."""
-        super().train(mode)
-        for layer in self.modules():
-            if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
-                layer.eval()
-        return self
 
     def forward(self, images: Tensor, boxes: Tensor | None = None, classes: Any = None) -> Found:
+        # BatchNorm keeps its statistics, which a device's few images would only spoil.
+        for layer in self.backbone.modules():
+            if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
+                layer.training = False
         grid = None
         stages = zip(self.backbone(images), self.inlets, self.mergers, strict=True)
         for features, inlet, merge in reversed(list(stages)):

@@ -31,6 +31,7 @@ FREE_KEYS = (
     *MACHINE_KEYS,
     "run_dir",
     "extend",
+    "stuck_minutes",
     "logger",
     "experiment",
     "export_splits",

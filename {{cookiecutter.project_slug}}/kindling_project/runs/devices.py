@@ -1,47 +1,11 @@
 """How many processes there are, and on what: from the launcher if there is one, else the config."""
 
 import os
-import re
 from typing import Any
 
 from ..errors import UserError, check_choice
 
 ACCELERATORS = ("auto", "cpu", "gpu", "cuda", "mps")
-
-
-def adopt_launcher() -> bool:
-    """Whether torchrun or srun started this process as one of several.
-
-    SLURM's variables are restated as torchrun's, so that all later code knows one kind.
-    """
-    environ = os.environ
-    tasks = int(environ.get("SLURM_STEP_NUM_TASKS", environ.get("SLURM_NTASKS", 1)))
-    in_step = int(environ.get("SLURM_STEP_ID", -1)) in range(1 << 31)  # not a batch or salloc shell
-    if "LOCAL_RANK" not in environ and in_step and tasks > 1:
-        layout = environ.get("SLURM_STEP_TASKS_PER_NODE", environ.get("SLURM_TASKS_PER_NODE", ""))
-        if not (even := re.fullmatch(r"(\d+)(\(x\d+\))?", layout)):
-            raise UserError(f"srun gave the nodes {layout} tasks. Use --ntasks-per-node.")
-        nodes = environ.get("SLURM_STEP_NODELIST", environ.get("SLURM_NODELIST", "localhost"))
-        # The first of a list such as gpu[07-09,12],big3
-        first = re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).partition(",")[0]
-        address = "127.0.0.1" if int(even[1]) == tasks else first
-        port = 10000 + (97 * int(environ["SLURM_JOB_ID"]) + int(environ["SLURM_STEP_ID"])) % 20000
-        environ.setdefault("MASTER_ADDR", address)
-        environ.setdefault("MASTER_PORT", str(port))
-        # Ranks count node by node, whatever order SLURM dealt the tasks in.
-        place(int(environ["SLURM_LOCALID"]), int(even[1]), int(environ["SLURM_NODEID"]), tasks)
-    return "LOCAL_RANK" in environ and int(environ.get("WORLD_SIZE", 1)) > 1
-
-
-def place(local_rank: int, local_size: int, node: int, world_size: int) -> None:
-    values = {
-        "LOCAL_RANK": local_rank,
-        "LOCAL_WORLD_SIZE": local_size,
-        "GROUP_RANK": node,
-        "RANK": node * local_size + local_rank,
-        "WORLD_SIZE": world_size,
-    }
-    os.environ.update({name: str(value) for name, value in values.items()})
 
 
 def settle(trainer: dict[str, Any], launched: bool) -> int:
@@ -61,7 +25,7 @@ def settle(trainer: dict[str, Any], launched: bool) -> int:
     else:
         raise UserError("trainer.devices must be auto, a number, or a list of GPUs such as [0,2].")
     if launched or "TORCHELASTIC_RUN_ID" in os.environ:
-        count = int(os.environ["LOCAL_WORLD_SIZE"])
+        count = _processes_per_node(asked, nodes, gpus if trainer["accelerator"] == "cuda" else 0)
         actual, uneven = divmod(int(os.environ["WORLD_SIZE"]), count)
         if uneven or asked not in (None, count) or nodes not in ("auto", actual):
             raise UserError(
@@ -82,6 +46,17 @@ def settle(trainer: dict[str, Any], launched: bool) -> int:
         )
     trainer["devices"] = devices if isinstance(devices, list) else count
     trainer["num_nodes"] = actual
+    return count
+
+
+def _processes_per_node(asked: int | None, nodes: int | str, gpus: int) -> int:
+    """Some launchers set no LOCAL_WORLD_SIZE, and then the config or the GPUs tell."""
+    environ, world = os.environ, int(os.environ["WORLD_SIZE"])
+    by_nodes = world // nodes if isinstance(nodes, int) else None
+    by_gpus = gpus if gpus and world % gpus == 0 else None
+    count = int(environ.setdefault("LOCAL_WORLD_SIZE", str(asked or by_nodes or by_gpus or world)))
+    rank = int(environ.get("NODE_RANK", 0)) * count + int(environ["LOCAL_RANK"])
+    environ.setdefault("GROUP_RANK", str(int(environ.setdefault("RANK", str(rank))) // count))
     return count
 
 

@@ -66,10 +66,11 @@ class RunFolder:
     def update(self, **values: Any) -> None:
         write_json(self.path / "run.json", self.record | values)
 
-    def record_failure(self, rank: int | None, message: str) -> None:
+    def record_failure(self, rank: int | None, message: str, overrule: bool = False) -> None:
         """Only the first failure is kept: the other ranks fail because that one is gone."""
         with suppress(UserError):
-            if self.record["status"] in ("running", "prepared"):
+            status = self.record["status"]
+            if status in ("running", "prepared") or (overrule and status == "failed"):
                 self.update(status="failed", error={"rank": rank, "message": hide(message[:2000])})
 
     def write_config(self, config: Config) -> None:

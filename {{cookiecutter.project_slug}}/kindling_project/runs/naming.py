@@ -3,9 +3,12 @@
 import datetime
 import os
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
+from ..errors import UserError
 from .config import MACHINE_KEYS, Config, short_hash, within
+from .folder import RunFolder
 
 
 def run_dir(config: Config) -> str:
@@ -18,6 +21,18 @@ def run_dir(config: Config) -> str:
         return f"outputs/{config['experiment']}-job{job}-{short_hash(command)}"
     now = datetime.datetime.now()
     return f"outputs/{config['experiment']}-{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
+
+
+def folder_of_job(config: Config) -> RunFolder | None:
+    """The folder that this launch has claimed, for a process that did not see it chosen."""
+    if "origin" not in config:
+        return None
+    paths = [config["run_dir"]] if config["run_dir"] else Path("outputs").glob("*")
+    for run in map(RunFolder, paths):
+        with suppress(UserError):
+            if run.exists() and run.record.get("job") == config["origin"]["job"]:
+                return run
+    return None
 
 
 def _restartable_job() -> str | None:

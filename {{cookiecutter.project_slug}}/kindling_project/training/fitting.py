@@ -26,6 +26,7 @@ from .length import trainer_limits
 from .loggers import History, chosen_loggers
 from .loss import TrainingLoss
 from .position import Position
+from .watchdog import watchdogs
 
 
 def fit(config: Config, run: RunFolder, data: DataModule) -> LightningModule | None:
@@ -83,7 +84,8 @@ def _callbacks(config: Config, run: RunFolder, data: DataModule, stats: Stats) -
     )
     often = settings["every_n_steps"], settings["every_n_minutes"]
     checkpoints = Checkpoints(run, stats, loss, best_score, *often)
-    callbacks = [Seeding(config["seed"]), loss, best_score, checkpoints]
+    callbacks = watchdogs(run, config["stuck_minutes"], not data.settings.replayable)
+    callbacks += [Seeding(config["seed"]), loss, best_score, checkpoints]
     if data.settings.streaming:
         callbacks.append(StreamFaults(run.path / "dropped.jsonl", data.settings.max_dropped))
     return callbacks

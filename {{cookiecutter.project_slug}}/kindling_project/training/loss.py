@@ -8,6 +8,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from .. import ranks
 from ..errors import UserError, listing
+from ..tasks.base import Task
 from .loggers import log
 
 
@@ -32,12 +33,19 @@ class TrainingLoss(Callback):
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.step = trainer.global_step
 
+    def on_before_backward(self, trainer: Trainer, module: LightningModule, loss: Any) -> None:
+        """An ordinary module does not weight its share of an uneven batch, so that is done here."""
+        weight = trainer.datamodule.share.weight  # type: ignore[attr-defined]
+        if weight != 1 and not isinstance(module, Task):
+            loss.register_hook(lambda gradient: gradient * weight)
+
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
     ) -> None:
         self.share = trainer.datamodule.share  # type: ignore[attr-defined]
         if outputs and "loss" in outputs:
-            self.waiting.append((outputs["loss"], self.step + 1, self.share))
+            loss = outputs["loss"] * (1 if isinstance(module, Task) else self.share.weight)
+            self.waiting.append((loss, self.step + 1, self.share))
         if trainer.global_step > self.step:
             self.step, self.steps = trainer.global_step, self.steps + 1
             if self.step % self.every == 0 or self.step == trainer.max_steps:

@@ -9,12 +9,14 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from .. import ranks
 from ..data.datamodule import DataModule
+from ..data.preparation.lineage import Lineage
 from ..data.rows import Rows
 from ..runs import storage
 from ..runs.config import Config, flatten
 from ..runs.folder import RunFolder
 from ..secrets import masked
 from . import trainers
+from .watchdog import watchdogs
 
 
 def score(
@@ -25,7 +27,8 @@ def score(
     scores = {f"validation/{name}": value for name, value in validation.items()}
     tests = len(data.prepared.rows("test")) and config["trainer"].get("limit_test_batches") != 0
     if tests and is_overridden("test_step", module):
-        trainer = trainers.for_scoring(config, data)
+        minutes = config.get("stuck_minutes")
+        trainer = trainers.for_scoring(config, data, watchdogs(run, minutes, live_feed=False))
         with closing(data):
             trainer.test(module, datamodule=data, verbose=False)
         scores |= {f"test/{name}": value for name, value in scores_of(trainer, "test").items()}
@@ -45,6 +48,16 @@ def describe_scored(run: RunFolder, overrides: Config, data: DataModule) -> dict
         "data/fingerprint": data.fingerprint,
         "data/truncated_rows": prepared.encoder.preprocessor.count_cut(rows),
     }
+
+
+def count_trained_rows(run: RunFolder, data: DataModule) -> int | None:
+    """How many of the scored rows the run or its ancestors trained on, if its folder can tell."""
+    if not (file := run.path / "lineage.parquet").exists():
+        return None
+    prepared = data.prepared
+    rows = Rows(prepared.examples, prepared.rows("test")).array("index")
+    found = Lineage.read(file).find(prepared.identities, rows)
+    return int((found.trained & ~found.guessed).sum())
 
 
 def scores_of(trainer: Trainer, split: str) -> dict[str, float]:

@@ -72,7 +72,7 @@ def for_training(
     return _trainer(options | {"logger": loggers})
 
 
-def for_scoring(config: Config, data: DataModule) -> Trainer:
+def for_scoring(config: Config, data: DataModule, callbacks: list[Callback]) -> Trainer:
     section = config["trainer"]
     options = {key: section[key] for key in ("accelerator", "devices", "num_nodes")}
     batches = limited(section.get("limit_test_batches"), data.plan("test").steps)
@@ -81,7 +81,7 @@ def for_scoring(config: Config, data: DataModule) -> Trainer:
         "limit_test_batches": data.rounds * batches,
         "enable_progress_bar": section["enable_progress_bar"],
         "logger": False,
-        "callbacks": [_PlainTermination()],
+        "callbacks": [*callbacks, _PlainTermination()],
     }
     return _trainer(options)
 

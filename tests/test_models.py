@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import sentencepiece
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
@@ -13,14 +14,16 @@ from kindling_project import pretrained
 from kindling_project.data.packing import pack, slots_of, try_packing
 from kindling_project.errors import UserError
 from kindling_project.models import heads
-from kindling_project.models.generative import CausalLanguageModel
+from kindling_project.models.generative import CausalLanguageModel, Translator
+from kindling_project.models.hub import grow_embeddings
 from kindling_project.models.image import GridPool
 from kindling_project.models.text import TextClassifier, WordClassifier
 from tests import tiny
-from tests.harness import Command, read_csv, start, train, weights, write_csv
+from tests.harness import ROOT, Command, read_csv, read_scores, start, train, weights, write_csv
 
 STATS = {"max_length": 190}
 SEQUENCES = [np.random.default_rng(n).integers(5, 300, n) for n in (90, 40, 30, 9)]
+MARIAN_SIZES = ("layers", "attention_heads", "ffn_dim")
 MAMBA = {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_head": 8, "mamba_d_state": 8}
 
 
@@ -169,3 +172,37 @@ def test_the_embeddings_grow_for_an_added_token(tmp_path, experiment, make, opti
 def test_grid_pooling_is_adaptive_pooling(size):
     features = torch.randn(2, 3, *size)
     torch.testing.assert_close(GridPool(4)(features), torch.nn.AdaptiveAvgPool2d(4)(features))
+
+
+def test_weights_that_only_the_config_ties_stay_apart_when_reopened(tmp_path):
+    file = tiny.translator(tmp_path) / "model.safetensors"
+    stored = load_file(file)
+    save_file(stored | {"lm_head.weight": torch.randn_like(stored["shared.weight"])}, file)
+    trained, reopened = Translator(tmp_path), Translator(tmp_path, pretrained=False)
+    for model in (trained, reopened):
+        grow_embeddings(model.network, {"vocabulary": len(stored["shared.weight"]) + 1})
+    reopened.load_state_dict(trained.state_dict())
+    torch.testing.assert_close(reopened.state_dict(), trained.state_dict())
+    assert not torch.equal(reopened.network.lm_head.weight, reopened.network.shared.weight)
+
+
+def test_a_marian_model_trains_and_predicts_from_the_runs_own_files(tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    texts = (ROOT / "samples/replies.jsonl").read_text().splitlines()
+    for side in ("source", "target"):
+        with (folder / f"{side}.spm").open("wb") as file:
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=iter(texts), model_writer=file, vocab_size=80, minloglevel=2
+            )
+    pieces = sentencepiece.SentencePieceProcessor(str(folder / "source.spm"))
+    vocabulary = {pieces.id_to_piece(n): n for n in range(80)} | {"<pad>": 80}
+    (folder / "vocab.json").write_text(json.dumps(vocabulary))
+    sizes = {f"{side}_{size}": 2 for side in ("encoder", "decoder") for size in MARIAN_SIZES}
+    tokens = {"pad_token_id": 80, "decoder_start_token_id": 80, "eos_token_id": 2}
+    config = transformers.MarianConfig(vocab_size=81, d_model=8, **sizes, **tokens)
+    transformers.MarianMTModel(config).save_pretrained(folder)
+    options = ("model.name=model", "trainer.max_epochs=1", "task.max_new_tokens=3")
+    scores = train(tmp_path, "seq2seq", "run", *options)
+    shutil.rmtree(folder)
+    Command(tmp_path, "evaluate", "run_dir=run").succeeds()
+    assert read_scores(tmp_path / "run/evaluation.json") == pytest.approx(scores)

@@ -26,7 +26,7 @@ ADVICE = (
 
 
 #: transformers' messages about things that models/hub.py and the preprocessors check themselves.
-CHECKED_HERE = "LOAD REPORT|Token indices sequence length"
+CHECKED_HERE = "LOAD REPORT|Token indices sequence length|we will NOT tie them"
 
 
 def set_up(trainer: dict[str, Any], rank: int, distributed: bool) -> None:

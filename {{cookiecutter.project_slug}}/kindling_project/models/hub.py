@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 from transformers import AutoConfig
 
 from ..errors import UserError, listing, suggestion
@@ -41,7 +42,9 @@ def load_transformer(
     kernels = {name: options.pop(name) for name in KERNELS if name in options}
     config = _configured(folder, config, options, fixed)
     if not pretrained:
-        return auto_class.from_config(config, dtype=torch.float32, **kernels).train(), set()
+        model = auto_class.from_config(config, dtype=torch.float32, **kernels)
+        model.register_load_state_dict_pre_hook(_untie_as_saved)
+        return model.train(), set()
     if not has_weights(folder):
         raise UserError(
             f"{folder} has no weights, or lacks some of their files. Copy them there, or set "
@@ -62,6 +65,23 @@ def load_transformer(
     if len(labels) == fixed.get("num_labels"):
         model.pretrained_labels = labels  # heads.py puts the head's rows in the data's order
     return model.train(), new
+
+
+def _untie_as_saved(model: Any, saved: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """A config may tie weights that the pretrained files keep apart, as Flan-T5's does.
+
+    Loading a checkpoint would then write two different tensors into one parameter.
+    """
+    first_names: dict[nn.Parameter, str] = {}
+    for name, parameter in list(model.named_parameters(remove_duplicate=False)):
+        first = saved.get(prefix + first_names.setdefault(parameter, name))
+        own = saved.get(prefix + name)
+        if own is None or first is None or own.data_ptr() == first.data_ptr():
+            continue
+        if not torch.equal(own, first):
+            layer, _dot, attribute = name.rpartition(".")
+            separate = nn.Parameter(torch.empty_like(parameter), parameter.requires_grad)
+            setattr(model.get_submodule(layer), attribute, separate)
 
 
 def _configured(folder: Path, stored: Any, options: dict[str, Any], fixed: dict[str, Any]) -> Any:
@@ -115,6 +135,9 @@ def grow_embeddings(network: Any, stats: dict[str, Any]) -> None:
     known = len(network.get_input_embeddings().weight)
     if known >= vocabulary:
         return
+    head = network.get_output_embeddings()
+    if head is not None and head.weight is not network.get_input_embeddings().weight:
+        network.config.tie_word_embeddings = False  # or resizing would tie them
     network.resize_token_embeddings(vocabulary, mean_resizing=False)
     for layer in filter(None, (network.get_input_embeddings(), network.get_output_embeddings())):
         layer.weight.data[known:] = layer.weight.data[:known].mean(0)

@@ -14,7 +14,7 @@ from tests.harness import Command, read_csv, read_json, read_scores, start
 ARCHIVES = Path(__file__).with_name("stored_runs")
 
 
-@pytest.fixture(params=range(1, FORMAT), ids="format {}".format)
+@pytest.fixture(params=range(1, FORMAT + 1), ids="format {}".format)
 def stored(request, tmp_path):
     with tarfile.open(ARCHIVES / f"format_{request.param}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

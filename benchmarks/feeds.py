@@ -19,8 +19,8 @@ import soundfile
 import torch
 from common import ROUNDS, header, ratios, row
 
-from kindling_project.commands import cli
-from kindling_project.runs import build
+from kindling_project.engine.commands import cli
+from kindling_project.engine.runs import build
 
 IMAGES = [peer_feeds.image_folder, peer_feeds.timm_images, peer_feeds.litdata_images]
 #: The experiment and its overrides, and the peers.

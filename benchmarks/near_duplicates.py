@@ -22,7 +22,7 @@ KINDS = {
 
 def search(kind: str, count: int) -> dict[str, float]:
     """Adds copies of the first hashes, each as far from its original as a near-duplicate may be."""
-    from kindling_project.data.similar import NEAR_BITS, near_clusters
+    from kindling_project.engine.vision.similar import NEAR_BITS, near_clusters
 
     generator = np.random.default_rng(0)
     hashes = np.zeros(count, np.uint64)

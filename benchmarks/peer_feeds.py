@@ -135,7 +135,7 @@ def padded_texts(data: Any, size: int) -> Any:
 
 def tensors(data: Any, size: int) -> Any:
     """TensorDataset"""
-    from kindling_project.data.rows import Rows
+    from kindling_project.engine.preprocessing.rows import Rows
 
     batch = data.encoder.collate(Rows(data.examples, data.rows("train"), training=True))
     return DataLoader(TensorDataset(*(v.contiguous() for v in batch.values())), size, shuffle=True)

@@ -42,8 +42,8 @@ def write_images(folder: Path, rows: int) -> list[str]:
 
 
 def worker_megabytes(task: str, *overrides: str) -> float:
-    from kindling_project.commands import cli
-    from kindling_project.runs import build
+    from kindling_project.engine.commands import cli
+    from kindling_project.engine.runs import build
 
     data = build.datamodule(cli.compose(task, *overrides))
     loader = data.loader("train", workers=1)

@@ -19,7 +19,11 @@ STRAY = ("__pycache__", ".*_cache", ".cache", ".venv", "outputs")
 def needs(task: str, kind: str) -> set[str]:
     """A task's files or dependencies. Whatever no task lists belongs to every project."""
     own = [f"{PACKAGE}/tasks/{task}.py", f"configs/experiment/{task}.yaml"]
-    own += [f"docs/tasks/{task}.md", f"tests/test_{task}.py", f"{PACKAGE}/exports/usage/{task}.py"]
+    own += [
+        f"docs/tasks/{task}.md",
+        f"tests/test_{task}.py",
+        f"{PACKAGE}/engine/exports/usage/{task}.py",
+    ]
     entry = ANSWERS["_tasks"][task]
     entries = [entry, *(ANSWERS["_parts"][name] for name in entry["parts"])]
     listed = [item.replace("PACKAGE", PACKAGE) for part in entries for item in part.get(kind, [])]

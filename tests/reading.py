@@ -5,9 +5,9 @@ import copy
 import pyarrow.compute as pc
 import yaml
 
-from kindling_project.data.preprocessor import Preprocessor
-from kindling_project.data.sources.folders import find_class_folders
-from kindling_project.runs import build
+from kindling_project.engine.preprocessing.preprocessor import Preprocessor
+from kindling_project.engine.runs import build
+from kindling_project.engine.sources.folders import find_class_folders
 from tests.harness import ROOT
 
 DEFAULTS = yaml.safe_load((ROOT / "configs/train.yaml").read_text())

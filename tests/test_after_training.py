@@ -14,11 +14,11 @@ import torch
 import yaml
 from sklearn.metrics import roc_auc_score
 
-from kindling_project.errors import UserError
-from kindling_project.reports import intervals
-from kindling_project.reports.intervals import bootstrap
-from kindling_project.runs import provenance
-from kindling_project.runs.trained import TrainedModel
+from kindling_project.engine.errors import UserError
+from kindling_project.engine.reports import intervals
+from kindling_project.engine.reports.intervals import bootstrap
+from kindling_project.engine.runs import provenance
+from kindling_project.engine.runs.trained import TrainedModel
 from kindling_project.tasks import supervised
 from tests.harness import (
     QUIET,
@@ -220,7 +220,7 @@ def test_three_lines_of_python_give_a_row_for_each_row(run):
         "builtins.print",
         "torch.load",
         "kindling_project.tasks.base.torch.load",
-        "kindling_project.commands.cli.command",
+        "kindling_project.engine.commands.cli.command",
     ],
 )
 def test_a_run_cannot_name_other_code(run, target):

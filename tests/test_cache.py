@@ -10,7 +10,7 @@ from reading import Lengths, cells, prepared
 from test_folders import make, picture
 from test_resume import wait_until
 
-from kindling_project.data.rows import Rows
+from kindling_project.engine.preprocessing.rows import Rows
 from tests import tiny
 from tests.harness import Command, read_csv, read_json, write_csv
 

@@ -12,10 +12,10 @@ import pytest
 import yaml
 from hydra.utils import instantiate
 
-from kindling_project.commands import cli, overrides
-from kindling_project.errors import setting
-from kindling_project.reports.pages import markdown_text
-from kindling_project.runs.factory import factory
+from kindling_project.engine.commands import cli, overrides
+from kindling_project.engine.errors import setting
+from kindling_project.engine.reports.pages import markdown_text
+from kindling_project.engine.runs.factory import factory
 from tests import tiny
 from tests.harness import ROOT, Command, read_csv, read_json, start, train
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 from probes import OVERRIDES, batches, seen
 
-from kindling_project.data.rows import Examples, Rows
-from kindling_project.data.torch_dataset import TorchRows
+from kindling_project.engine.preprocessing.rows import Examples, Rows
+from kindling_project.engine.preprocessing.torch_dataset import TorchRows
 from tests import tiny
 from tests.harness import (
     Command,
@@ -148,7 +148,7 @@ def test_sync_batchnorm_on_cpu_processes_is_refused(lab):
 def test_sync_batchnorm_keeps_the_activation_of_timms_layers():
     from timm.layers import BatchNormAct2d
 
-    from kindling_project.training.trainers import SyncedBatchNorm
+    from kindling_project.engine.training.trainers import SyncedBatchNorm
 
     model, images = torch.nn.Sequential(BatchNormAct2d(3)).eval(), torch.randn(2, 3, 4, 4)
     expected, synced = model(images), SyncedBatchNorm().apply(model).eval()

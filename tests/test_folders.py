@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 from reading import cells, module, prepared
 
-from kindling_project.errors import UserError
+from kindling_project.engine.errors import UserError
 
 
 def picture(seed):

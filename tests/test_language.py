@@ -6,7 +6,7 @@ import pytest
 from reading import TASKS, cells, prepared
 from seqeval.metrics import f1_score
 
-from kindling_project.data.cells import items
+from kindling_project.engine.sources.cells import items
 from kindling_project.tasks.token_classification import TokenClassification
 from tests import tiny
 

@@ -11,9 +11,9 @@ import joblib
 import pytest
 from probes import OVERRIDES, seen
 
-from kindling_project import ranks
-from kindling_project.commands.network import interface_towards
-from kindling_project.runs import devices, launchers
+from kindling_project.engine import ranks
+from kindling_project.engine.commands.network import interface_towards
+from kindling_project.engine.runs import devices, launchers
 from tests.harness import QUIET, ROOT, TIME_LIMIT, Command, read_json, start, train
 
 

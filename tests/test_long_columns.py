@@ -8,10 +8,10 @@ import pyarrow as pa
 import pytest
 from reading import cells, module, prepared
 
-from kindling_project.data.sources import base, decoding, spreadsheets
-from kindling_project.data.sources.standard import read_rows
-from kindling_project.data.tables import write_table
-from kindling_project.errors import UserError
+from kindling_project.engine.errors import UserError
+from kindling_project.engine.sources import base, decoding, spreadsheets
+from kindling_project.engine.sources.standard import read_rows
+from kindling_project.engine.table_files import write_table
 from tests.harness import write_csv
 
 HEAD = 17_000  # more than one batch, and more distinct values than a sample's first

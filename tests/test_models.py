@@ -10,12 +10,12 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from kindling_project import pretrained
-from kindling_project.data.packing import pack, slots_of, try_packing
-from kindling_project.errors import UserError
-from kindling_project.models import heads
+from kindling_project.engine import pretrained
+from kindling_project.engine.errors import UserError
+from kindling_project.engine.hub.loading import grow_embeddings
+from kindling_project.engine.modules import heads
+from kindling_project.engine.text.packing import pack, slots_of, try_packing
 from kindling_project.models.generative import CausalLanguageModel, Translator
-from kindling_project.models.hub import grow_embeddings
 from kindling_project.models.image import GridPool
 from kindling_project.models.text import TextClassifier, WordClassifier
 from tests import tiny

@@ -6,8 +6,8 @@ import shutil
 import pytest
 import torch
 
-from kindling_project.files import replacing
-from kindling_project.reports.pages import number
+from kindling_project.engine.files import replacing
+from kindling_project.engine.reports.pages import number
 from tests.harness import ROOT, Command, read_csv, start, train
 
 

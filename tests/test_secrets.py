@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from kindling_project.secrets import masked
+from kindling_project.engine.secrets import masked
 from tests.harness import ROOT, Command, read_csv, read_json, start, train
 
 SECRET = "Zq8hunter2Zq8"

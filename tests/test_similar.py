@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from kindling_project.data import similar
-from kindling_project.data.preparation.duplicates import connect, number
+from kindling_project.engine.preparation.duplicates import connect, number
+from kindling_project.engine.vision import similar
 
 
 def flipped(generator, hashes, chances):

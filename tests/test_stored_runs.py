@@ -8,7 +8,7 @@ import pytest
 from generating import TASKS
 from test_delivery import assert_alike
 
-from kindling_project.runs.folder import FORMAT
+from kindling_project.engine.runs.folder import FORMAT
 from tests.harness import Command, read_csv, read_json, read_scores, start
 
 ARCHIVES = Path(__file__).with_name("stored_runs")

@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 import pytest
 from reading import cells, module, prepared
 
-from kindling_project.data.preparation.export import export_splits
-from kindling_project.data.sources import grids
-from kindling_project.data.sources.standard import read_rows
-from kindling_project.errors import UserError
+from kindling_project.engine.errors import UserError
+from kindling_project.engine.preparation.export import export_splits
+from kindling_project.engine.sources import grids
+from kindling_project.engine.sources.standard import read_rows
 from tests.harness import Command, read_csv, train, write_csv
 
 ROWS = [

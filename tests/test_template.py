@@ -145,7 +145,7 @@ def test_the_template_and_a_project_work_from_their_wheels(tmp_path):
     assert (tmp_path / "my-project/.gitignore").exists()
     installed = unpacked_wheel(tmp_path / "my-project", tmp_path / "project")
     (tmp_path / "my-project-train").write_text(
-        "from my_project.commands.cli import command; command()"
+        "from my_project.engine.commands.cli import command; command()"
     )
     assert "Test (" in succeeds(
         tmp_path, "my-project-train", "+experiment=custom", "debug=one_batch", path=installed

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from kindling_project.commands import cli
-from kindling_project.runs.config import Config
+from kindling_project.engine.commands import cli
+from kindling_project.engine.runs.config import Config
 
 
 def audit(config: Config) -> None:
-    from kindling_project.data.tables import check_format, write_table
-    from kindling_project.errors import UserError, setting
-    from kindling_project.reports.disputes import find_disputes
-    from kindling_project.terminal import say
+    from kindling_project.engine.errors import UserError, setting
+    from kindling_project.engine.reports.disputes import find_disputes
+    from kindling_project.engine.table_files import check_format, write_table
+    from kindling_project.engine.terminal import say
 
     folder = Path(config["run_dir"]).expanduser()
     output = Path(config["output"] or folder / "disputed_labels.csv").expanduser()

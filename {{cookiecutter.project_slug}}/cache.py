@@ -4,9 +4,9 @@ import datetime
 
 from filelock import Timeout
 
-from kindling_project.commands import cli
-from kindling_project.data.cache import Cache
-from kindling_project.runs.config import Config
+from kindling_project.engine.cache import Cache
+from kindling_project.engine.commands import cli
+from kindling_project.engine.runs.config import Config
 
 
 def show(config: Config) -> None:

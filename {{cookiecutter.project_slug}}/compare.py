@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from kindling_project.commands import cli
-from kindling_project.runs.config import Config
+from kindling_project.engine.commands import cli
+from kindling_project.engine.runs.config import Config
 
 
 def compare(config: Config) -> None:
-    from kindling_project.reports import comparison
+    from kindling_project.engine.reports import comparison
 
     comparison.compare(Path(config["run_dir"]).expanduser())
 

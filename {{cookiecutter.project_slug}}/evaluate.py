@@ -1,17 +1,17 @@
 """Scores a run on its test split or other data: python evaluate.py run_dir=DIR [data.path=...]"""
 
-from kindling_project.commands import cli
-from kindling_project.runs.config import Config
+from kindling_project.engine.commands import cli
+from kindling_project.engine.runs.config import Config
 
 
 def evaluate(overrides: Config) -> None:
-    from kindling_project import ranks
-    from kindling_project.files import write_json
-    from kindling_project.runs import build, storage
-    from kindling_project.runs.folder import RunFolder
-    from kindling_project.runs.saved import open_config, open_data, open_model
-    from kindling_project.terminal import say, say_cut, say_data, say_scores
-    from kindling_project.training.scoring import count_trained_rows, describe_scored, score
+    from kindling_project.engine import ranks
+    from kindling_project.engine.files import write_json
+    from kindling_project.engine.runs import build, storage
+    from kindling_project.engine.runs.folder import RunFolder
+    from kindling_project.engine.runs.saved import open_config, open_data, open_model
+    from kindling_project.engine.terminal import say, say_cut, say_data, say_scores
+    from kindling_project.engine.training.scoring import count_trained_rows, describe_scored, score
 
     run = RunFolder(overrides["run_dir"])
     config = open_config(run, overrides)

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from kindling_project.commands import cli
-from kindling_project.runs.config import Config
+from kindling_project.engine.commands import cli
+from kindling_project.engine.runs.config import Config
 
 
 def export(config: Config) -> None:
-    from kindling_project.exports import exporting
-    from kindling_project.terminal import say
+    from kindling_project.engine.exports import exporting
+    from kindling_project.engine.terminal import say
 
     output = Path(config["output"]).expanduser()
     format, difference = exporting.export(config["run_dir"], output, config["format"], config)

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from kindling_project.commands import cli
-from kindling_project.runs.config import Config
+from kindling_project.engine.commands import cli
+from kindling_project.engine.runs.config import Config
 
 
 def predict(config: Config) -> None:
-    from kindling_project import ranks
-    from kindling_project.data.tables import write_table
-    from kindling_project.runs.trained import TrainedModel
-    from kindling_project.terminal import say, say_cut, with_progress
+    from kindling_project.engine import ranks
+    from kindling_project.engine.runs.trained import TrainedModel
+    from kindling_project.engine.table_files import write_table
+    from kindling_project.engine.terminal import say, say_cut, with_progress
 
     output = Path(config["output"]).expanduser()
     model = TrainedModel(config["run_dir"], config["trainer"], config["bfloat16"], config)

@@ -1,15 +1,15 @@
 """All before training, with no GPU: downloads, checks, splits, the cache and the data report."""
 
-from kindling_project.commands import cli
-from kindling_project.runs.config import Config
+from kindling_project.engine.commands import cli
+from kindling_project.engine.runs.config import Config
 
 
 def prepare(config: Config) -> None:
-    from kindling_project.reports.data import report_data
-    from kindling_project.runs import build
-    from kindling_project.runs.ancestry import earlier_splits
-    from kindling_project.runs.claim import claim, find_run
-    from kindling_project.terminal import say
+    from kindling_project.engine.reports.data import report_data
+    from kindling_project.engine.runs import build
+    from kindling_project.engine.runs.ancestry import earlier_splits
+    from kindling_project.engine.runs.claim import claim, find_run
+    from kindling_project.engine.terminal import say
 
     build.check(config)
     run = find_run(config)

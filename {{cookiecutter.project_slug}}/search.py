@@ -7,7 +7,7 @@ python search.py +experiment=NAME trials=20 'optimizer.lr=tag(log,interval(1e-5,
 import importlib.util
 import sys
 
-from kindling_project.commands import cli
+from kindling_project.engine.commands import cli
 
 if __name__ == "__main__":
     if {"-h", "--help"} & set(sys.argv) or len(sys.argv) == 1:
@@ -15,7 +15,7 @@ if __name__ == "__main__":
         sys.exit()
     if not importlib.util.find_spec("optuna"):
         sys.exit("Error: a search needs Optuna: pip install -e '.[search]'")
-    from kindling_project.commands.search import search
+    from kindling_project.engine.commands.search import search
 
     with cli.exit_at_mistakes():
         search(sys.argv[1:])

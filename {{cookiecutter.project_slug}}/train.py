@@ -1,23 +1,23 @@
 """Prepares the data, trains, and scores the best checkpoint: python train.py +experiment=NAME"""
 
-from kindling_project.commands import cli
-from kindling_project.runs.config import Config
+from kindling_project.engine.commands import cli
+from kindling_project.engine.runs.config import Config
 
 
 def train(config: Config) -> None:
     # Imported here, so that --help and a mistyped key do not wait seconds for torch.
-    from kindling_project import ranks
-    from kindling_project.files import write_json
-    from kindling_project.reports.data import report_data
-    from kindling_project.reports.run import report_run
-    from kindling_project.runs import build, devices, storage
-    from kindling_project.runs.ancestry import earlier_splits, record_lineage
-    from kindling_project.runs.claim import claim, find_run
-    from kindling_project.runs.saved import open_model
-    from kindling_project.terminal import say, say_scores
-    from kindling_project.training.fitting import fit
-    from kindling_project.training.loggers import log_test_scores
-    from kindling_project.training.scoring import score
+    from kindling_project.engine import ranks
+    from kindling_project.engine.files import write_json
+    from kindling_project.engine.reports.data import report_data
+    from kindling_project.engine.reports.run import report_run
+    from kindling_project.engine.runs import build, devices, storage
+    from kindling_project.engine.runs.ancestry import earlier_splits, record_lineage
+    from kindling_project.engine.runs.claim import claim, find_run
+    from kindling_project.engine.runs.saved import open_model
+    from kindling_project.engine.terminal import say, say_scores
+    from kindling_project.engine.training.fitting import fit
+    from kindling_project.engine.training.loggers import log_test_scores
+    from kindling_project.engine.training.scoring import score
 
     build.check(config)
     run = find_run(config)

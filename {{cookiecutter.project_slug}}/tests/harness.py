@@ -28,7 +28,7 @@ SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(
     [
         "tests.harness",
-        f"{PACKAGE}.training.fitting",
+        f"{PACKAGE}.engine.training.fitting",
         *(f"{PACKAGE}.tasks.{path.stem}" for path in ROOT.glob("*/tasks/*.py")),
         "transformers.models.bert.modeling_bert",
     ]
@@ -103,8 +103,8 @@ def train(folder, experiment, name, *arguments, **environment):
 
 def prepare(folder, experiment, *overrides):
     """An experiment's prepared data, in this process."""
-    from kindling_project.commands import cli
-    from kindling_project.runs import build
+    from kindling_project.engine.commands import cli
+    from kindling_project.engine.runs import build
 
     cache = (f"data.cache_dir='{folder / '.cache'}'", "data.num_proc=0")
     data = build.datamodule(cli.compose(experiment, *cache, *overrides))

@@ -5,11 +5,7 @@ import torch
 import transformers
 
 from kindling_project.models.audio import AudioClassifier
-from kindling_project.tasks.audio_classification import (
-    AudioPreprocessor,
-    decode,
-    model_inputs,
-)
+from kindling_project.tasks.audio_classification import AudioPreprocessor, decode, model_inputs
 
 from . import tiny
 from .harness import read_csv, train

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from kindling_project.data.packing import try_packing
+from kindling_project.engine.text.packing import try_packing
 from kindling_project.models import generative
 from kindling_project.tasks.causal_lm import CausalPreprocessor
 

@@ -3,9 +3,9 @@ import datetime
 import numpy as np
 import pytest
 
-from kindling_project.data.rows import Rows
-from kindling_project.data.timeline import Timeline
-from kindling_project.errors import UserError
+from kindling_project.engine.errors import UserError
+from kindling_project.engine.preprocessing.rows import Rows
+from kindling_project.engine.series.timeline import Timeline
 
 from .harness import prepare, train, write_csv
 

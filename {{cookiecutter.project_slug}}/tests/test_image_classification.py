@@ -7,9 +7,10 @@ import torch
 import transformers
 from PIL import Image
 
-from kindling_project.data import images
-from kindling_project.data.pictured import NEAR_BITS, near_duplicates
-from kindling_project.data.rows import Examples, Rows
+from kindling_project.engine.preprocessing.rows import Examples, Rows
+from kindling_project.engine.vision import images
+from kindling_project.engine.vision.pictured import near_duplicates
+from kindling_project.engine.vision.similar import NEAR_BITS
 from kindling_project.tasks import image_classification as task
 
 from . import tiny
@@ -125,7 +126,7 @@ def test_near_duplicates_match_a_comparison_of_all_pairs():
     looks = random.integers(0, 1 << 64, 500, np.uint64)
     flips = [sum(1 << int(bit) for bit in random.choice(64, n % 8, False)) for n in range(500)]
     looks = np.concatenate([looks, looks ^ np.array(flips, np.uint64)])
-    clusters, alike = near_duplicates(looks)
+    clusters, alike, complete = near_duplicates(looks)
     near = np.bitwise_count(looks[:, None] ^ looks) <= NEAR_BITS
     assert ((clusters[:, None] == clusters) == near).all()
-    assert alike == 0
+    assert alike == 0 and complete

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from kindling_project.data.rows import Rows
-from kindling_project.errors import UserError
+from kindling_project.engine.errors import UserError
+from kindling_project.engine.preprocessing.rows import Rows
 
 from . import tiny
 from .harness import prepare, tiny_overrides, train, write_csv

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from kindling_project.data.packing import try_packing
+from kindling_project.engine.text.packing import try_packing
 from kindling_project.models.text import MaskFiller
 from kindling_project.tasks.masked_lm import MaskingPreprocessor
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
-from kindling_project.data import boxes
-from kindling_project.data.rows import Rows
+from kindling_project.engine.detection import boxes
+from kindling_project.engine.preprocessing.rows import Rows
 
 from .harness import Command, prepare, read_json, tiny_overrides, train
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from kindling_project.data.sampling import BatchPlan
+from kindling_project.engine.batches.sampling import BatchPlan
 
 
 def steps(rows, batch_size, world, rounds=1, epoch=0, **options):

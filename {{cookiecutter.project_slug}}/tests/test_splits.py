@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from kindling_project.data.preparation.splits import Labels, make_splits
-from kindling_project.data.settings import SplitSettings
-from kindling_project.errors import UserError
+from kindling_project.engine.errors import UserError
+from kindling_project.engine.preparation.splits import Labels, make_splits
+from kindling_project.engine.settings import SplitSettings
 
 
 def split(classes, groups=None, times=None, given=None, **changes):

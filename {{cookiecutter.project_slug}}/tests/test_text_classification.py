@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from kindling_project.data.packing import pack, try_packing
-from kindling_project.models.blocks import checkpoint_activations
-from kindling_project.models.cpu import QuickDropout
+from kindling_project.engine.hub.cpu import QuickDropout
+from kindling_project.engine.modules.blocks import checkpoint_activations
+from kindling_project.engine.text.packing import pack, try_packing
 from kindling_project.models.text import TextClassifier
 
 from . import tiny

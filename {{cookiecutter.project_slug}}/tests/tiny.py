@@ -11,8 +11,8 @@ import transformers
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-from kindling_project.data.encoding import Encoder
-from kindling_project.data.rows import Examples, Rows
+from kindling_project.engine.preprocessing.encoding import Encoder
+from kindling_project.engine.preprocessing.rows import Examples, Rows
 
 from .harness import ROOT
 

@@ -15,7 +15,7 @@ preprocessor:
 
 data:
   dataset:
-    _target_: kindling_project.data.digits.digits
+    _target_: kindling_project.tasks.digits.digits
 
 optimizer:
   lr: 3.0e-3

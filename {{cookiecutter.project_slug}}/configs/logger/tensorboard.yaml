@@ -1,1 +1,1 @@
-_target_: kindling_project.training.loggers.tensorboard
+_target_: kindling_project.engine.training.loggers.tensorboard

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForAudioClassification
 
-from .cpu import quicken_dropout
-from .hub import fine_tuning_rate, load_transformer
+from ..engine.hub.cpu import quicken_dropout
+from ..engine.hub.loading import fine_tuning_rate, load_transformer
 
 
 class UnpaddedNorm(nn.GroupNorm):

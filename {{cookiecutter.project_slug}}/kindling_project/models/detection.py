@@ -14,8 +14,8 @@ from torch.nn import functional
 from torchvision import ops
 from transformers import AutoModelForObjectDetection
 
-from ..errors import UserError
-from .hub import load_transformer
+from ..engine.errors import UserError
+from ..engine.hub.loading import load_transformer
 from .image import is_timm, load_timm
 
 MOST = 100

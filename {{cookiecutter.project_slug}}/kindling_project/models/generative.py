@@ -9,9 +9,9 @@ from torch.nn.functional import cross_entropy
 from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
-from . import experts
-from .cpu import quicken_dropout
-from .hub import load_transformer
+from ..engine.hub.cpu import quicken_dropout
+from ..engine.hub.loading import load_transformer
+from ..engine.text import experts
 from .text import PackedModel
 
 #: The most logits that are held at once. Past it, each chunk's are computed again for the gradient.

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForImageClassification
 
-from ..errors import UserError
-from ..pretrained import has_weights
-from .hub import fine_tuning_rate, load_transformer
+from ..engine.errors import UserError
+from ..engine.hub.loading import fine_tuning_rate, load_transformer
+from ..engine.pretrained import has_weights
 
 
 class Normalise(nn.Module):

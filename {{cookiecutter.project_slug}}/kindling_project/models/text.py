@@ -8,9 +8,9 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from . import probing
-from .cpu import quicken_dropout
-from .hub import fine_tuning_rate, grow_embeddings, load_transformer
+from ..engine.hub.cpu import quicken_dropout
+from ..engine.hub.loading import fine_tuning_rate, grow_embeddings, load_transformer
+from ..engine.text import probing
 
 #: What a model raises when it cannot take a packed batch.
 REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, AssertionError)

@@ -18,10 +18,10 @@ import xxhash
 from torch import Tensor, nn
 from transformers import AutoFeatureExtractor, Wav2Vec2FeatureExtractor
 
-from ..data.preprocessor import Preprocessor, Stats
-from ..data.rows import Rows, list_column
-from ..data.sources.folders import find_class_folders
-from ..errors import UserError
+from ..engine.errors import UserError
+from ..engine.preprocessing.preprocessor import Preprocessor, Stats
+from ..engine.preprocessing.rows import Rows, list_column
+from ..engine.sources.folders import find_class_folders
 from .supervised import Supervised
 
 SUFFIXES: tuple[str, ...] = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3")

@@ -15,13 +15,13 @@ from lightning import LightningModule
 from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
-from .. import ranks
-from ..data.preprocessor import Stats
-from ..data.sampling import Share
-from ..errors import UserError
-from ..memory import Trimmer
-from ..models.blocks import checkpoint_activations
-from ..models.heads import label_names, order_pretrained_head
+from ..engine import ranks
+from ..engine.batches.sampling import Share
+from ..engine.errors import UserError
+from ..engine.memory import Trimmer
+from ..engine.modules.blocks import checkpoint_activations
+from ..engine.modules.heads import label_names, order_pretrained_head
+from ..engine.preprocessing.preprocessor import Stats
 from .optimizers import grouped_optimizer
 
 Outputs = dict[str, Any]

@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor, nn
 
-from ..data import text
-from ..data.cells import items
-from ..data.packing import pack, slots_of, try_packing
-from ..data.padding import pad
-from ..data.preprocessor import Stats
-from ..data.rows import Rows, list_column
-from ..data.sources.base import Reader
-from ..data.sources.passages import passage_readers
-from ..errors import UserError
+from ..engine.errors import UserError
+from ..engine.preprocessing.preprocessor import Stats
+from ..engine.preprocessing.rows import Rows, list_column
+from ..engine.sources.base import Reader
+from ..engine.sources.cells import items
+from ..engine.text import tokenizing
+from ..engine.text.packing import pack, slots_of, try_packing
+from ..engine.text.padding import pad
+from ..engine.text.passages import passage_readers
 from .base import Outputs, Task
 from .metrics import perplexity
 
@@ -28,7 +28,7 @@ Piece = tuple[str, bool]
 FORMS = ({"messages"}, {"prompt", "response"}, {"text"})
 
 
-class CausalPreprocessor(text.Tokenizing):
+class CausalPreprocessor(tokenizing.Tokenizing):
     """Prompts go through the tokenizer's chat template if it has one, else end in a line break."""
 
     optional_roles = ("text", "prompt", "response", "messages")

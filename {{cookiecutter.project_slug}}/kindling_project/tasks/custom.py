@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
-from ..errors import UserError
+from ..engine.errors import UserError
 from .base import Outputs, Task
 
 

@@ -13,10 +13,10 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from ..data.series import Windowing
-from ..data.sources.arrays import find_arrays
-from ..data.sources.base import FEATURE
-from ..data.timeline import MONTH
+from ..engine.series.timeline import MONTH
+from ..engine.series.windows import Windowing
+from ..engine.sources.arrays import find_arrays
+from ..engine.sources.base import FEATURE
 from .base import Outputs, Task
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..data.crops import Cropping
+from ..engine.vision.crops import Cropping
 from ..models.image import Normalise
 from .supervised import Supervised
 

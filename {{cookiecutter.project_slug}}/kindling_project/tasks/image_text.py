@@ -9,13 +9,13 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from ..data import text
-from ..data.crops import Cropping
-from ..data.encoding import file_identity, hash_cells
-from ..data.packing import try_packing
-from ..data.preparation.duplicates import join
-from ..data.preprocessor import Stats
-from ..data.rows import Rows
+from ..engine.preparation.duplicates import join
+from ..engine.preprocessing.encoding import file_identity, hash_cells
+from ..engine.preprocessing.preprocessor import Stats
+from ..engine.preprocessing.rows import Rows
+from ..engine.text import tokenizing
+from ..engine.text.packing import try_packing
+from ..engine.vision.crops import Cropping
 from ..models.image import Normalise
 from .supervised import Supervised
 
@@ -28,7 +28,7 @@ class ImageTextPreprocessor(Cropping):
 
     def __init__(self, name: Path, image_name: Path, max_length: int, **cropping: Any) -> None:
         super().__init__(image_name, **cropping)
-        self.folder, self.texts = name, text.WholeTexts(name, max_length)
+        self.folder, self.texts = name, tokenizing.WholeTexts(name, max_length)
 
     def cache_key(self) -> object:
         return super().cache_key(), self.texts.max_length

@@ -9,17 +9,17 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from ..data import text
-from ..data.packing import pack, slots_of, try_packing
-from ..data.rows import Rows, list_column
-from ..data.sources.base import Reader
-from ..data.sources.passages import passage_readers
-from ..errors import UserError
+from ..engine.errors import UserError
+from ..engine.preprocessing.rows import Rows, list_column
+from ..engine.sources.base import Reader
+from ..engine.text import tokenizing
+from ..engine.text.packing import pack, slots_of, try_packing
+from ..engine.text.passages import passage_readers
 from .base import Outputs, Task
 from .metrics import perplexity
 
 
-class MaskingPreprocessor(text.Tokenizing):
+class MaskingPreprocessor(tokenizing.Tokenizing):
     """Hides `share` of each text's tokens: anew in each epoch, and always alike in evaluation.
 
     Of those, 80% become the mask token, 10% a random token, and 10% stay (Devlin et al., 2019).
@@ -39,14 +39,14 @@ class MaskingPreprocessor(text.Tokenizing):
         return {} if self.predicting else passage_readers(self.max_length)
 
     def encode(self, rows: pa.Table) -> dict[str, Any]:
-        texts = text.cut_cells(rows["text"], self.max_length)
+        texts = tokenizing.cut_cells(rows["text"], self.max_length)
         encoded = self.tokenizer(texts, truncation=True, max_length=self.max_length)
         tokens = encoded["input_ids"]
         counts = np.array([self.ordinary[ids].sum() for ids in tokens])
         return {
             "input_ids": list_column([ids or [0] for ids in tokens]),
             "units": (counts * self.share).round().clip(1).astype(int),
-            "cut": text.were_cut(encoded, self.max_length),
+            "cut": tokenizing.were_cut(encoded, self.max_length),
             "reason": [None if n or self.predicting else "no known tokens" for n in counts],
         }
 
@@ -89,7 +89,7 @@ class MaskedLM(Task):
         """The likeliest token for each mask token in the text."""
         model: Any = self.model
         if not hasattr(self, "tokenizer"):
-            self.tokenizer = text.load_tokenizer(model.folder)
+            self.tokenizer = tokenizing.load_tokenizer(model.folder)
         guesses: list[list[str]] = [[] for _ in batch["starts"]]
         owners = batch["segments"].flatten()[batch["picks"]].tolist()
         for owner, token in zip(owners, model(batch).argmax(1) if owners else [], strict=True):

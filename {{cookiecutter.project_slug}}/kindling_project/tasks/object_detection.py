@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 from torchmetrics.detection import MeanAveragePrecision
 
-from ..data.boxes import drawn, write_coco_results
-from ..data.letterbox import Letterboxing
-from ..data.sources.annotations import find_annotations
-from ..data.sources.folders import find_class_folders
-from ..data.targets import Target
+from ..engine.detection.annotations import find_annotations
+from ..engine.detection.boxes import drawn, write_coco_results
+from ..engine.detection.letterbox import Letterboxing
+from ..engine.preprocessing.targets import Target
+from ..engine.sources.folders import find_class_folders
 from ..models.image import Normalise
 from .base import Outputs, Task
 

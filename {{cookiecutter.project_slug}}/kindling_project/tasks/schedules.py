@@ -5,7 +5,7 @@ import math
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from ..errors import check_choice
+from ..engine.errors import check_choice
 
 DECAYS = {
     "constant": lambda progress: 1.0,

@@ -17,11 +17,11 @@ import numpy as np
 import pyarrow as pa
 from torch import nn
 
-from ..data import text
-from ..data.cells import LIST_MARK, items
-from ..data.padding import pad
-from ..data.rows import Rows, list_column
-from ..models.hub import grow_embeddings
+from ..engine.hub.loading import grow_embeddings
+from ..engine.preprocessing.rows import Rows, list_column
+from ..engine.sources.cells import LIST_MARK, items
+from ..engine.text import tokenizing
+from ..engine.text.padding import pad
 from .base import Outputs, Task
 from .metrics import perplexity
 
@@ -35,7 +35,7 @@ def _references(cell: str) -> list[str]:
     return items(cell) if LIST_MARK in cell else [cell]
 
 
-class PairPreprocessor(text.Tokenizing):
+class PairPreprocessor(tokenizing.Tokenizing):
     """`prefix` goes before each prompt, as T5 expects."""
 
     roles = ("prompt", "response")
@@ -47,9 +47,11 @@ class PairPreprocessor(text.Tokenizing):
 
     def encode(self, rows: pa.Table) -> dict[str, Any]:
         options = {"truncation": True, "max_length": self.max_length}
-        prompts = [self.prefix + cell for cell in text.cut_cells(rows["prompt"], self.max_length)]
+        prompts = [
+            self.prefix + cell for cell in tokenizing.cut_cells(rows["prompt"], self.max_length)
+        ]
         inputs = self.tokenizer(prompts, **options)
-        cut = text.were_cut(inputs, self.max_length)
+        cut = tokenizing.were_cut(inputs, self.max_length)
         columns = {"input_ids": list_column(inputs["input_ids"]), "cut": cut}
         if self.predicting:
             return columns
@@ -59,7 +61,7 @@ class PairPreprocessor(text.Tokenizing):
         encoded = iter(flat["input_ids"])
         targets = [list(itertools.islice(encoded, len(own))) for own in references]
         sizes = [list(map(len, own)) for own in targets]
-        cut_references = iter(text.were_cut(flat, self.max_length))
+        cut_references = iter(tokenizing.were_cut(flat, self.max_length))
         answer_cut = [sum(itertools.islice(cut_references, len(own))) > 0 for own in references]
         return columns | {
             "targets": list_column([list(itertools.chain(*own)) for own in targets]),

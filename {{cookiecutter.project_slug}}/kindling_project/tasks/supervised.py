@@ -11,9 +11,9 @@ from scipy.special import expit
 from torch import Tensor, nn
 from torchmetrics import functional as metrics
 
-from ..data.targets import Target
-from ..errors import UserError
-from ..models.blocks import biased_head
+from ..engine.errors import UserError
+from ..engine.modules.blocks import biased_head
+from ..engine.preprocessing.targets import Target
 from .base import Outputs, Task
 from .metrics import hit_rates
 

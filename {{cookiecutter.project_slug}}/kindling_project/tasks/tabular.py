@@ -14,14 +14,14 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor, nn
 
-from ..data import cells
-from ..data.cells import Cells
-from ..data.leaks import find_leaks
-from ..data.preprocessor import Preprocessor, Stats
-from ..data.rows import Rows
-from ..data.sources.arrays import find_arrays
-from ..data.sources.base import FEATURE, column_key
-from ..errors import UserError, listing, suggestion
+from ..engine.errors import UserError, listing, suggestion
+from ..engine.preprocessing.preprocessor import Preprocessor, Stats
+from ..engine.preprocessing.rows import Rows
+from ..engine.sources import cells
+from ..engine.sources.arrays import find_arrays
+from ..engine.sources.base import FEATURE, column_key
+from ..engine.sources.cells import Cells
+from ..engine.tables.leaks import find_leaks
 from .supervised import Supervised
 
 MAX_CATEGORIES = 10_000

@@ -5,13 +5,13 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..data import text
-from ..data.packing import try_packing
-from ..data.sources.folders import find_class_folders
+from ..engine.sources.folders import find_class_folders
+from ..engine.text import tokenizing
+from ..engine.text.packing import try_packing
 from .supervised import Supervised
 
 
-class TextPreprocessor(text.WholeTexts):
+class TextPreprocessor(tokenizing.WholeTexts):
     roles = ("text", "label")
     optional_roles = ("text_pair",)
     has_target = True

@@ -16,16 +16,15 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from ..data import text
-from ..data.cells import LIST_MARK, items
-from ..data.packing import pack, slots_of, try_packing
-from ..data.preprocessor import Stats
-from ..data.rows import Rows, list_column
-from ..data.sources import conll
-from ..data.sources.base import Reader
-from ..data.sources.decoding import given_names
-from ..errors import UserError, listing
-from ..memory import Trimmer
+from ..engine.errors import UserError, listing
+from ..engine.memory import Trimmer
+from ..engine.preprocessing.preprocessor import Stats
+from ..engine.preprocessing.rows import Rows, list_column
+from ..engine.sources.base import Reader
+from ..engine.sources.cells import LIST_MARK, items
+from ..engine.sources.decoding import given_names
+from ..engine.text import conll, tokenizing
+from ..engine.text.packing import pack, slots_of, try_packing
 from .base import Outputs, Task
 from .metrics import hit_rates
 
@@ -90,7 +89,7 @@ def _word_bounds(cell: str, raw: bool) -> tuple[str, np.ndarray]:
     return " ".join(words), np.stack([ends - lengths, ends], 1)
 
 
-class WordPreprocessor(text.Tokenizing):
+class WordPreprocessor(tokenizing.Tokenizing):
     """`tag_names` are for tags that are indices."""
 
     roles = ("text", "label")

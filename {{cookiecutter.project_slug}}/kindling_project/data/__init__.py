@@ -1,1 +1,0 @@
-"""From a path to batches: read, encode, split, fit, plan, fetch. Knows no task by name."""

@@ -1,0 +1,86 @@
+"""Folders of prepared data, named after all that went into them, and whole or absent.
+
+An entry is built under a file lock and renamed into place. So any number of jobs and ranks may ask
+for it at once: one builds it, however long that takes, and the others wait. If the builder is
+killed, the system frees the lock and the next one starts over.
+
+Clusters purge old files and leave their folders, so an entry lists its files in a manifest. An
+entry that no longer matches its manifest is built again.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import quote
+
+from filelock import FileLock
+
+from .files import local_path, read_json, write_json, writing
+from .fingerprints import digest
+
+ENTRY_NAME = re.compile(r"[a-z]+-[0-9a-f]{32}(\.partial)?")
+MANIFEST = ".manifest.json"
+
+
+class Cache:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = local_path("data.cache_dir", folder).absolute()
+
+    def entry(self, kind: str, key: object, build: Callable[[Path], object]) -> Path:
+        """The folder for `key`. If it is absent, `build` is first given an empty one to fill."""
+        entry = self.folder / f"{kind}-{digest(key)}"
+        if _is_whole(entry):
+            return entry
+        partial = entry.with_suffix(".partial")
+        with writing(self.folder), self.lock(entry):
+            if not _is_whole(entry):
+                _discard(entry)
+                partial.mkdir()
+                try:
+                    build(partial)
+                    write_json(partial / MANIFEST, _file_sizes(partial))
+                    partial.rename(entry)
+                finally:
+                    shutil.rmtree(partial, ignore_errors=True)
+        return entry
+
+    def lock(self, entry: Path, timeout: float = -1) -> FileLock:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(entry.with_suffix(".lock"), timeout=timeout)
+
+    def entries(self) -> list[Path]:
+        return sorted(path for path in self.folder.glob("*") if ENTRY_NAME.fullmatch(path.name))
+
+    def remove(self, entry: Path) -> None:
+        """Raises filelock.Timeout for an entry that a job is building."""
+        with writing(self.folder), self.lock(entry, timeout=0):
+            _discard(entry)
+
+
+def _discard(entry: Path) -> None:
+    partial = entry.with_suffix(".partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    if entry.exists():
+        shutil.rmtree(entry.rename(partial))  # renamed first: no half of it can be used
+
+
+def _file_sizes(folder: Path) -> list[tuple[str, int]]:
+    """Each file's relative path and size. Names are quoted, as they need not be valid text."""
+    sizes = []
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            path = os.path.join(parent, name)
+            relative = path[len(str(folder)) + 1 :]
+            if relative != MANIFEST:
+                sizes.append((quote(os.fsencode(relative)), os.lstat(path).st_size))
+    return sizes
+
+
+def _is_whole(entry: Path) -> bool:
+    try:
+        listed = read_json(entry / MANIFEST)
+        return set(map(tuple, listed)) <= set(_file_sizes(entry))
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,1 @@
+"""Boxes and their annotation formats."""

@@ -1,0 +1,1 @@
+"""Loads pretrained transformers models."""

@@ -1,0 +1,145 @@
+"""Loads a transformers model, and refuses arguments that transformers would silently ignore."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoConfig
+
+from ..errors import UserError, listing, suggestion
+from ..modules.blocks import computing_size
+from ..pretrained import has_weights
+from ..terminal import say
+
+#: The options that choose a kernel. Values beyond these can stand for code on the Hub.
+KERNELS = {
+    "attn_implementation": ("eager", "sdpa"),
+    "experts_implementation": ("eager", "grouped_mm", "batched_mm"),
+}
+#: Parts of a model's body that many checkpoints lack, since their earlier task did not use them.
+OFTEN_ABSENT = ("pooler", "masked_spec_embed", "class_embed", "score_head")
+
+
+def fine_tuning_rate(model: Any) -> float:
+    """An AdamW rate that falls with size: 2e-4 for MiniLM, 3e-5 for BERT-base, 1e-5 for large."""
+    return min(5e-4, max(1e-5, 2e-4 * (11e6 / computing_size(model)) ** 0.9))
+
+
+def load_transformer(
+    auto_class: Any, folder: Path, pretrained: bool, options: dict[str, Any], **fixed: Any
+) -> tuple[Any, set[str]]:
+    """The model, in float32 and in training mode, and the names of its new parameters."""
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except ValueError as error:
+        raise UserError(f"model.name: transformers cannot read {folder}: {error}") from error
+    if type(config) not in auto_class._model_mapping:
+        raise UserError(f"model.name is a {config.model_type}, which {auto_class.__name__} lacks.")
+    if options.get("router_aux_loss_coef") and "CausalLM" not in auto_class.__name__:
+        raise UserError("Only causal_lm adds a loss by model.router_aux_loss_coef. Leave it out.")
+    labels = list(map(config.id2label.get, range(config.num_labels)))
+    kernels = {name: options.pop(name) for name in KERNELS if name in options}
+    config = _configured(folder, config, options, fixed)
+    if not pretrained:
+        model = auto_class.from_config(config, dtype=torch.float32, **kernels)
+        model.register_load_state_dict_pre_hook(_untie_as_saved)
+        return model.train(), set()
+    if not has_weights(folder):
+        raise UserError(
+            f"{folder} has no weights, or lacks some of their files. Copy them there, or set "
+            "model.pretrained=false to train from scratch."
+        )
+    # A file's own dtype may be bfloat16, in which most small updates would round to nothing.
+    model, found = auto_class.from_pretrained(
+        folder,
+        config=config,
+        dtype=torch.float32,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+        trust_remote_code=False,
+        **kernels,
+    )
+    new = {*found["missing_keys"], *(key[0] for key in found["mismatched_keys"])}
+    _check_body_was_loaded(model, new, folder)
+    if len(labels) == fixed.get("num_labels"):
+        model.pretrained_labels = labels  # heads.py puts the head's rows in the data's order
+    return model.train(), new
+
+
+def _untie_as_saved(model: Any, saved: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """A config may tie weights that the pretrained files keep apart, as Flan-T5's does.
+
+    Loading a checkpoint would then write two different tensors into one parameter.
+    """
+    first_names: dict[nn.Parameter, str] = {}
+    for name, parameter in list(model.named_parameters(remove_duplicate=False)):
+        first = saved.get(prefix + first_names.setdefault(parameter, name))
+        own = saved.get(prefix + name)
+        if own is None or first is None or own.data_ptr() == first.data_ptr():
+            continue
+        if not torch.equal(own, first):
+            layer, _dot, attribute = name.rpartition(".")
+            separate = nn.Parameter(torch.empty_like(parameter), parameter.requires_grad)
+            setattr(model.get_submodule(layer), attribute, separate)
+
+
+def _configured(folder: Path, stored: Any, options: dict[str, Any], fixed: dict[str, Any]) -> Any:
+    """The config with the options set. A composite model keeps many in its text config."""
+    text = stored if stored.is_encoder_decoder else stored.get_text_config()
+    for name in options:
+        if not (hasattr(stored, name) or hasattr(text, name)):
+            hint = suggestion(name, stored.to_dict() | text.to_dict(), "model.")
+            raise UserError(f"model.{name} is no argument of a {stored.model_type} model. {hint}")
+    outer = {name: value for name, value in options.items() if hasattr(stored, name)}
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=False, **outer, **fixed)
+    for name in options.keys() - outer.keys():
+        setattr(config.get_text_config(), name, options[name])
+    _drop_hub_kernels(config)
+    return config
+
+
+def _drop_hub_kernels(config: Any) -> None:
+    """A config.json may be a stranger's, and could name a kernel that transformers would fetch."""
+    for name, built_in in KERNELS.items():
+        if getattr(config, f"_{name}", None) not in (None, *built_in):
+            setattr(config, f"_{name}", None)
+    for name in config.sub_configs:
+        if hasattr(part := getattr(config, name, None), "sub_configs"):
+            _drop_hub_kernels(part)
+
+
+def _check_body_was_loaded(model: Any, new: set[str], folder: Path) -> None:
+    """transformers fills absent weights with random ones, and only logs it."""
+    body = set(model.base_model.parameters())
+    absent = {
+        name: parameter.numel()
+        for name, parameter in model.named_parameters()
+        if name in new and parameter in body and not any(part in name for part in OFTEN_ABSENT)
+    }
+    if not absent:
+        return
+    share = sum(absent.values()) / sum(parameter.numel() for parameter in body)
+    finding = f"{folder} has no weights that fit {share:.1%} of the model: {listing(absent, 3)}."
+    if share > 0.1:
+        raise UserError(
+            f"{finding} Check model.name and the other model keys. To train from scratch, set "
+            "model.pretrained=false."
+        )
+    say(f"Warning: {finding} Those start from random values.")
+
+
+def grow_embeddings(network: Any, stats: dict[str, Any]) -> None:
+    """Adds rows for tokens that were added to the tokenizer. Each starts as the mean row."""
+    vocabulary, highest_token = stats.get("vocabulary", 0), stats.get("highest_token", 0)
+    known = len(network.get_input_embeddings().weight)
+    if known >= vocabulary:
+        return
+    head = network.get_output_embeddings()
+    if head is not None and head.weight is not network.get_input_embeddings().weight:
+        network.config.tie_word_embeddings = False  # or resizing would tie them
+    network.resize_token_embeddings(vocabulary, mean_resizing=False)
+    for layer in filter(None, (network.get_input_embeddings(), network.get_output_embeddings())):
+        layer.weight.data[known:] = layer.weight.data[:known].mean(0)
+        if highest_token >= known:
+            layer.weight.requires_grad_()  # LoRA has frozen it, and the new rows must learn

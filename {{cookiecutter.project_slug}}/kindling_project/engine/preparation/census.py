@@ -1,0 +1,150 @@
+"""The usable examples, with what decides their splits: labels, copies, groups and times."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..errors import UserError
+from ..preprocessing.encoding import Encoder
+from ..preprocessing.rows import Examples, Rows
+from ..settings import DataSettings
+from ..sources import cells
+from ..sources.base import add_reason
+from . import duplicates, inheriting
+from .earlier import Ancestors, OwnSplits
+from .faults import check_dropped
+from .identities import Identities
+from .splits import DROPPED, SPLITS, TRAIN, Labels, make_splits
+
+
+def class_labels(examples: Examples) -> Labels:
+    """The classes to stratify by and to balance over. Regression has none."""
+    if "stratum" in examples:
+        return Labels(np.arange(len(examples)), examples.column("stratum").to_numpy())
+    if "label" not in examples or pa.types.is_floating((column := examples.column("label")).type):
+        return Labels(np.zeros(0, int), np.zeros(0, int))
+    if pa.types.is_integer(column.type):
+        return Labels(np.arange(len(examples)), column.to_numpy())
+    return Labels(pc.list_parent_indices(column).to_numpy(), pc.list_flatten(column).to_numpy())
+
+
+class Census:
+    """Its arrays have one entry for each usable example."""
+
+    def __init__(
+        self, source: pa.Table, examples: Examples, encoder: Encoder, settings: DataSettings
+    ) -> None:
+        self.source, self.examples = source, examples
+        self.encoder, self.settings = encoder, settings
+        self.index = examples.column("index").to_numpy()
+        where = np.full(len(source), -1)
+        where[self.index] = np.arange(len(self.index))
+        self.where = pa.array(where, mask=where < 0)
+        self.reasons = pc.coalesce(source["reason"], examples.column("reason").take(self.where))
+        check_dropped(source, self.reasons, settings)
+        self.usable = examples.usable
+        self.labels = class_labels(examples).within(self.usable)
+        self.ids = self.cells("row")
+        self.copies = duplicates.number(self.encoded("key"))
+        #: Other numbers that tie rows together, by what such rows share.
+        self.ties, self.warnings = encoder.preprocessor.ties(
+            Rows(examples, self.usable.nonzero()[0])
+        )
+        if "copies" in self.ties:
+            self.copies = duplicates.join([self.copies, self.ties.pop("copies")])
+        if "group" in source.column_names:
+            groups = cells.to_names(self.cells("group")).to_numpy(False)
+            self.ties["a group"] = duplicates.number(groups)
+        #: Warnings about the rows of the runs that this one starts from.
+        self.inheritance: list[str] = []
+        alone = np.arange(len(self.copies))
+        self.clusters = self.copies if settings.split.duplicates_together else alone
+        if self.ties:
+            self.clusters = duplicates.join([self.clusters, *self.ties.values()])
+
+    def spread(self, values: np.ndarray, unusable: int) -> np.ndarray:
+        """The values with an entry for every example."""
+        result = np.full(len(self.usable), unusable, values.dtype)
+        result[self.usable] = values
+        return result
+
+    def cells(self, name: str) -> pa.ChunkedArray:
+        return self.source[name].take(self.index[self.usable])
+
+    def encoded(self, name: str) -> np.ndarray:
+        return self.examples.column(name).to_numpy()[self.usable]
+
+    def split(self, earlier: OwnSplits | Ancestors | None, identities: Identities) -> np.ndarray:
+        made = None
+        if isinstance(earlier, OwnSplits):
+            made = earlier.read(len(self.source), self.index[self.usable])
+            self.inheritance = earlier.warnings
+        if made is None:
+            made = self._make_splits(
+                earlier if isinstance(earlier, Ancestors) else None, identities
+            )
+        left_out = np.zeros(len(self.source), bool)
+        left_out[self.index[self.usable][made == DROPPED]] = True
+        self.reasons = add_reason(self.reasons, left_out, inheriting.REASON)
+        return self.spread(made, DROPPED)
+
+    def _make_splits(self, ancestors: Ancestors | None, identities: Identities) -> np.ndarray:
+        settings, labels = self.settings.split, self.labels
+        given = pc.index_in(self.cells("split"), pa.array(SPLITS)).to_numpy().astype(np.int8)
+        if not (given == TRAIN).any():
+            if not pc.all(pc.equal(self.source["split"], "test")).as_py():
+                raise UserError("No training row is left. Check data.path and data.filter.")
+            return given
+        if self.encoder.target and self.encoder.target.kind == "regression":
+            values = self.encoded("label")
+            cuts = np.quantile(values, np.linspace(0, 1, min(10, len(values) // 20), False)[1:])
+            labels = Labels(np.arange(len(values)), np.searchsorted(cuts, values))
+        if ancestors is None:
+            return make_splits(given, self.clusters, labels, settings, self.times())
+
+        found = ancestors.lineage.find(identities, self.index[self.usable])
+        if settings.folds and not ancestors.same_fold and found.trained.any():
+            raise UserError(
+                "Folds would score rows that the run of init_from trained on. Start each fold "
+                "from the same fold of that run, or leave out data.split.folds."
+            )
+        splits, warnings = inheriting.inherit_splits(
+            given, self.clusters, labels, settings, self.times(), found
+        )
+        self.inheritance = warnings + inheriting.doubts(splits, found, ancestors.lineage)
+        return splits
+
+    def times(self) -> np.ndarray | None:
+        if self.settings.split.by != "time":
+            return None
+        column = self.cells("time")
+        times = cells.to_times(column)
+        if len(bad := np.flatnonzero(np.isnan(times))):
+            raise UserError(
+                f"data.split.by=time needs dates or numbers in data.columns.time, and row "
+                f"{self.ids[bad[0]].as_py()} has {column[bad[0]].as_py()!r}."
+            )
+        is_date = cells.to_dates(column).notna()
+        if is_date.any() and not is_date.all() and not self.encoder.preprocessor.needs_all_rows:
+            date, number = (
+                column[int(row)].as_py() for row in (is_date.argmax(), is_date.argmin())
+            )
+            raise UserError(
+                f"data.columns.time holds both dates and numbers, such as {date!r} and {number!r}, "
+                "so their order is not known. Save them all as dates."
+            )
+        return times
+
+    def listing(self, splits: np.ndarray) -> pa.Table:
+        names = pa.array(SPLITS).take(pa.array(splits).take(self.where).fill_null(DROPPED))
+        columns = {"row": self.source["row"], "split": names, "reason": self.reasons}
+        further = [name for name in ("file", "group") if name in self.source.column_names]
+        return pa.table(columns | {name: self.source[name] for name in further})
+
+    def answers(self) -> np.ndarray | None:
+        """A number for each example that is equal where the labels are."""
+        target = self.encoder.target
+        if target is None or target.kind == "regression":
+            return self.encoded("label") if target else None
+        marks = np.random.default_rng(0).integers(1 << 40, size=target.width)
+        return np.bincount(self.labels.rows, marks[self.labels.classes], len(self.copies))

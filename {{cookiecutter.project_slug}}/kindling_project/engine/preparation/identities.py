@@ -1,0 +1,122 @@
+"""Hashes by which a row is known again in other files, whatever its place or its preprocessing."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from ..cache import Cache
+from ..fingerprints import code_state
+from ..preprocessing.preprocessor import Preprocessor
+from ..preprocessing.torch_dataset import TorchRows
+from ..sources import cells
+from ..sources.base import FEATURE
+from ..sources.cells import Cells
+
+#: Among a list of inputs, this tells equal rows apart by the order in which they occur.
+OCCURRENCE = "#"
+#: A file is known by its size and by this many bytes of its start and of its middle.
+FILE_BYTES = 1 << 15
+BATCH_ROWS = 1 << 16
+PRIME = np.uint64(1_000_003)
+
+
+class Identities:
+    """Gives the hashes of all rows of `source`, and caches them beside the entry `encoded`."""
+
+    def __init__(
+        self, source: pa.Table, preprocessor: Preprocessor, cache: Cache, encoded: Path
+    ) -> None:
+        self.source, self.preprocessor = source, preprocessor
+        self.cache, self.encoded = cache, encoded
+
+    def of(self, inputs: list[str]) -> np.ndarray | None:
+        """None if the rows lack one of these columns."""
+        if not {*inputs} <= {*self.source.column_names, OCCURRENCE}:
+            return None
+
+        def build(folder: Path) -> None:
+            if isinstance(self.preprocessor, TorchRows) and "position" in inputs:
+                hashes = self.preprocessor.item_hashes()
+            else:
+                starts = range(0, len(self.source), BATCH_ROWS)
+                batches = (self.source.slice(start, BATCH_ROWS) for start in starts)
+                hashes = np.concatenate([hash_rows(batch, inputs) for batch in batches])
+            if OCCURRENCE in inputs:
+                occurrence = pd.Series(hashes).groupby(hashes).cumcount().to_numpy(np.uint64)
+                hashes = hashes * PRIME + occurrence
+            np.save(folder / "hashes.npy", hashes)
+
+        key = [self.encoded.name, inputs, code_state(Identities)]
+        return np.load(self.cache.entry("identities", key, build) / "hashes.npy")
+
+    def ids(self, numbers_too: bool) -> np.ndarray:
+        """Hashes of the rows' ids. Unless `numbers_too`, an id that is a row's number gives 0."""
+        ids = self.source["row"]
+        numbers = pa.array(np.arange(len(ids))).cast(pa.string())
+        if not numbers_too and pc.all(pc.equal(ids, numbers)).as_py():
+            return np.zeros(len(ids), np.uint64)
+        return hash_texts(ids)
+
+    def ties(self) -> dict[str, np.ndarray]:
+        """Each row's group, and the file that it shares with other rows. 0 stands for none."""
+        none = np.zeros(len(self.source), np.uint64)
+        role = self.preprocessor.shared_role
+        groups, shared = self.of(["group"]), self.of([role]) if role else None
+        return {
+            "group": none if groups is None else groups,
+            "shared": none if shared is None else shared,
+        }
+
+
+def hash_rows(rows: pa.Table, inputs: list[str]) -> np.ndarray:
+    hashes = np.ones(len(rows), np.uint64)  # a hash of 0 would mean that the row is not known
+    for name in inputs:
+        if name != OCCURRENCE:
+            hashes = hashes * PRIME + _hash_column(name, rows[name])
+    return hashes
+
+
+def hash_texts(texts: Cells) -> np.ndarray:
+    return pd.util.hash_array(texts.fill_null("").to_numpy(False), categorize=False)
+
+
+def _hash_column(name: str, column: pa.ChunkedArray) -> np.ndarray:
+    """Equal for what saving a file again changes: 1 and 1.0, line ends, case and missing values."""
+    if pa.types.is_struct(column.type):
+        return np.array([_hash_file(file.as_py()) for file in column], np.uint64)
+    if name == "group":
+        return hash_texts(cells.to_names(column))
+    if not name.startswith((FEATURE, "time", "label")):
+        return hash_texts(pc.binary_join(pc.ascii_split_whitespace(pc.utf8_lower(column)), " "))
+    distinct = pc.unique(column).fill_null("")
+    numbers = cells.to_numbers(distinct)
+    if np.isnan(numbers).any():
+        numbers = cells.to_times(distinct)
+    # The last 16 of 52 bits are rounded away, since programs differ in a float's last digit.
+    hashes = pd.util.hash_array(((numbers + 0.0).view(np.uint64) + (1 << 15)) >> 16) + 1
+    words = np.isnan(numbers)
+    hashes[words] = hash_texts(pc.utf8_lower(distinct.filter(words)))
+    hashes[cells.is_missing(distinct)] = 0
+    return hashes[pc.index_in(column.fill_null(""), distinct).to_numpy()]
+
+
+def _hash_file(file: dict[str, Any] | None) -> int:
+    try:
+        with io.BytesIO(file["bytes"]) if file and file["bytes"] else _opened(file) as content:
+            start = content.read(FILE_BYTES)
+            size = content.seek(0, os.SEEK_END)
+            content.seek(size // 2)
+            return xxhash.xxh3_64_intdigest(b"%d %b%b" % (size, start, content.read(FILE_BYTES)))
+    except (OSError, ValueError):  # encoding has listed this row as unreadable
+        return 0
+
+
+def _opened(file: dict[str, Any] | None) -> io.BufferedReader:
+    return open((file and file["path"]) or "", "rb")

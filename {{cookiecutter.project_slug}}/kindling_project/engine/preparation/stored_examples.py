@@ -1,0 +1,137 @@
+"""The second costly stage: the rows as a Preprocessor encodes them, cached as a dataset."""
+
+from collections import defaultdict
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import Dataset
+
+from .. import ranks
+from ..cache import MANIFEST, Cache
+from ..files import read_json, write_json
+from ..fingerprints import code_state, digest, file_state, section_state
+from ..preprocessing.encoding import Encoder, file_identity
+from ..preprocessing.preprocessor import Preprocessor, Stats
+from ..pretrained import description_files
+from ..settings import DataSettings
+from ..sources.base import BOOKKEEPING, no_reason
+from ..sources.spelling import decimal_marks
+from .faults import check_dropped
+from .labels import survey_target
+
+LABEL_SETTINGS = ("target", "label_separator", "label_names", "merge_labels")
+
+
+def store_examples(
+    source: Path,
+    rows: Dataset,
+    preprocessor: Preprocessor,
+    settings: DataSettings,
+    cache: Cache,
+    stats: Stats | None,
+) -> Path:
+    """The cache entry for the `rows` of the entry `source`. Its survey.json holds the stats."""
+    table = rows.data.table
+
+    def build(folder: Path) -> None:
+        check_dropped(table, table["reason"], settings)
+        habits = read_json(source / "habits.json")
+        if stats:
+            found = _for_these_labels(stats, table, settings)
+        else:
+            found = _survey(preprocessor, table, settings, habits)
+        write_json(folder / "survey.json", found)
+        _encode(rows, Encoder(preprocessor, found), settings.num_proc, folder)
+
+    files = description_files(preprocessor.folder) if preprocessor.folder else []
+    for role in preprocessor.file_roles:
+        files += pc.struct_field(table[role], "path").drop_null().to_pylist()
+    if isinstance(settings.label_names, str):
+        files.append(Path(settings.label_names).expanduser())
+    unused = vars(type(preprocessor)).get("collate_settings", ())
+    section = {k: v for k, v in (settings.preprocessor or {}).items() if k not in unused}
+    key = {
+        "section": section_state(section),
+        "rows": source.name,
+        # A live feed gives other rows when its entry is built again.
+        "head": settings.streaming and file_state([source / MANIFEST]),
+        "files": file_state(files),
+        "stats": stats,
+        "labels": [getattr(settings, name) for name in LABEL_SETTINGS],
+        "preprocessor": [type(preprocessor).__name__, preprocessor.cache_key()],
+        "code": code_state(store_examples, preprocessor),
+    }
+    return cache.entry("encoded", key, build)
+
+
+def _survey(
+    preprocessor: Preprocessor, table: pa.Table, settings: DataSettings, habits: dict[str, Any]
+) -> Stats:
+    """The form of the usable rows. `notes` are for the data report."""
+    rows = _without_copying(table, table["reason"].is_null())
+    inputs = [name for name in rows.column_names if name not in (*BOOKKEEPING, "label", "group")]
+    stats: Stats = {"habits": habits, "inputs": inputs, "notes": []}
+    if preprocessor.has_target:
+        target, stats["notes"] = survey_target(rows["label"], settings, habits)
+        stats["target"] = asdict(target)
+    return stats | preprocessor.survey(rows)
+
+
+def _for_these_labels(stats: Stats, table: pa.Table, settings: DataSettings) -> Stats:
+    """A trained model's stats, with the decimal mark of these labels where they show one."""
+    target = stats.get("target", {})
+    if target.get("kind") != "regression" or "label" not in table.column_names:
+        return stats
+    trained = [target["decimal"]] if target["decimal"] else target["marks"]
+    marks = decimal_marks(pc.unique(table["label"]).drop_null()) or trained
+    return stats | {"target": target | {"decimal": settings.decimal, "marks": marks}}
+
+
+def _encode(rows: Dataset, encoder: Encoder, processes: int | str, folder: Path) -> None:
+    table, size = rows.data.table, encoder.preprocessor.encode_rows
+    # One row first: it gives the columns, and an error here has a plain traceback.
+    probe = encoder.encode(table.slice(no_reason(table["reason"]).argmax(), 1))
+    assert probe is not None
+    nothing = probe.schema.empty_table()
+    if processes == "auto":
+        processes = min(ranks.cores(shared=False), len(rows) // (4 * size))
+    arrow, shared = rows.with_format("arrow"), encoder.preprocessor.shared_role
+    work = _rows_of_each_file(table[shared]) if shared else arrow
+
+    def encode_batch(batch: pa.Table, index: Any) -> pa.Table:
+        if shared:
+            index = pc.list_flatten(batch["rows"]).to_pylist()
+            batch = arrow[index]
+        return encoder.encode(batch, index) or nothing
+
+    work.map(
+        encode_batch,
+        batched=True,
+        with_indices=True,
+        batch_size=size,
+        writer_batch_size=size,
+        remove_columns=work.column_names,
+        num_proc=int(processes) if int(processes) > 1 else None,
+        cache_file_name=str(folder / "part.arrow"),
+        new_fingerprint=digest(folder.name),
+        desc="Encoding",
+    )
+
+
+def _rows_of_each_file(files: pa.ChunkedArray) -> Dataset:
+    rows = defaultdict(list)
+    for number, file in enumerate(files):
+        rows[file_identity(file.as_py())].append(number)
+    return Dataset.from_dict({"rows": list(rows.values())}).with_format("arrow")
+
+
+def _without_copying(table: pa.Table, chosen: pa.ChunkedArray) -> pa.Table:
+    """The chosen rows as slices, unless they are scattered: the table may be larger than memory."""
+    edges = np.flatnonzero(np.diff(chosen.to_numpy(), prepend=False, append=False)).reshape(-1, 2)
+    if len(edges) > 10_000:
+        return table.filter(chosen)
+    return pa.concat_tables(table.slice(start, end - start) for start, end in edges)

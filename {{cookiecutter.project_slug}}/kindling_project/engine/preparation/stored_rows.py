@@ -1,0 +1,120 @@
+"""The first costly stage: every input row as text, cached as a Hugging Face dataset."""
+
+import importlib
+import itertools
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import Dataset, concatenate_datasets
+
+from ..cache import Cache
+from ..files import write_json
+from ..fingerprints import code_state, file_state, function_state
+from ..settings import DataSettings, ReadingSettings
+from ..sources import custom
+from ..sources.base import LEFT_OUT, Part, Request, add_reason, no_reason
+from ..sources.cells import with_column
+from ..sources.locate import find_parts
+from ..sources.standard import read_rows, with_whole_paths
+
+
+def store_rows(
+    parts: list[Part], request: Request, settings: DataSettings, cache: Cache, origin: object
+) -> Path:
+    """The cache entry. `origin` is whatever else the rows depend on."""
+    given = settings.corrections or []
+    corrections = [
+        Path(file).expanduser() for file in ([given] if isinstance(given, str) else given)
+    ]
+    correct: Any = corrections and _corrector()
+
+    def build(folder: Path) -> None:
+        read = _heads if settings.streaming else read_rows
+        _write(folder / "all.arrow", read(parts, request, settings))
+        write_json(folder / "habits.json", request.habits)
+        rows = open_entry(folder).data.table
+        for file in corrections:
+            rows = correct(rows, file, settings, request.habits)
+        reasons = _leave_out(rows, settings)
+        if corrections or not reasons.equals(rows["reason"]):
+            _write(folder / "rows.tmp", [with_column(rows, "reason", reasons)])
+            del rows  # while it is mapped, Windows would not let the file be replaced
+            (folder / "rows.tmp").replace(folder / "all.arrow")
+
+    maps = [name for name in (settings.map, *(part.map for part in parts)) if name]
+    reads_files = maps and request.file_roles and not settings.streaming
+    key = {
+        "parts": [(p.state, p.split, p.map, request.file_roles and p.folder) for p in parts],
+        "request": repr(request),
+        "settings": [getattr(settings, field.name) for field in fields(ReadingSettings)],
+        "code": code_state(
+            store_rows, find_parts, *request.layouts, *map(custom.find_function, maps)
+        ),
+        "readers": {suffix: function_state(own) for suffix, own in request.readers.items()},
+        "origin": origin,
+        "files": reads_files and _named_files(parts, request),
+        "subset": settings.subset and (settings.subset, settings.split.seed),
+        "head": settings.streaming and settings.stream_head,
+        "corrections": correct and [file_state(corrections), code_state(correct)],
+    }
+    return cache.entry("rows", key, build)
+
+
+def open_entry(folder: Path) -> Dataset:
+    pieces = [Dataset.from_file(str(file)) for file in sorted(folder.glob("*.arrow"))]
+    return pieces[0] if len(pieces) == 1 else concatenate_datasets(pieces)
+
+
+def _corrector() -> Any:
+    """Only a project whose tasks have labels has the module."""
+    return importlib.import_module(".corrections", __package__).correct
+
+
+def _named_files(parts: list[Part], request: Request) -> str:
+    """The state of the files that a function of the user's may read, and put into the rows."""
+    tables = (with_whole_paths(table, part, request) for part in parts for table in part.read())
+    columns = (t[name] for t in tables for name in t.column_names if request.is_file_column(name))
+    return file_state(
+        path for c in columns if c.type == pa.string() for path in c.drop_null().to_pylist()
+    )
+
+
+def _heads(parts: list[Part], request: Request, settings: DataSettings) -> Iterator[pa.Table]:
+    """The first `stream_head` training rows, and the other splits whole if they surely end."""
+    for split, group in itertools.groupby(parts, lambda part: part.split):
+        own = list(group)
+        left = settings.stream_head if split == "train" or own[0].endless else sys.maxsize
+        for table in read_rows(own, request, settings, as_stream=left < sys.maxsize):
+            yield table.slice(0, left)
+            if (left := left - len(table)) <= 0:
+                break
+
+
+def _leave_out(rows: pa.Table, settings: DataSettings) -> pa.ChunkedArray:
+    """Marks a test file with no labels, and the rows outside `data.subset`."""
+    reasons, test = rows["reason"], pc.equal(rows["split"], "test")
+    if "label" in rows.column_names and not pc.all(test).as_py():
+        labelled = pc.any(pc.and_(test, rows["label"].is_valid())).as_py()
+        if not labelled:
+            reasons = add_reason(reasons, test, f"{LEFT_OUT}: the test data has no labels")
+    if settings.subset:
+        usable = np.flatnonzero(no_reason(reasons))
+        outside = np.zeros(len(rows), bool)
+        shuffled = np.random.default_rng(settings.split.seed).permutation(usable)
+        outside[shuffled[settings.subset :]] = True
+        reasons = add_reason(reasons, outside, f"{LEFT_OUT}: outside data.subset")
+    return reasons
+
+
+def _write(path: Path, tables: Iterable[pa.Table]) -> None:
+    tables = iter(tables)
+    first = next(tables)
+    with path.open("wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table)

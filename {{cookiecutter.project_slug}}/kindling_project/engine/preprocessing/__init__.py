@@ -1,0 +1,1 @@
+"""What a Preprocessor is, and how one is applied to rows."""

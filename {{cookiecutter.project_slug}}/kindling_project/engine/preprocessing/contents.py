@@ -1,0 +1,111 @@
+"""Hashes of what a torch Dataset holds. They do not change with where its files are kept."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+import xxhash
+from torch.utils.data import Dataset
+
+from ..cache import Cache
+from ..files import read_json, write_json
+from ..fingerprints import digest, file_state
+from ..seeding import seed_globals
+
+#: Files are read whole up to this total. Beyond it, the starts of some stand for them all.
+WHOLE_FILES = 2 << 30
+SAMPLED_FILES, SAMPLED_ITEMS = 1000, 32
+#: The folders before a file's name.
+FOLDERS = re.compile(r"^.*[/\\](?=[^/\\]+\.\w{2,5}$)")
+
+
+def dataset_contents(dataset: Any) -> str:
+    """Covers the tables, arrays and lists that it holds, and a few of its items."""
+    state = xxhash.xxh3_128()
+    for piece in _pieces(dataset):
+        state.update(piece)
+    rows = np.unique(np.linspace(0, len(dataset) - 1, min(len(dataset), SAMPLED_ITEMS), dtype=int))
+    first, second = ([_outline(_item(dataset, row)) for row in rows.tolist()] for _ in range(2))
+    repeatable = first == second  # an item may draw from a generator that we cannot seed
+    return digest(state.hexdigest(), repeatable and first)
+
+
+def item_hash(dataset: Any, row: int) -> int:
+    return xxhash.xxh3_64_intdigest(b"\0".join(_pieces([_item(dataset, row)])))
+
+
+def file_contents(paths: list[Path], cache: Cache) -> str:
+    """Of the files at or under the paths. They are read again only if one has been touched."""
+    listed = (sorted(path.rglob("*")) if path.is_dir() else [path] for path in paths)
+    files = [file for group in listed for file in group if file.is_file()]
+
+    def build(folder: Path) -> None:
+        state, whole = xxhash.xxh3_128(), sum(file.stat().st_size for file in files) <= WHOLE_FILES
+        for file in files if whole else files[:: 1 + len(files) // SAMPLED_FILES]:
+            with file.open("rb") as content:
+                while (block := content.read(1 << 20)) and (whole or content.tell() <= 1 << 20):
+                    state.update(block)
+        write_json(folder / "hash.json", state.hexdigest())
+
+    if not files:
+        return ""
+    return read_json(cache.entry("contents", file_state(files), build) / "hash.json")
+
+
+def _item(dataset: Any, row: int) -> Any:
+    seed_globals(0)
+    return dataset[row]
+
+
+def _pieces(value: Any, depth: int = 0) -> Iterator[bytes]:
+    """The bytes of the data within a value. Other objects, such as open files, give none."""
+    if isinstance(value, torch.Tensor):
+        value = value.detach().cpu().to_dense()
+        value = (value.float() if value.dtype == torch.bfloat16 else value).numpy()
+    elif hasattr(value, "getpixel"):  # an image of Pillow's
+        value = np.asarray(value)
+    if depth > 8:
+        return
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "OUT":
+        yield value.tobytes()
+    elif isinstance(value, str):
+        yield FOLDERS.sub("", value).encode(errors="backslashreplace") + b"\0"
+    elif isinstance(value, int | float | bytes | np.generic):
+        yield repr(value).encode()
+    else:
+        for member in _members(value):
+            yield from _pieces(member, depth + 1)
+
+
+def _members(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame):
+        return [column for _, column in value.items()]
+    if isinstance(value, pd.Series | pa.Array | pa.ChunkedArray):
+        return [np.asarray(value)]
+    if isinstance(value, pa.Table):
+        return value.columns
+    if isinstance(value, Dataset):  # a lone text is a setting, and a mapped file may be huge
+        return [own for own in vars(value).values() if not isinstance(own, str | np.memmap)]
+    if isinstance(value, Mapping):
+        return [value[key] for key in sorted(value, key=str)]
+    if isinstance(value, np.ndarray):
+        return value.ravel()
+    return value if isinstance(value, list | tuple) else ()
+
+
+def _outline(item: Any) -> Any:
+    """An item, coarsely enough that another processor's rounding does not change it."""
+    if isinstance(item, torch.Tensor | np.ndarray | float) or hasattr(item, "getpixel"):
+        values = np.asarray(
+            item.detach().cpu().to_dense().double() if torch.is_tensor(item) else item
+        )
+        if values.dtype.kind in "biuf":
+            return f"{values.shape} {np.nansum(np.abs(values, dtype=float)):.3g}"
+    if isinstance(item, list | tuple | Mapping):
+        return [_outline(member) for member in _members(item)]
+    return b"".join(_pieces(item)).hex()

@@ -1,0 +1,100 @@
+"""Applies a Preprocessor and the Target together: the one path from rows to a batch.
+
+Training, evaluation, streams and prediction all go through this, so they cannot drift apart.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from ..sources.base import BOOKKEEPING, no_reason
+from .preprocessor import Preprocessor, Stats
+from .rows import Examples, Rows
+from .targets import Target
+
+
+class Encoded(NamedTuple):
+    """Rows that are encoded as they come, without the cache."""
+
+    examples: Examples
+    #: The numbers of the examples that can be used.
+    usable: np.ndarray
+    #: One for each of the rows.
+    reasons: pa.Array
+
+
+class Encoder:
+    def __init__(self, preprocessor: Preprocessor, stats: Stats) -> None:
+        self.preprocessor = preprocessor
+        preprocessor.stats = stats
+        self.target = Target(**stats["target"]) if "target" in stats else None
+
+    def encode(self, rows: pa.Table, index: Any = None) -> pa.Table | None:
+        """The rows that have no reason yet, encoded, with their `index`; None if there are none."""
+        usable = no_reason(rows["reason"])
+        if not usable.any():
+            return None
+        rows = rows if usable.all() else rows.filter(usable)
+        columns = {name: _column(own) for name, own in self.preprocessor.encode(rows).items()}
+        reasons = [pa.array(columns.pop("reason", [None] * len(rows)), pa.string())]
+        if self.target and "label" in rows.column_names:
+            columns["label"], faults = self.target.encode(rows["label"])
+            reasons.append(pa.array(faults, pa.string()))
+        if "key" not in columns:
+            columns["key"] = input_keys(rows, self.preprocessor.answer_roles)
+        if not self.target:  # for the data's fingerprint
+            answers = [name for name in self.preprocessor.answer_roles if name in rows.column_names]
+            columns["answer"] = hash_cells(rows, answers)
+        columns["index"] = np.flatnonzero(usable) if index is None else np.array(index)[usable]
+        return pa.table(columns | {"reason": pc.coalesce(*reasons)})
+
+    def encode_now(self, rows: pa.Table) -> Encoded:
+        reasons = rows["reason"].combine_chunks()
+        if (encoded := self.encode(rows)) is None:
+            return Encoded(Examples(pa.table({})), np.zeros(0, int), reasons)
+        found = encoded["reason"].combine_chunks()
+        reasons = pc.replace_with_mask(reasons, reasons.is_null(), found)
+        return Encoded(Examples(encoded), np.flatnonzero(found.is_null()), reasons)
+
+    def fit(self, train: Rows) -> Stats:
+        stats = self.preprocessor.stats | self.preprocessor.fit(train)
+        if self.target:
+            stats["target"] = stats["target"] | self.target.fit(train)
+        return stats
+
+    def collate(self, rows: Rows) -> Any:
+        batch = self.preprocessor.collate(rows)
+        if self.target and "label" in rows.examples:
+            batch["label"] = self.target.collate(rows)
+        return batch
+
+
+def _column(values: Any) -> Any:
+    if isinstance(values, np.ndarray) and values.ndim == 2:
+        return pa.FixedSizeListArray.from_arrays(values.reshape(-1), values.shape[1])
+    return values
+
+
+def input_keys(rows: pa.Table, answers: tuple[str, ...]) -> np.ndarray:
+    """A hash of what the model is given in each row."""
+    skipped = (*BOOKKEEPING, *answers, "group", "time")
+    return hash_cells(rows, [name for name in rows.column_names if name not in skipped])
+
+
+def file_identity(file: dict[str, Any] | None) -> str | None:
+    if not file:
+        return None
+    return xxhash.xxh3_64_hexdigest(file["bytes"]) if file["bytes"] else file["path"]
+
+
+def hash_cells(rows: pa.Table, names: list[str]) -> np.ndarray:
+    keys = np.zeros(len(rows), np.uint64)
+    for name in names:
+        if rows[name].type == pa.string():
+            cells = rows[name].fill_null("").to_numpy(False)
+            keys = keys * np.uint64(1_000_003) + pd.util.hash_array(cells, categorize=False)
+    return keys

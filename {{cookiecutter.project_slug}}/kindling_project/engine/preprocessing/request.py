@@ -1,0 +1,87 @@
+"""What to ask of the sources: a Preprocessor's roles, by the names that `data.columns` gives."""
+
+import copy
+from typing import Any
+
+from ..errors import UserError, suggestion
+from ..settings import DataSettings
+from ..sources.base import FEATURE, Request
+from .preprocessor import Preprocessor, Stats
+
+#: Roles that any task can have. They are read only if `data.columns` names them.
+BY_NAME = ("group", "split")
+
+
+#: The keys that a torch Dataset has no use for, since it reads its own files.
+READING_KEYS = ("column_names", "sheet", "encoding", "decimal", "day_first", "files_in", "map")
+
+
+def check_settings(preprocessor: Preprocessor, settings: DataSettings, reads_itself: bool) -> None:
+    """Refuses the keys that would have no effect on a new run's data."""
+    if not preprocessor.has_target:
+        chosen: dict[str, object] = {
+            "target": settings.target != "auto",
+            "label_separator": settings.label_separator,
+        }
+        for key in filter(chosen.get, chosen):
+            raise UserError(f"This task has no use for data.{key}. Leave it out.")
+    if reads_itself:
+        chosen = {key: getattr(settings, key) is not None for key in READING_KEYS}
+        chosen |= {f"columns.{role}": name for role, name in settings.columns.items()}
+        chosen |= {"label_names": settings.label_names, "pair.path": settings.pair.path}
+        for key in filter(chosen.get, chosen):
+            raise UserError(
+                f"data.{key} has no effect on a torch Dataset, which reads its own rows. To "
+                "stratify or group its splits, give it the attribute `targets` or `groups`."
+            )
+
+
+def make_request(
+    preprocessor: Preprocessor, settings: DataSettings, stats: Stats | None = None
+) -> Request:
+    """The columns to read for training or, given a model's `stats`, those it was trained on."""
+    named = {role: str(name) for role, name in settings.columns.items() if name is not None}
+    known = [*preprocessor.roles, *preprocessor.optional_roles, *BY_NAME, "id", "time", "ignore"]
+    for role in named.keys() - set(known):
+        hint = suggestion(role, known, "data.columns.")
+        raise UserError(f"This task has no data.columns.{role}. {hint}")
+
+    if stats is None:
+        optional = [*preprocessor.optional_roles, "id"]
+        required = [*preprocessor.roles, *(role for role in (*optional, *BY_NAME) if role in named)]
+        required += ["time"] if settings.split.by == "time" else []
+    else:
+        optional, required = ["id"], _trained_roles(preprocessor, stats)
+    optional += preprocessor.extra_roles
+
+    ignore = settings.columns.get("ignore") or []
+    sources = settings.path if isinstance(settings.path, list) else []
+    mapped = settings.map or any(isinstance(item, dict) and "map" in item for item in sources)
+    return Request(
+        required={role: named.get(role, role.removeprefix(FEATURE)) for role in required},
+        optional={role: named.get(role, role) for role in optional if role not in required},
+        file_roles=dict(preprocessor.file_roles),
+        features=preprocessor.uses_features and stats is None,
+        ignore=[str(name) for name in (ignore if isinstance(ignore, list) else [ignore])],
+        in_file=not mapped,
+        habits=_trained_habits(stats, settings) if stats else {},
+        typed=("time",) if "label" in preprocessor.answer_roles else ("time", "label"),
+        shared_role=preprocessor.shared_role,
+        layouts=preprocessor.layouts,
+        readers=preprocessor.readers(),
+    )
+
+
+def _trained_habits(stats: Stats, settings: DataSettings) -> dict[str, Any]:
+    described = {key: value for key, value in settings.training_file.items() if value}
+    if "column_names" in described:
+        described["classes"] = stats.get("target", {}).get("names", [])
+    return copy.deepcopy(stats["habits"]) | described
+
+
+def _trained_roles(preprocessor: Preprocessor, stats: Stats) -> list[str]:
+    used = {*stats["inputs"], *{"label"}.intersection(preprocessor.roles)}
+    if preprocessor.predicting:
+        used -= set(preprocessor.answer_roles)
+    roles = [role for role in (*preprocessor.roles, *preprocessor.optional_roles) if role in used]
+    return roles + [role for role in stats["inputs"] if role.startswith(FEATURE)]

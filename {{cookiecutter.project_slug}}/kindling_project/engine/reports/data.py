@@ -1,0 +1,102 @@
+"""The data report: the checks' findings, one real batch, and whether the machine can keep up."""
+
+import itertools
+import os
+import shutil
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import ranks
+from ..batches.datamodule import DataModule
+from ..files import replacing, write_json
+from ..preparation.export import export_splits
+from ..preprocessing.rows import Rows
+from ..terminal import say, say_data
+from .pages import write_page
+
+
+def report_data(
+    data: DataModule, folder: Path, splits_format: str | None, time_loader: bool = False
+) -> None:
+    """With a `splits_format`, the splits' rows are written too."""
+    prepared = data.prepared
+    report = prepared.report | {"notes": data.notes}
+    report["batch"], pictures = _batch(data)
+    report["limits"], warnings = _limits(folder, Path(data.settings.cache_dir).expanduser())
+    report["warnings"] = report["warnings"] + warnings
+    if data.settings.streaming:
+        report["notes"] = [*data.notes, "These counts are of the stream's head (data.stream_head)."]
+    say_data(report)
+    if time_loader and not data.settings.streaming:
+        counts = sorted({0, *(n for n in (1, 2, 4, 8) if n <= ranks.cores())})
+        report["loader_rows_per_second"] = _rows_per_second(data, None)
+        speeds = {count: _rows_per_second(data, count) for count in counts}
+        report["loader_rows_per_second_by_workers"] = speeds
+        say("Loader: " + ", ".join(f"{v:,.0f} rows/s with {n} workers" for n, v in speeds.items()))
+    with (
+        replacing(folder / "splits.csv") as copy,
+        (prepared.folder / "splits.csv").open("rb") as file,
+    ):
+        shutil.copyfileobj(file, copy)
+    write_json(folder / "data_report.json", report)
+    write_page(folder / "data_report.html", report=report, pictures=pictures)
+    if splits_format:
+        export_splits(prepared, folder / "splits", splits_format)
+
+
+def _batch(data: DataModule) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
+    """The tensors of a training batch, and its pictures with their rows' ids."""
+    prepared = data.prepared
+    index = np.random.default_rng(0).permutation(prepared.rows("train"))[: data.settings.batch_size]
+    batch = prepared.encoder.collate(Rows(prepared.examples, index, training=True))
+    named = batch
+    if not isinstance(batch, dict):
+        named = dict(enumerate(batch if isinstance(batch, list | tuple) else [batch]))
+    facts = {}
+    for name, tensor in named.items():
+        if isinstance(tensor, torch.Tensor) and tensor.numel():
+            values = tensor.double().nan_to_num()
+            facts[str(name)] = {
+                "shape": list(tensor.shape),
+                "type": str(tensor.dtype).removeprefix("torch."),
+                "range": [values.min().item(), values.max().item()],
+            }
+    pictures = prepared.encoder.preprocessor.pictures(batch)
+    return facts, list(zip(prepared.ids(index[:32]), pictures, strict=False))
+
+
+def _limits(folder: Path, cache: Path) -> tuple[dict[str, Any], list[str]]:
+    places = {"run folder": folder, "cache": cache, "shared memory": Path("/dev/shm")}
+    free = {
+        name: shutil.disk_usage(path).free / 1e9 for name, path in places.items() if path.exists()
+    }
+    facts: dict[str, Any] = {f"{name}, free GB": round(value, 1) for name, value in free.items()}
+    warnings = [
+        f"The {name} has only {value:.2f} GB free, which training may fill."
+        for name, value in free.items()
+        if value < (0.5 if name == "shared memory" else 2)
+    ]
+    if sys.platform != "win32":
+        facts["open files"] = os.sysconf("SC_OPEN_MAX")
+        if facts["open files"] < 1024:
+            warnings.append("Workers may run out of open files. Raise the limit: ulimit -n 4096.")
+    return facts | {"sufficient": not warnings}, warnings
+
+
+def _rows_per_second(data: DataModule, workers: int | None) -> float:
+    """Over at least a second, after the batches that workers prefetch."""
+    with closing(data):
+        loader = data.loader("train", on_cpu=not torch.cuda.device_count(), workers=workers)
+        batches = itertools.chain.from_iterable(itertools.repeat(loader))
+        for _ in range(2 + 4 * loader.num_workers):
+            next(batches)
+        rows, start = 0, time.perf_counter()
+        while (seconds := time.perf_counter() - start) < 1:
+            rows += len(next(batches)[1].index)
+    return round(rows / seconds, 1)

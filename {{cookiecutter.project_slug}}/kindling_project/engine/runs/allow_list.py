@@ -1,0 +1,135 @@
+"""Which code a run's config may name. A run's folder may come from someone else.
+
+Allowed are this project's tasks and models, torch's layers and transforms, and the user's own
+modules. Importing a module runs it, so the decision is made from paths and source text alone.
+"""
+
+import ast
+import importlib.util
+import re
+import site
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..errors import UserError
+from .config import PACKAGE, ROOT, Config
+from .folder import RunFolder
+
+OWN = tuple(f"{PACKAGE.name}.{part}." for part in ("tasks", "models"))
+#: The classes of these packages, such as torch.nn.Linear. None of them reads or runs a file.
+LAYER = re.compile(r"(torch\.nn(\.modules(\.[a-z]+)?)?|torchvision\.transforms(\.v2)?)\.[A-Z]\w*")
+#: The project's scripts and tests start commands and write files, and no config needs them.
+TOOLS = ("train", "prepare", "evaluate", "predict", "export", "compare", "search", "audit", "cache")
+TOOLS_FOLDER = "tests"
+
+
+def check_code(config: Config, run: RunFolder) -> None:
+    for name in _code_named(config):
+        if not (LAYER.fullmatch(name) or _is_trusted(name, run)):
+            raise UserError(
+                f"{run.path}/config.yaml would run {name}, which is not on the allow-list. Code "
+                "must be part of this project, in a folder that holds no runs. If you trust it, "
+                f"add its prefix to OWN in {PACKAGE.name}/engine/runs/allow_list.py."
+            )
+
+
+def _code_named(value: Any) -> Iterator[str]:
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if key in ("_target_", "map") and item:
+            yield str(item).replace(":", ".")
+        elif isinstance(item, dict | list):
+            yield from _code_named(item)
+
+
+def _is_trusted(name: str, run: RunFolder, depth: int = 0) -> bool:
+    """Whether trusted source defines `name`, or imports it from other trusted source."""
+    parts = name.split(".")
+    if depth > 8 or len(parts) < 2 or not all(map(str.isidentifier, parts)):
+        return False
+    listed = f"{name}.".startswith(OWN)
+    if parts[0] == PACKAGE.name:
+        if not listed:
+            return False
+    elif listed:  # the owner has added its prefix
+        return True
+    steps, attributes = _locate(parts)
+    if not steps:
+        raise UserError(f"{run.path} needs {name}, which this project lacks.")
+    if _came_with_a_run(steps, run) or (not listed and _is_library_or_tool(steps[0])):
+        return False
+    file = steps[-1] / "__init__.py" if steps[-1].is_dir() else steps[-1]
+    if not (attributes and file.suffix == ".py" and file.is_file()):
+        return False
+    if any(attribute.startswith("__") for attribute in attributes) or len(attributes) > 2:
+        return False
+    module = parts[: len(steps)]
+    package = ".".join(module if steps[-1].is_dir() else module[:-1])
+    for node in _top_level(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                if (alias.asname or alias.name) == attributes[0]:
+                    relative = "." * node.level + (node.module or "")
+                    origin = [importlib.util.resolve_name(relative, package), alias.name]
+                    return _is_trusted(".".join(origin + attributes[1:]), run, depth + 1)
+        elif _defines(node, attributes):
+            return True
+    if attributes[0] not in file.read_text("utf-8"):
+        raise UserError(f"{run.path} needs {name}, which this project lacks.")
+    return False
+
+
+def _locate(parts: list[str]) -> tuple[list[Path], list[str]]:
+    """The folders and the file that importing a dotted name would reach, and the name's rest."""
+    spec = importlib.util.find_spec(parts[0])  # which imports nothing for a top-level name
+    if spec is None:
+        return [], parts
+    place = next(iter(spec.submodule_search_locations or [spec.origin or ""]))
+    if not spec.has_location and not spec.submodule_search_locations:  # built into Python
+        place = sysconfig.get_path("stdlib") + "/builtin"
+    steps = [Path(str(place)).absolute()]
+    for part in parts[1:-1]:
+        folder, file = steps[-1] / part, steps[-1] / f"{part}.py"
+        if (folder / "__init__.py").is_file() or (folder.is_dir() and not file.is_file()):
+            steps.append(folder)
+        elif file.is_file():
+            steps.append(file)
+        else:
+            break
+    return steps, parts[len(steps) :]
+
+
+def _came_with_a_run(steps: list[Path], run: RunFolder) -> bool:
+    """Whether the code lies in a run's folder, or in a package that holds runs."""
+    for resolve in (Path.absolute, Path.resolve):
+        own, paths = resolve(run.path), [resolve(step) for step in steps]
+        if any(path.is_relative_to(own) for path in paths) and not ROOT.is_relative_to(own):
+            return True
+        if paths[0] != PACKAGE and own.is_relative_to(paths[0]):
+            return True
+    return any(any(step.glob("run.json")) or any(step.glob("*/run.json")) for step in steps)
+
+
+def _is_library_or_tool(top: Path) -> bool:
+    libraries = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")]
+    libraries += [*site.getsitepackages(), site.getusersitepackages()]
+    is_tool = top.parent == ROOT and top.stem in (*TOOLS, TOOLS_FOLDER)
+    return is_tool or any(top.is_relative_to(folder) for folder in libraries)
+
+
+def _top_level(node: ast.AST) -> Iterator[ast.AST]:
+    """A module's statements, also those under an `if` or a `try`."""
+    for child in ast.iter_child_nodes(node):
+        yield child
+        if isinstance(child, ast.If | ast.Try | ast.ExceptHandler | ast.With):
+            yield from _top_level(child)
+
+
+def _defines(node: ast.AST, attributes: list[str]) -> bool:
+    """Whether a statement defines a function, a class, or a method of a class."""
+    if isinstance(node, ast.Assign) and isinstance(node.value, ast.Lambda):
+        return [ast.unparse(target) for target in node.targets] == attributes
+    if not isinstance(node, ast.FunctionDef | ast.ClassDef) or node.name != attributes[0]:
+        return False
+    return len(attributes) == 1 or any(_defines(child, attributes[1:]) for child in node.body)

@@ -1,0 +1,81 @@
+"""Finds out which rows the run of `init_from`, and the runs before it, have seen."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+
+from ..batches.datamodule import DataModule
+from ..errors import UserError
+from ..preparation.earlier import Ancestors, OwnSplits, read_listing, split_numbers
+from ..preparation.identities import hash_texts
+from ..preparation.lineage import BY_ID, Lineage, entries
+from .config import Config
+from .folder import RunFolder
+from .saved import open_config, open_data, own_splits
+
+FILE = "lineage.parquet"
+UNKNOWN = "An earlier run's folder is gone, or does not list its rows."
+#: How many runs of format 1 are followed back. Their init_from may lead in a circle.
+MOST_ANCESTORS = 20
+
+
+def earlier_splits(config: Config, run: RunFolder) -> OwnSplits | Ancestors | None:
+    """What decides the splits of a job in `run`, beside its config."""
+    if run.has_begun() and (own := own_splits(run)):
+        return own
+    if not config["init_from"]:
+        return None
+    if not weights_file(config["init_from"]).is_file():
+        raise UserError(f"init_from: {weights_file(config['init_from'])} does not exist.")
+    parent = _folder_of(config["init_from"])
+    if parent.path.resolve() == run.path.resolve():
+        raise UserError("init_from names this run's own folder. Choose another run_dir.")
+    fold = {f"data.split.{key}": config["data"]["split"][key] for key in ("folds", "fold")}
+    same_fold = parent.exists() and fold.items() <= parent.settings.items()
+    return Ancestors(_lineage(parent, config["data"]["cache_dir"]), same_fold)
+
+
+def record_lineage(config: Config, run: RunFolder, data: DataModule) -> None:
+    if (run.path / FILE).exists():
+        return
+    before = Lineage()
+    if isinstance(data.earlier, Ancestors):
+        before = data.earlier.lineage
+    elif config["init_from"]:  # a run of format 1 is being continued
+        before = _lineage(_folder_of(config["init_from"]), config["data"]["cache_dir"])
+    before.followed_by(data.prepared.lineage(data.settings)).write(run.path / FILE)
+
+
+def weights_file(init_from: str) -> Path:
+    path = Path(init_from).expanduser()
+    return RunFolder(path).best if path.is_dir() else path
+
+
+def _folder_of(init_from: str) -> RunFolder:
+    file = weights_file(init_from).absolute()
+    # A checkpoint that was copied elsewhere has no folder, and so no known rows.
+    return RunFolder(file.parents[1] if file.parent.name == "checkpoints" else file)
+
+
+def _lineage(run: RunFolder, cache_dir: str, depth: int = 0) -> Lineage:
+    with suppress(OSError, KeyError, pa.ArrowException):
+        return Lineage.read(run.path / FILE)
+    if not run.exists() or depth > MOST_ANCESTORS:
+        return Lineage(caveats=[UNKNOWN])
+    before = Lineage()
+    if init_from := run.config["init_from"]:
+        before = _lineage(_folder_of(init_from), cache_dir, depth + 1)
+    return before.followed_by(_without_a_record(run, cache_dir))
+
+
+def _without_a_record(run: RunFolder, cache_dir: str) -> Lineage:
+    """Format 1 kept no hashes. They are made from its data if that is unchanged, else from ids."""
+    with suppress(UserError):
+        data = open_data(open_config(run, {"data": {"cache_dir": cache_dir}, "trainer": {}}), run)
+        return data.prepared.lineage(data.settings)
+    try:
+        listing = read_listing(run.path / "splits.csv", ["row", "split"])
+    except (OSError, pa.ArrowException):
+        return Lineage(caveats=[UNKNOWN])
+    return Lineage(entries(BY_ID, split_numbers(listing), id=hash_texts(listing["row"])))

@@ -1,0 +1,122 @@
+"""What a run's folder holds. Reading it needs no torch, so that compare.py starts at once."""
+
+import csv
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..errors import UserError, nearest
+from ..files import local_path, read_json, write_json, write_text
+from ..secrets import MASK, hide
+from .config import Config, flatten
+from .migrations import migrate_config
+
+#: The version of run folders and checkpoints. Raise it when an older release would misread them.
+FORMAT = 2
+#: The files that describe best.ckpt, and so are removed when it is replaced.
+RESULTS = ("metrics.json", "evaluation.json", "report.html")
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = local_path("run_dir", path)
+        self.last = self.path / "checkpoints/last.ckpt"
+        self.best = self.path / "checkpoints/best.ckpt"
+
+    def exists(self) -> bool:
+        return (self.path / "run.json").exists()
+
+    def has_begun(self) -> bool:
+        """Whether training has saved its progress here, even if the checkpoint is now gone."""
+        return self.last.exists() or (self.exists() and self.record["has_checkpoint"])
+
+    def was_trained_on(self, fingerprint: str) -> bool:
+        """Format 1 kept only the first part of a torch Dataset's fingerprint."""
+        return self.record["data_fingerprint"] in (fingerprint, fingerprint.partition("-")[0])
+
+    @property
+    def record(self) -> dict[str, Any]:
+        try:
+            record = read_json(self.path / "run.json")
+        except (OSError, ValueError) as error:
+            others = {file.parent.name for file in self.path.parent.glob("*/run.json")}
+            close = nearest(self.path.name, others - {self.path.name})
+            hint = f" Did you mean {self.path.with_name(close)}?" if close else ""
+            raise UserError(
+                f"{self.path} is not a run's folder: it has no readable run.json.{hint}"
+            ) from error
+        check_version(record, self.path)
+        return self._from_format_1(record) if record.get("format", 0) < 2 else record
+
+    def _from_format_1(self, record: dict[str, Any]) -> dict[str, Any]:
+        """Format 1 resolved every reference, and did not list the values that it masked."""
+        settings = self.settings if (self.path / "config.yaml").exists() else {}
+        masked = [key for key, value in settings.items() if MASK in str(value)]
+        saved = self.best.exists() or (self.path / "metrics.json").exists()
+        gained = {
+            "masked": masked,
+            "from_environment": {},
+            "data_files": [],
+            "has_checkpoint": saved,
+        }
+        return gained | record
+
+    def update(self, **values: Any) -> None:
+        write_json(self.path / "run.json", self.record | values)
+
+    def record_failure(self, rank: int | None, message: str, overrule: bool = False) -> None:
+        """Only the first failure is kept: the other ranks fail because that one is gone."""
+        with suppress(UserError):
+            status = self.record["status"]
+            if status in ("running", "prepared") or (overrule and status == "failed"):
+                self.update(status="failed", error={"rank": rank, "message": hide(message[:2000])})
+
+    def write_config(self, config: Config) -> None:
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        write_text(self.path / "config.yaml", text)
+        self.settings = dict(flatten(config))
+
+    @property
+    def config(self) -> Config:
+        return migrate_config(yaml.safe_load((self.path / "config.yaml").read_bytes()))
+
+    @cached_property
+    def settings(self) -> Config:
+        """The config, by flattened keys."""
+        return dict(flatten(self.config))
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        return read_json(self.path / "metrics.json")
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        if not (path := self.path / "history.csv").exists():
+            return []
+        with path.open(newline="", encoding="utf-8") as file:
+            return [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)]
+
+
+def check_version(record: dict[str, Any], path: Path) -> None:
+    if record.get("format", 0) > FORMAT:
+        raise UserError(f"{path} was written by a newer version of this project. Update it.")
+
+
+def finished_runs(folder: Path) -> tuple[list[RunFolder], list[RunFolder]]:
+    """The finished runs in or under `folder`, and those that were begun or cannot be read."""
+    finished, others = [], []
+    for run in (RunFolder(file.parent) for file in sorted(folder.rglob("run.json"))):
+        try:
+            status = run.record["status"]
+            if status == "finished" and run.settings and run.scores is not None:
+                finished.append(run)
+            elif status != "prepared":
+                others.append(run)
+        except (UserError, OSError, ValueError, KeyError, yaml.YAMLError):
+            others.append(run)
+    if not finished:
+        raise UserError(f"{folder} holds no finished run. Give a run's or a sweep's folder.")
+    return finished, others

@@ -1,0 +1,19 @@
+"""Brings the config of a stored run up to date, in memory. Opening a run never rewrites it."""
+
+from .config import PACKAGE, Config
+
+#: Each `_target_` that has moved within the package, with its new place.
+MOVED_TARGETS = {
+    "data.digits.digits": "tasks.digits.digits",
+    "training.loggers.tensorboard": "engine.training.loggers.tensorboard",
+    "training.loggers.wandb": "engine.training.loggers.wandb",
+    "training.loggers.mlflow": "engine.training.loggers.mlflow",
+}
+
+
+def migrate_config(config: Config) -> Config:
+    for section in (config["logger"], config["data"]["dataset"]):
+        for old, new in MOVED_TARGETS.items():
+            if section and section.get("_target_") == f"{PACKAGE.name}.{old}":
+                section["_target_"] = f"{PACKAGE.name}.{new}"
+    return config

@@ -1,0 +1,89 @@
+"""Checkpoint files: replaced atomically, and opened without running any code in them."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch.plugins import TorchCheckpointIO
+from torch import nn
+
+from ..errors import UserError
+from ..files import replacing
+from ..modules import heads
+from .folder import check_version
+
+#: The entry that this project adds to Lightning's checkpoints.
+ENTRY = "run"
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning's own moves the file from the temporary folder, and ignores a PermissionError.
+
+    Only rank 0 writes, so a failure waits in `error` until all ranks can be told.
+    """
+
+    def __init__(self) -> None:
+        #: Entries to add to each checkpoint. Callbacks are not asked for one of weights only.
+        self.extra: dict[str, Any] = {}
+        self.error: UserError | None = None
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        try:
+            with replacing(Path(path)) as file:
+                try:
+                    torch.save(checkpoint | self.extra, file)
+                except RuntimeError as error:  # how torch reports a write that fell short
+                    if isinstance(error.__context__, OSError):
+                        raise error.__context__ from None
+                    raise
+        except UserError as error:
+            self.error = error
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return load(Path(path))
+
+
+def load(path: Path, mmap: bool = False) -> dict[str, Any]:
+    """With `mmap`, tensors are read only when they are used."""
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
+        raise UserError(
+            f"{path} is absent, damaged or holds more than weights. Copy it again, or train in "
+            "another run_dir. init_from=RUN starts from a run's best.ckpt."
+        ) from error
+    check_version(saved.get(ENTRY, {}), path)
+    return saved
+
+
+def load_entry(path: Path) -> dict[str, Any]:
+    """What this project added: the data's `stats`, the `validation` scores and their `monitor`."""
+    return load(path, mmap=True)[ENTRY]
+
+
+def load_matching(module: nn.Module, path: Path, labels: list[str]) -> list[str]:
+    """Loads the weights whose names and shapes fit, and returns the names of the others.
+
+    The rows of a classifier's head follow the labels' names, wherever those stand in `labels`.
+    """
+    checkpoint = load(path, mmap=True)
+    saved, own = checkpoint["state_dict"], module.state_dict()
+    earlier = heads.label_names(checkpoint.get(ENTRY, {}).get("stats", {}))
+    if earlier and labels and earlier != labels:
+        model = getattr(module, "model", module)
+        for name, first_row in heads.head_rows(model, len(labels)).items():
+            key = name if model is module else f"model.{name}"
+            shape = (len(own[key]) - len(labels) + len(earlier), *own[key].shape[1:])
+            if key in saved and saved[key].shape == shape:
+                saved[key] = heads.reorder(saved[key], own[key], earlier, labels, first_row)
+    fitting = {
+        key: saved[key] for key in own if key in saved and saved[key].shape == own[key].shape
+    }
+    if 2 * len(fitting) < len(own):
+        raise UserError(
+            f"init_from: {path} is of another model. Use the model that it was trained with."
+        )
+    return module.load_state_dict(fitting, strict=False).missing_keys

@@ -1,0 +1,126 @@
+"""Predictions from a run's best checkpoint. They need neither the training data nor the network."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import torch
+
+from .. import ranks
+from ..batches.datamodule import DataModule
+from ..errors import UserError
+from ..memory import Trimmer
+from ..preprocessing.encoding import Encoder
+from ..preprocessing.rows import Rows
+from ..sources.standard import read_rows
+from . import build, devices, storage
+from .config import Config
+from .folder import RunFolder
+from .overwriting import check_output
+from .predicting import pieces, predict_encoded, with_one_schema
+from .saved import open_config, with_path
+from .storage import ENTRY
+
+
+def _scores_of(entry: dict[str, Any], run: RunFolder) -> dict[str, float]:
+    """A checkpoint's scores. metrics.json may be of earlier weights, if the run was extended."""
+    validation = {f"validation/{name}": value for name, value in entry["validation"].items()}
+    if run.record["status"] != "finished" or not (run.path / "metrics.json").exists():
+        return validation
+    same = all(repr(run.scores.get(name)) == repr(value) for name, value in validation.items())
+    return run.scores if same else validation
+
+
+class TrainedModel:
+    """In a notebook: `TrainedModel("outputs/my-run").predict("new.csv").to_pandas()`."""
+
+    def __init__(
+        self,
+        run_dir: str | Path,
+        trainer: Config | None = None,
+        bfloat16: bool = False,
+        overrides: Config | None = None,
+        use: str = "predict",
+        **data: Any,
+    ) -> None:
+        """`data` overrides keys of that section, as in columns={"text": "body"}.
+
+        `overrides` holds other sections, as in {"task": {"max_new_tokens": 20}}.
+        """
+        if trainer is None:
+            trainer = {"accelerator": "auto", "devices": 1, "num_nodes": 1}
+            devices.settle(trainer, launched=False)
+        self.run, self.bfloat16 = RunFolder(run_dir), bfloat16
+        changes = {"data": data} | (overrides or {}) | {"trainer": trainer}
+        self.config = open_config(self.run, changes, use)
+        #: Of the latest call: notes on its input, and the rows that were cut or got an error.
+        self.notes: list[str] = []
+        self.cut, self.failed, self.first_failure = 0, 0, ""
+        saved = storage.load(self.run.best, mmap=True)
+        self.stats = saved[ENTRY]["stats"]
+        self.scores = _scores_of(saved[ENTRY], self.run)
+        self.task: Any = build.task(self.config, self.stats)
+        if not hasattr(self.task, "predict"):
+            raise UserError(f"{type(self.task).__name__} needs a predict(batch) method.")
+        self.task.setup("predict")
+        self.task.load_state_dict(saved["state_dict"])
+        self.task.to(devices.own_device(trainer)).eval()
+
+    def predict(self, source: str | Path | list[dict[str, Any]]) -> pa.Table:
+        """One row for each row of a path, or of a list of records such as [{"text": "Hello"}]."""
+        return pa.concat_tables(self.batches(source))
+
+    def batches(
+        self, source: str | Path | list[dict[str, Any]], output: Path | None = None
+    ) -> Iterator[pa.Table]:
+        """The predictions in input order, on rank 0. The other ranks must exhaust it too.
+
+        If they are meant for the file `output`, it is first checked that it may be replaced.
+        """
+        self.cut = self.failed = 0
+        for table in with_one_schema(self._predict(self._open(source), output)):
+            faulty = table.select(["row", "error"]).drop_null()
+            if len(faulty) and not self.failed:
+                self.first_failure = "{row}: {error}".format(**faulty[:1].to_pylist()[0])
+            self.failed += len(faulty)
+            yield table
+
+    def _open(self, source: Any) -> DataModule:
+        records = isinstance(source, list)
+        data = build.datamodule(
+            with_path(self.config, None if records else str(source)), self.stats
+        )
+        if records:  # whose keys may be roles or the names of columns
+            names = {k: v for k, v in data.settings.columns.items() if isinstance(v, str)}
+            names = {k: v for k, v in names.items() if k not in names.values()}
+            data.dataset = lambda: ({names.get(k, k): v for k, v in r.items()} for r in source)
+        if data.preprocessor:
+            data.preprocessor.predicting = True
+        return data
+
+    def _predict(self, data: DataModule, output: Path | None) -> Iterator[pa.Table]:
+        """In each round, every rank takes one piece."""
+        parts, request, preprocessor = data.source()
+        if output:
+            ranks.once(lambda: check_output(output, data.source_files, self.run))
+        self.notes = data.notes
+        several_files = len({part.name for part in parts}) > 1
+        encoder = Encoder(preprocessor, self.stats)
+        batch_size = data.settings.batch_size // data.rounds
+        piece_size = max(batch_size, min(preprocessor.encode_rows, 32 * batch_size))
+        waiting = pieces(read_rows(parts, request, data.settings), encoder, piece_size)
+        cut, trim = 0, Trimmer()
+        while round_ := list(itertools.islice(waiting, ranks.world_size())):
+            done = []
+            for rows, encode in round_[ranks.rank() : ranks.rank() + 1]:
+                encoded = encode()
+                cut += preprocessor.count_cut(Rows(encoded.examples, encoded.usable))
+                with torch.autocast(self.task.device.type, torch.bfloat16, self.bfloat16):
+                    table = predict_encoded(self.task, encoder, encoded, batch_size)
+                table = table.add_column(0, "row", rows["row"])
+                done.append(table.append_column("file", rows["file"]) if several_files else table)
+            yield from itertools.chain(*ranks.gather(done))
+            trim()
+        self.cut = int(ranks.total(cut)[0])

@@ -1,0 +1,220 @@
+"""Windows over one or many series. A row stands for the window that starts to forecast at it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from ..errors import UserError, listing
+from ..preprocessing.encoding import hash_cells
+from ..preprocessing.preprocessor import Preprocessor, Stats
+from ..preprocessing.rows import Examples, Rows
+from ..sources import cells
+from ..sources.base import FEATURE
+from ..sources.cells import Cells
+from .timeline import Timeline, usual_step
+
+#: 202401 or 20240131
+COMPACT_DATE = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)?$"
+
+
+class Windowing(Preprocessor):
+    """The arguments are explained in configs/experiment/forecasting.yaml."""
+
+    uses_features = needs_all_rows = True
+    encode_rows = 1 << 18
+
+    def __init__(self, horizon: int, lookback: int | None, step: str | float | None) -> None:
+        self.horizon, self.lookback = horizon, lookback or 4 * horizon
+        try:
+            self.step = pd.Timedelta(step).total_seconds() if isinstance(step, str) else step
+        except ValueError as error:
+            raise UserError(f"preprocessor.step={step} should be like 15min, 1h or 7D.") from error
+        if not all(0 < value <= 100_000 for value in (self.horizon, self.lookback)):
+            raise UserError("preprocessor.horizon and .lookback are steps, from 1 to 100,000.")
+
+    def cache_key(self) -> object:
+        return self.step
+
+    def survey(self, rows: pa.Table) -> Stats:
+        def has_numbers(name: str) -> bool:
+            given = int((~cells.is_missing(rows[name])).sum())
+            return cells.mostly(int(np.isfinite(cells.to_numbers(rows[name])).sum()), given)
+
+        label = [name for name in rows.column_names if name == "label"]
+        offered = label + [name for name in rows.column_names if name.startswith(FEATURE)]
+        compact = pc.all(pc.match_substring_regex(rows["time"], COMPACT_DATE)).as_py()
+        column = _spelt_out(rows["time"]) if compact else rows["time"]
+        columns, times = list(filter(has_numbers, offered)), cells.to_times(column)
+        if not columns or columns[: len(label)] != label:
+            raise UserError(
+                f"Forecasting needs numbers, and {listing(label or offered)} hold none."
+            )
+        if (unknown := np.isnan(times)).mean() > 0.5:
+            example = rows["time"].filter(unknown)[0].as_py()
+            raise UserError(f"data.columns.time needs dates or numbers, and has {example!r}.")
+        is_date = cells.to_dates(column).notna()
+        dates = bool(2 * is_date.sum() > (~unknown).sum())
+        unknown |= is_date != dates
+        words = [name.removeprefix(FEATURE) for name in offered if name not in columns]
+        series = pd.factorize(_names(rows).to_numpy(False))[0][~unknown]
+        times = times[~unknown]
+        roles = [role for role in ("time", "series") if role in rows.column_names]
+        gaps = np.diff(times[np.lexsort((times, series))])
+        return {
+            "inputs": columns + roles,
+            "columns": columns,
+            "outputs": len(label or columns),
+            "dates": dates,
+            "compact": compact,
+            "step": self.step or usual_step(series, times, dates),
+            "pooled": bool(self.step and np.median(gaps) < 0.75 * self.step),
+            "notes": [f"Not used, as they hold no numbers: {listing(words)}."] if words else [],
+        }
+
+    def encode(self, rows: pa.Table) -> dict[str, Any]:
+        names, step = self.stats["columns"], self.stats["step"]
+        times, reasons = self._times(rows["time"])
+        if self.stats["pooled"]:  # hours make up a day from midnight, wherever the file begins
+            times = np.floor(times / step + 1e-9) * step
+        values = np.stack([cells.to_numbers(rows[name]) for name in names], axis=1)
+        for name, column in zip(names, values.T, strict=True):
+            for row in np.flatnonzero(np.isnan(column) & ~cells.is_missing(rows[name])):
+                shown = name.removeprefix(FEATURE)
+                reasons[row] = f"{shown} is not a number: {rows[name][row].as_py()!r}"
+        return {
+            "name": _names(rows),
+            "time": times,
+            "values": values,
+            "key": hash_cells(rows, self.stats["inputs"]),
+            "reason": reasons.tolist(),
+        }
+
+    def _times(self, column: Cells) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's time, and its reason if it has none. A number among dates is no time."""
+        dates = self.stats["dates"]
+        spelt = _spelt_out(column) if dates else column
+        times, reasons = cells.to_times(spelt), np.full(len(column), None)
+        reasons[np.isnan(times)] = "its time is no date or number"
+        other_kind = ~np.isnan(times) & (cells.to_dates(spelt).notna() != dates)
+        kind = "dates" if dates else "numbers"
+        if other_kind.mean() > 0.5:
+            raise UserError(
+                f"The series' times are {kind}, and these rows have times such as "
+                f"{column[int(other_kind.argmax())].as_py()!r}. Save them as {kind}."
+            )
+        reasons[other_kind] = f"its time is of another kind than the series' {kind}"
+        return times, reasons
+
+    def _check_step(self, series: np.ndarray, times: np.ndarray) -> None:
+        """Refuses rows that come much more or less often than the model's steps."""
+        order, step = np.lexsort((times, series)), self.stats["step"]
+        gaps = np.diff(times[order])[np.diff(series[order]) == 0]
+        if not len(gaps := gaps[gaps > 0]):
+            return
+        usual = np.quantile(gaps, 0.5, method="lower")
+        finer = usual < 0.75 * step and not self.step  # with preprocessor.step, rows are averaged
+        coarser = len(gaps) > 2 and gaps.min() > 1.5 * step and (self.predicting or not self.step)
+        if finer or coarser:
+            shown = [pd.Timedelta(seconds=n) if self.stats["dates"] else n for n in (usual, step)]
+            raise UserError(
+                f"These rows are {shown[0]} apart, and the model forecasts in steps of {shown[1]}. "
+                "Resample them to that step, or train a model on rows like these."
+            )
+
+    def fit(self, train: Rows) -> Stats:
+        """Each series' means and deviations, and those for a series that training lacks."""
+        values = pd.DataFrame(train.array("values"))
+        overall = [values.mean().fillna(0), _deviation(values).fillna(1)]
+        groups = values.groupby(train.array("name"))
+        means = groups.mean().fillna(overall[0])
+        deviations = _deviation(groups).fillna(overall[1])
+        pairs = np.stack([means, deviations], axis=1).tolist()
+        scales = dict(zip(map(str, means.index), pairs, strict=True))
+        lengths = {"lookback": self.lookback, "horizon": self.horizon}
+        return lengths | {"scales": scales, "other_scale": np.array(overall).tolist()}
+
+    def _laid_out(self, examples: Examples) -> tuple[Timeline, np.ndarray, np.ndarray]:
+        """The usable rows' timeline, each example's row in it, and each series' scale."""
+        if examples.derived is None:
+            usable = examples.usable
+            rows = Rows(examples, np.flatnonzero(usable))
+            known = self.stats["scales"]
+            series, names = pd.factorize(rows.array("name"), sort=True)
+            self._check_step(series, rows.array("time"))
+            scales = np.array([known.get(name, self.stats["other_scale"]) for name in names])
+            values = (rows.array("values") - scales[series, 0]) / scales[series, 1]
+            margin = self.lookback + self.horizon
+            line = Timeline(series, rows.array("time"), values, self.stats["step"], margin)
+            examples.derived = line, usable.cumsum() - 1, scales[..., : self.stats["outputs"]]
+        return examples.derived
+
+    def units(self, examples: Examples, splits: np.ndarray) -> np.ndarray:
+        line, usable = self._laid_out(examples)[0], examples.usable
+        units = np.zeros(len(examples), int)
+        units[usable] = line.targets(
+            splits[usable], self.lookback, self.horizon, self.stats["outputs"]
+        )
+        return units
+
+    def collate(self, rows: Rows) -> dict[str, Any]:
+        """A row is the first target in training, and the last known step when predicting."""
+        line, places, scales = self._laid_out(rows.examples)
+        own = places[rows.index]
+        first = line.slot[own] + self.predicting
+        windows = torch.from_numpy(
+            line.windows(first - self.lookback, self.lookback + self.horizon)
+        )
+        batch: dict[str, Any] = {"history": windows[:, : self.lookback]}
+        if not self.predicting:
+            batch["future"] = windows[:, self.lookback :, : self.stats["outputs"]]
+        if rows.training:
+            return batch
+        # Windows that share targets are no independent observations.
+        clusters = (first // (2 * self.horizon)).tolist()
+        return batch | {
+            "scales": scales[line.series[own]],
+            "times": rows.array("time"),
+            "cluster": clusters,
+        }
+
+    def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
+        """Of all splits."""
+        line, names = self._laid_out(train.examples)[0], self.stats["columns"]
+        missing = np.isnan(line.values[line.slot]).sum(0).tolist()
+        backwards = np.diff(line.slot[np.argsort(line.series, kind="stable")]) < 0
+        step = self.stats["step"]
+        facts = {
+            "series": int(line.series.max()) + 1,
+            "step": str(pd.Timedelta(seconds=step)) if self.stats["dates"] else step,
+            "columns": [name.removeprefix(FEATURE) for name in names],
+            "missing_steps": line.gaps,
+            "missing_values": sum(missing),
+            "repeated_steps": line.repeats,
+            "rows_out_of_order": int(backwards.sum()),
+        }
+        handling = {
+            "missing_steps": "steps have no row, and count as unknown",
+            "missing_values": "values are missing, and count as unknown",
+            "repeated_steps": "rows share their step with another, and are averaged with it",
+        }
+        return facts, [f"{facts[key]:,} {text}." for key, text in handling.items() if facts[key]]
+
+
+def _deviation(values: Any) -> Any:
+    """NaN for a constant column, where rounding would leave a tiny one."""
+    return values.std(ddof=0).where(values.max() > values.min())
+
+
+def _spelt_out(times: Cells) -> Cells:
+    dates = pc.replace_substring_regex(times, COMPACT_DATE, r"\1-\2-\3")
+    return pc.replace_substring_regex(dates, "-$", "-01")
+
+
+def _names(rows: pa.Table) -> Cells:
+    if "series" not in rows.column_names:
+        return pa.repeat("", len(rows))
+    return cells.to_names(rows["series"].fill_null(""))

@@ -1,0 +1,69 @@
+"""NumPy's and HDF5's files, memory-mapped. The .npy files of a folder are columns of one table."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pyarrow as pa
+
+from ..errors import UserError, listing
+from ..fingerprints import file_state
+from .base import SPLIT_NAMES, Part, Request, column_key
+from .files import Finder, name_splits
+from .records import to_column
+
+SUFFIXES = (".npy", ".h5", ".hdf5")
+
+
+def find_arrays(finder: Finder, folder: Path, files: list[str]) -> list[Part] | None:
+    """A layout."""
+    splits = name_splits([file for file in files if file.lower().endswith(SUFFIXES)])
+    if not splits or finder.fitting_tables(folder, files):
+        return None
+    groups = defaultdict(list)
+    for file, split in splits.items():
+        together = os.path.dirname(file) if file.lower().endswith(".npy") else file
+        groups[split or "train", together].append(folder / file)
+    finder.note_unused(folder, files, splits)
+    return [
+        Part(listing(paths), partial(_read, paths, finder.request), file_state(paths), split)
+        for (split, _), paths in groups.items()
+    ]
+
+
+def _open(path: Path) -> dict[str, Any]:
+    """Each array is named after its .npy file or its HDF5 dataset."""
+    try:
+        if path.suffix.lower() != ".npy":
+            return {k: item for k, item in h5py.File(path).items() if getattr(item, "ndim", 0)}
+        words = [word for word in column_key(path.stem).split("_") if word not in SPLIT_NAMES]
+        return {"_".join(words) or "x": np.load(path, mmap_mode="r", allow_pickle=False)}
+    except (ValueError, OSError) as error:
+        raise UserError(f"{path} is not a plain array file: {error}") from error
+
+
+def _read(paths: list[Path], request: Request) -> Iterator[pa.Table]:
+    """A matrix gives the columns name_0, name_1 and so on. More dimensions make a row an image."""
+    arrays = {name: array for path in paths for name, array in _open(path).items()}
+    lengths = {name: array.shape[:1] for name, array in arrays.items()}
+    if len(set(lengths.values()) - {()}) != 1:
+        raise UserError(f"The arrays {listing(paths)} need equal lengths, and have {lengths}.")
+    roles = set(map(column_key, request.columns.values()))
+    rows = request.rows_of(sum(array.shape[1] for array in arrays.values() if array.ndim == 2))
+    for start in range(0, max(lengths.values())[0], rows):
+        columns = {}
+        for name, array in arrays.items():
+            block = np.asarray(array[start : start + rows])
+            name = column_key(name)
+            if block.ndim > 2:
+                columns[name] = to_column(list(block))
+            elif block.ndim == 2 and not (name in roles and block.shape[1] == 1):
+                columns |= {f"{name}_{n}": pa.array(cells) for n, cells in enumerate(block.T)}
+            else:
+                columns[name] = pa.array(block.reshape(-1))
+        yield pa.table(columns)

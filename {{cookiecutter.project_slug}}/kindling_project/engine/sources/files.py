@@ -1,0 +1,168 @@
+"""Decides what a file or a folder holds: something in one of the task's layouts, or tables."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import datasets
+
+from ..cache import Cache
+from ..errors import UserError, listing
+from ..fingerprints import file_state
+from ..settings import DataSettings
+from . import archives, arrow, decoding, grids, records, spreadsheets
+from .base import Part, Reader, Request, split_named
+
+READERS: dict[str, Reader] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".data", ".test"), grids.read_delimited),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), spreadsheets.read_spreadsheet),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), records.read_records),
+    **dict.fromkeys((".parquet", ".pq"), arrow.read_parquet),
+}
+
+
+def suffix(name: str) -> str:
+    """In lower case, and without that of a compression."""
+    return os.path.splitext(re.sub(r"\.(gz|bz2|zst)$", "", name.lower()))[1]
+
+
+def list_files(folder: Path) -> list[str]:
+    """Relative paths, sorted, without hidden files. Links are followed, but not in circles."""
+
+    def refuse(error: OSError) -> None:
+        raise UserError(f"Cannot list {error.filename}: {error.strerror}.")
+
+    files = []
+    for parent, children, names in os.walk(folder, onerror=refuse, followlinks=True):
+        here = Path(parent).resolve()
+        children[:] = [
+            name
+            for name in children
+            if not name.startswith((".", "__MACOSX", "@eaDir"))
+            and not here.is_relative_to((here / name).resolve())
+        ]
+        prefix = "".join(f"{name}/" for name in Path(parent).relative_to(folder).parts)
+        files += [prefix + name for name in names if not name.startswith((".", "~$"))]
+    return sorted(files)
+
+
+def name_splits(files: list[str]) -> dict[str, str | None]:
+    """The files to read, and their splits. Without a training file, ab_test.csv names no split."""
+    splits = {file: split_named(file) for file in files}
+    if "train" in splits.values():
+        return {file: split for file, split in splits.items() if split}
+    return dict.fromkeys(files) if all(splits.values()) else splits
+
+
+def _is_saved_dataset(folder: Path) -> bool:
+    one_split = all((folder / name).exists() for name in ("state.json", "dataset_info.json"))
+    return one_split or (folder / "dataset_dict.json").exists()
+
+
+class Finder:
+    """Turns files and folders into Parts, and keeps `notes` of what it passes over."""
+
+    def __init__(self, settings: DataSettings, request: Request) -> None:
+        self.settings, self.request = settings, request
+        self.cache = Cache(settings.cache_dir)
+        self.readers = {**READERS, **request.readers}
+        self.notes: list[str] = []
+
+    def file(self, path: Path) -> list[Part]:
+        if parts := self._in_layout(path.parent, [path.name]):
+            return parts
+        if not path.name.lower().endswith(archives.SUFFIXES):
+            reader = self.readers.get(suffix(path.name), self.readers[".txt"])
+            if reader is grids.read_delimited and not self.settings.encoding:
+                self._note_encoding(path)
+            read = partial(reader, path, self.request, self.settings)
+        elif archives.is_webdataset(path):
+            read = partial(archives.read_webdataset, path, self.request)
+        else:
+            folder = archives.unpack(path, self.cache)
+            tops = {file.partition("/")[0] for file in list_files(folder)}
+            wrapped = len(tops) == 1 and (inner := folder / tops.pop()).is_dir()
+            return self.folder(inner if wrapped else folder)
+        return [Part(str(path), read, file_state([path]), folder=path.parent)]
+
+    def folder(self, folder: Path, files: list[str] | None = None) -> list[Part]:
+        """`files` are those that a pattern chose. By default, all count."""
+        if files is None and _is_saved_dataset(folder):
+            return self.dataset(datasets.load_from_disk(str(folder)), str(folder))
+        files = list_files(folder) if files is None else files
+        if parts := self._in_layout(folder, files):
+            return parts
+        tables = [file for file in files if suffix(file) in self.readers]
+        packed = [file for file in files if file.lower().endswith(archives.SUFFIXES)]
+        # If no table fits, reading them says which column is missing.
+        splits = name_splits(self.fitting_tables(folder, files) or packed or tables)
+        if not splits:
+            wanted = [*itertools.chain(*self.request.file_roles.values()), *self.readers]
+            raise UserError(f"{folder} has no data files. Looked for {listing(wanted, 12)}.")
+        self.note_unused(folder, files, splits)
+        return self.tables(folder, splits)
+
+    def dataset(self, dataset: Any, name: str) -> list[Part]:
+        return arrow.dataset_parts(dataset, name, self.request, self.settings, self.notes)
+
+    def tables(self, folder: Path, splits: dict[str, str | None]) -> list[Part]:
+        return [
+            replace(part, split=split or part.split)
+            for file, split in splits.items()
+            for part in self.file(folder / file)
+        ]
+
+    def fitting_tables(self, folder: Path, files: list[str]) -> list[str]:
+        """All files of each kind in which one has the task's columns: shards are not all opened."""
+        kinds = set()
+        for file in files:
+            if suffix(file) not in kinds and self.has_columns(folder / file):
+                kinds.add(suffix(file))
+        return [file for file in files if suffix(file) in kinds]
+
+    def has_columns(self, path: Path) -> bool:
+        kind = suffix(path.name)
+        if kind not in self.readers or (kind == ".txt" and self.request.file_roles):
+            return False
+        with suppress(UserError, ValueError):
+            for table in itertools.islice(self.file(path)[0].read(), 1):
+                return not self.request.in_file or self.request.is_header(table.column_names)
+        return False
+
+    def with_file_folder(self, part: Part) -> Part:
+        """A table often names files without the subfolder that holds them all."""
+        if self.settings.files_in:
+            return replace(part, folder=Path(self.settings.files_in).expanduser().absolute())
+        is_table = os.path.isfile(part.name) and suffix(part.name) in self.readers
+        if not (is_table and self.request.file_roles):
+            return part
+        with suppress(OSError, ValueError, StopIteration):  # reading proper reports what is wrong
+            table = next(filter(len, part.read()))
+            column = table[next(filter(self.request.is_file_column, table.column_names))]
+            names = [name for name in column[:20].to_pylist() if isinstance(name, str) and name]
+            if names and not any((part.folder / name).is_file() for name in names):
+                inner = filter(Path.is_dir, part.folder.iterdir())
+                holders = [f for f in inner if any((f / name).is_file() for name in names)]
+                if len(holders) == 1:
+                    return replace(part, folder=holders[0])
+        return part
+
+    def note_unused(self, folder: Path, files: list[str], used: Iterable[str]) -> None:
+        if unused := sorted(set(files) - set(used)):
+            self.notes.append(f"Not read in {folder}: {listing(unused)}.")
+
+    def _in_layout(self, folder: Path, files: list[str]) -> list[Part] | None:
+        found = (layout(self, folder, files) for layout in self.request.layouts)
+        return next(filter(None, found), None)
+
+    def _note_encoding(self, path: Path) -> None:
+        note = f"{path.name} is read as Windows-1252. If its letters are others, set data.encoding."
+        with suppress(OSError):  # which the reader reports
+            if note not in self.notes and decoding.detect_encoding(path) == "cp1252":
+                self.notes.append(note)

@@ -1,0 +1,231 @@
+"""Reads any source as batches of one form, in which every input row appears, usable or not.
+
+Columns: `row` (its id), `file`, `split` (as given), `reason` (why it cannot be used, or null), one
+for each role, and "feature:<name>" for a table's other columns. Cells are trimmed strings or null,
+with numbers and dates spelt in one way. File roles hold {bytes, path}.
+"""
+
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..errors import UserError, suggestion
+from ..secrets import hide
+from ..settings import ReadingSettings
+from . import ahead, custom
+from .base import (
+    BOOKKEEPING,
+    FEATURE,
+    LEFT_OUT,
+    MAX_CELL_CHARACTERS,
+    REASON,
+    ROW,
+    Part,
+    Request,
+    add_reason,
+    column_key,
+    split_named,
+)
+from .cells import LIST_MARK, Cells, Respell, respell
+from .records import FILE
+from .spelling import learn_spelling
+
+
+def read_rows(
+    parts: list[Part], request: Request, settings: ReadingSettings, as_stream: bool = False
+) -> Iterator[pa.Table]:
+    """The first batch of all settles the columns. Unless it is read `as_stream`, a file that may
+    hold numbers or dates as text is read to its end before its first batch is given.
+    """
+    conditions = custom.parse_filter(settings.filter)
+    roles: dict[str, str] = {}
+    assumed: dict[str, str] = {}
+    count = 0
+    shared = os.path.commonprefix([part.name for part in parts])  # noqa: RUF071
+    shared_folder = shared.rfind(os.sep) + 1
+    for part in parts:
+        file = hide(part.name[shared_folder:])
+        tables = _tables(part, request, settings)
+        if (head := next(tables, None)) is None:
+            raise UserError(f"{part.name} has no rows.")
+        first = _Batch(head, part)
+        roles = roles or first.roles(request)
+        first.check(request, roles)
+
+        typed = [key for role, key in roles.items() if role.startswith((FEATURE, *request.typed))]
+        typed += [key for key, sign, _ in conditions if sign in custom.COMPARISONS]
+        columns = partial(_text_columns, part, typed)
+        learn = partial(
+            learn_spelling,
+            place=part.name,
+            decimal=settings.decimal,
+            day_first=settings.day_first,
+            habits=request.habits,
+            assumed=assumed,
+        )
+        tables = itertools.chain([head], tables)
+        if as_stream or part.endless or not first.may_hold_text(typed):
+            spelt = ahead.while_reading(tables, columns, learn, part.name)
+        else:
+            spelt = ahead.after_reading_all(tables, columns, learn)
+        for table, spelling in spelt:
+            yield _Batch(table, part, spelling).standard(request, roles, conditions, file, count)
+            count += len(table)
+
+
+def _text_columns(part: Part, keys: list[str], table: pa.Table) -> dict[str, Cells]:
+    batch = _Batch(table, part)
+    return {key: column for key in keys if _is_text(column := batch.column(key))}
+
+
+def _tables(part: Part, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
+    try:
+        for table in filter(len, part.read()):
+            for function in filter(None, (part.map, settings.map)):
+                table = custom.apply_map(with_whole_paths(table, part, request), function)
+            yield table
+    except (OSError, pa.ArrowInvalid) as error:
+        raise UserError(f"Cannot read {part.name}: {error}") from error
+
+
+def with_whole_paths(table: pa.Table, part: Part, request: Request) -> pa.Table:
+    """So that a function of the user's can open the files. The path as given stays the row's id."""
+    for number, name in enumerate(table.column_names):
+        if request.is_file_column(name) and _is_text(table[name]):
+            if ROW not in table.column_names and not request.shared_role:
+                table = table.append_column(ROW, table[name])
+            paths = [path and _whole_path(part, path) for path in as_text(table[name]).to_pylist()]
+            table = table.set_column(number, name, pa.array(paths, pa.string()))
+    return table
+
+
+def _whole_path(part: Part, path: str) -> str:
+    return os.path.join(part.folder, path.replace("\\", "/"))
+
+
+class _Batch:
+    def __init__(
+        self, table: pa.Table, part: Part, spelling: dict[str, Respell] | None = None
+    ) -> None:
+        self.table, self.part, self.spelling = table, part, spelling or {}
+        self.columns: dict[str, list[pa.ChunkedArray]] = {}
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            self.columns.setdefault(column_key(name), []).append(column)
+
+    def roles(self, request: Request) -> dict[str, str]:
+        """The key of the column for each role and feature."""
+        optional = {r: n for r, n in request.optional.items() if column_key(n) in self.columns}
+        roles = {role: column_key(name) for role, name in (request.required | optional).items()}
+        if request.features:
+            for name in request.ignore:
+                if column_key(name) not in self.columns:
+                    hint = suggestion(column_key(name), self.columns.keys() - {ROW, REASON})
+                    raise UserError(f"data.columns.ignore: there is no column {name!r}. {hint}")
+            taken = {*roles.values(), *map(column_key, request.ignore), ROW, REASON, ""}
+            others = [key for key in sorted(self.columns) if key not in taken]
+            # pandas saves its row numbers under these names.
+            roles |= {FEATURE + k: k for k in others if not k.startswith(("unnamed:", "_index_"))}
+        return roles
+
+    def check(self, request: Request, roles: dict[str, str]) -> None:
+        needed = request.required | {r: key for r, key in roles.items() if r.startswith(FEATURE)}
+        if self.part.split == "test":  # as in a competition, it may have no labels
+            needed.pop("label", None)
+        if self.part.split != "train":
+            needed.pop("split", None)
+        if not (asked := Request(needed, {})).is_header(self.columns):
+            raise asked.missing_column(self.part.name, self.table.column_names)
+
+    def column(self, key: str) -> pa.ChunkedArray:
+        found = self.columns.get(key) or [pa.chunked_array([pa.nulls(len(self.table))])]
+        if len(found) > 1:  # a JSON key may be spelt differently from record to record
+            found = [as_text(column) for column in found]
+            if np.sum([column.is_valid().to_numpy(False) for column in found], 0).max() > 1:
+                raise UserError(f"{self.part.name} has two columns named {key!r}. Rename one.")
+            return pc.coalesce(*found)
+        return found[0]
+
+    def text(self, key: str) -> Cells:
+        column = as_text(self.column(key))
+        return respell(column, self.spelling[key]) if key in self.spelling else column
+
+    def may_hold_text(self, keys: list[str]) -> bool:
+        """A JSON key that the first records lack may hold text later."""
+        return any(key not in self.columns or _is_text(self.column(key)) for key in keys)
+
+    def files(self, key: str) -> pa.Array:
+        column = self.column(key)
+        if pa.types.is_struct(column.type):
+            files = column.to_pylist()
+        elif _is_text(column):
+            files = [path and {"path": path} for path in self.text(key).to_pylist()]
+        else:
+            files = [content and {"bytes": content} for content in column.to_pylist()]
+        for file in files:
+            if file and not file.get("bytes") and (path := file.get("path")):
+                file["path"] = _whole_path(self.part, path)
+        return pa.array(files, FILE)
+
+    def standard(
+        self,
+        request: Request,
+        roles: dict[str, str],
+        conditions: list[tuple[str, str, str]],
+        file: str,
+        first_row: int,
+    ) -> pa.Table:
+        reason, count = self.text(REASON), len(self.table)
+        for key, sign, value in conditions:
+            if key not in self.columns and not first_row:
+                hint = suggestion(key, self.columns.keys() - {ROW, REASON})
+                raise UserError(f"data.filter: there is no column {key!r}. {hint}")
+            fails = ~custom.passes(self.text(key), sign, value)
+            reason = add_reason(reason, fails, f"{LEFT_OUT}: by data.filter")
+        values, ids = {}, [self.text(ROW)]
+        for role, key in roles.items():
+            if role in request.file_roles:
+                values[role] = self.files(key)
+                names_row = role != request.shared_role and _is_text(self.column(key))
+                ids += [self.text(key)] if names_row else []
+            else:
+                values[role] = self.text(key)
+                long = pc.greater(pc.binary_length(values[role]), 4 * MAX_CELL_CHARACTERS)
+                reason = add_reason(reason, long, f"too long: {role}")
+            if role in request.required and not role.startswith((FEATURE, "label", "id", "split")):
+                reason = add_reason(reason, values[role].is_null(), f"missing {role}")
+        numbers = pa.array(np.arange(first_row, first_row + count)).cast(pa.string())
+        row = pc.coalesce(values.pop("id", ids[0]), *ids, numbers)
+        files = pa.repeat(file, count)
+        split = pa.repeat(self.part.split, count)
+        if (given := values.pop("split", None)) is not None and self.part.split == "train":
+            named = respell(given, lambda texts: [split_named(t) or "train" for t in texts])
+            split = named.fill_null("train")
+        return pa.table(dict(zip(BOOKKEEPING, (row, files, split, reason), strict=True)) | values)
+
+
+def _is_text(column: Cells) -> bool:
+    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def as_text(column: Cells) -> Cells:
+    """Any column as trimmed strings. Lists are joined by LIST_MARK; deeper values become JSON."""
+    kind = column.type
+    item = getattr(kind, "value_type", None) if pa.types.is_nested(kind) else None
+    if item is not None and not pa.types.is_nested(item):
+        items = column.cast(pa.list_(pa.string()))
+        joined = pc.binary_join(items, LIST_MARK)
+        # The closing mark tells a list of one from a plain cell, and an empty list from none.
+        return pc.binary_join_element_wise(joined, "", LIST_MARK)
+    if pa.types.is_nested(kind):
+        values = column.to_pylist()
+        return pa.array([json.dumps(v, default=str) if v else None for v in values], pa.string())
+    if pa.types.is_floating(kind):
+        column = pc.if_else(pc.is_nan(column), None, column)
+    column = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    return pc.if_else(pc.equal(column, ""), None, column)

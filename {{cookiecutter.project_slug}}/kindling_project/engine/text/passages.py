@@ -1,0 +1,39 @@
+"""Running text, for language models."""
+
+import textwrap
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from ..settings import ReadingSettings
+from ..sources.base import Reader, Request
+from ..sources.decoding import open_text, read_lines
+from ..sources.records import from_records
+
+
+def read_passages(
+    path: Path, request: Request, settings: ReadingSettings, limit: int
+) -> Iterator[pa.Table]:
+    """Whole lines, up to `limit` characters. A blank line ends a passage that is half full."""
+    name = request.columns["text"]
+
+    def passages(lines: Iterable[str]) -> Iterator[str]:
+        passage = ""
+        for line in (line.rstrip("\r\n") for line in lines):
+            for piece in textwrap.wrap(line, limit) if len(line) > limit else [line]:
+                if len(passage) + len(piece) > limit or (not piece and len(passage) > limit / 2):
+                    yield passage
+                    passage = ""
+                passage += f"{piece}\n"
+        yield passage
+
+    with open_text(path, settings.encoding) as text:
+        rows = ({name: passage} for passage in passages(read_lines(text, path)) if passage.strip())
+        yield from from_records(rows, request.batch_rows)
+
+
+def passage_readers(max_length: int) -> dict[str, Reader]:
+    """A passage should fit in `max_length` tokens, which mostly have over 2.5 characters."""
+    return {".txt": partial(read_passages, limit=int(2.5 * max_length))}

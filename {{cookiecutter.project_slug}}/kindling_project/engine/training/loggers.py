@@ -1,0 +1,115 @@
+"""history.csv, which is always kept, and the optional loggers. Each continues its run on a resume.
+
+A logger's config names one of the functions here. They get the run and the step that it resumes at.
+"""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+from lightning import Trainer
+from lightning.pytorch.loggers import Logger, MLFlowLogger, TensorBoardLogger, WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
+
+from ..errors import UserError
+from ..runs import storage
+from ..runs.config import FREE_KEYS, LENGTH_KEYS, Config, within
+from ..runs.factory import factory
+from ..runs.folder import RunFolder
+from ..table_files import write_table
+
+
+class History(Logger):
+    """One row for each logged step. Saved just before each checkpoint, it never lags one."""
+
+    name, version = "history", ""
+
+    def __init__(self, run: RunFolder, step: int) -> None:
+        self.path = run.path / "history.csv"
+        self.rows = {int(row["step"]): row for row in run.history if row["step"] <= step}
+
+    def log_hyperparams(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self.rows.setdefault(step or 0, {"step": step or 0}).update(metrics)
+
+    @rank_zero_only
+    def save(self) -> None:
+        rows = [self.rows[step] for step in sorted(self.rows)]
+        names = dict.fromkeys(["step", *(name for row in rows for name in row)])
+        write_table(
+            self.path, [pa.table({name: [row.get(name) for row in rows] for name in names})]
+        )
+
+    def finalize(self, status: str) -> None:
+        """Saves nothing more: what follows the last checkpoint will be trained again."""
+
+
+def tensorboard(run: RunFolder, step: int) -> Logger:
+    # purge_step hides the points of an earlier attempt that came after its checkpoint.
+    return TensorBoardLogger(
+        run.path, "tensorboard", "", default_hp_metric=False, purge_step=step + 1
+    )
+
+
+class _FinishingWandbLogger(WandbLogger):
+    """Lightning leaves the run to W&B's exit handler, which a child process never calls."""
+
+    @rank_zero_only
+    def finalize(self, status: str) -> None:
+        super().finalize(status)
+        self.experiment.finish(exit_code=int(status == "failed"))
+
+
+def wandb(run: RunFolder, step: int, **options: Any) -> Logger:
+    identity = {"id": run.record["id"], "name": run.path.name, "resume": "allow"}
+    return _FinishingWandbLogger(save_dir=run.path, **identity | options)
+
+
+def mlflow(run: RunFolder, step: int, **options: Any) -> Logger:
+    options.setdefault("run_name", run.path.name)
+    logger = MLFlowLogger(run_id=run.record.get("mlflow_run_id"), **options)
+    if rank_zero_only(_is_unknown_to_mlflow)(logger, run):  # as when the tracking address changed
+        logger = MLFlowLogger(**options)
+    rank_zero_only(lambda: run.update(mlflow_run_id=logger.run_id))()
+    return logger
+
+
+def _is_unknown_to_mlflow(logger: MLFlowLogger, run: RunFolder) -> bool:
+    exceptions = importlib.import_module("mlflow.exceptions")  # an optional library
+
+    if not run.record.get("mlflow_run_id"):
+        return False
+    try:
+        return logger.experiment.get_run(logger.run_id).info.lifecycle_stage == "deleted"
+    except exceptions.MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return True
+
+
+def chosen_loggers(config: Config, run: RunFolder, step: int) -> list[Logger]:
+    if not (make := factory("logger", config["logger"])):
+        return []
+    try:
+        logger = make(run, step)
+    except ModuleNotFoundError as error:
+        raise UserError(f"The logger is not installed: {error}") from error
+    if not step:  # from the saved config, which holds no secrets
+        free = FREE_KEYS + LENGTH_KEYS
+        logger.log_hyperparams({k: v for k, v in run.settings.items() if not within(k, free)})
+    return [logger]
+
+
+def log_test_scores(config: Config, run: RunFolder, scores: dict[str, float]) -> None:
+    step = storage.load(run.last, mmap=True)["global_step"]
+    for logger in chosen_loggers(config, run, step):
+        logger.log_metrics({k: v for k, v in scores.items() if k.startswith("test/")}, step)
+        logger.finalize("success")
+
+
+def log(trainer: Trainer, values: dict[str, float]) -> None:
+    for logger in trainer.loggers:
+        logger.log_metrics({"epoch": trainer.current_epoch, **values}, trainer.global_step)

@@ -1,0 +1,66 @@
+"""Finds the perceptual hashes that differ in only a few bits, without comparing all pairs.
+
+The 64 bits are dealt into blocks. Two hashes that differ in NEAR_BITS bits agree in all but that
+many blocks, so sorting by every such choice of blocks brings them together (Manku et al., 2007).
+More blocks mean more sorts, but fewer unrelated hashes that agree by chance.
+"""
+
+import itertools
+
+import numpy as np
+
+from ..preparation.duplicates import connect
+
+#: Hashes that differ in at most this many of their 64 bits are near-duplicates.
+NEAR_BITS = 4
+#: The comparisons allowed for each hash in each sort, which keeps the time linear.
+COMPARISONS = 64
+LEAST_COMPARISONS = 20_000_000
+MOST_BLOCKS = 8
+
+
+def near_clusters(hashes: np.ndarray) -> tuple[np.ndarray, bool]:
+    """A number for each distinct hash, shared by near ones, and whether no pair can be missing."""
+    budget = max(COMPARISONS * len(hashes), LEAST_COMPARISONS)
+    for blocks in range(NEAR_BITS + 1, MOST_BLOCKS + 1):
+        masks = _masks(hashes, blocks)
+        if _pairs_that_agree(hashes, masks[0]) <= budget / 4:
+            break
+    clusters, complete = np.arange(len(hashes)), True
+    for mask in masks:
+        clusters, finished = _join_near(hashes, mask, clusters, budget)
+        complete &= finished
+    return clusters, complete
+
+
+def _masks(hashes: np.ndarray, count: int) -> list[np.uint64]:
+    """Every choice of blocks. Each block gets its share of the bits that vary the most."""
+    sample = hashes[:: 1 + len(hashes) // 10_000]
+    ones = [((sample >> np.uint64(bit)) & np.uint64(1)).mean() for bit in range(64)]
+    bits = np.argsort(np.abs(np.array(ones) - 0.5), kind="stable").tolist()
+    blocks = [sum(1 << bit for bit in bits[first::count]) for first in range(count)]
+    return [np.uint64(sum(chosen)) for chosen in itertools.combinations(blocks, count - NEAR_BITS)]
+
+
+def _pairs_that_agree(hashes: np.ndarray, mask: np.uint64) -> float:
+    sizes = np.unique(hashes & mask, return_counts=True)[1]
+    return float((sizes * (sizes - 1.0)).sum() / 2)
+
+
+def _join_near(
+    hashes: np.ndarray, mask: np.uint64, clusters: np.ndarray, budget: int
+) -> tuple[np.ndarray, bool]:
+    """Compares the hashes that agree under `mask`. Says whether the budget covered them all."""
+    order = np.argsort(hashes & mask, kind="stable")
+    ordered = hashes[order]
+    keys = ordered & mask
+    pairs, waiting = [(np.zeros(0, int), np.zeros(0, int))], np.arange(len(order))
+    for gap in itertools.count(1):
+        waiting = waiting[: np.searchsorted(waiting, len(order) - gap)]
+        waiting = waiting[keys[waiting] == keys[waiting + gap]]
+        if not len(waiting) or (budget := budget - len(waiting)) < 0:
+            break
+        near = waiting[np.bitwise_count(ordered[waiting] ^ ordered[waiting + gap]) <= NEAR_BITS]
+        left, right = clusters[order[near]], clusters[order[near + gap]]
+        pairs.append((left[left != right], right[left != right]))
+    return connect(len(hashes), pairs)[clusters], not len(waiting)

@@ -95,10 +95,10 @@ class Probe(Recording, Task):
     def step(self, batch):
         points, labels, rows, noise = batch
         margins = self.model(points)
-        if self.training and not self.share.filler:
+        if self.training and not self.shard.filler:
             seen = dict(zip(map(str, rows.tolist()), noise[:, 0].tolist(), strict=True))
             self.record(
-                rows=rows.tolist()[: len(set(self.share.place))],
+                rows=rows.tolist()[: len(set(self.shard.place))],
                 noise=seen,
                 draw=torch.rand(1).item(),
             )
@@ -116,7 +116,7 @@ class Probe(Recording, Task):
 
 class TableProbe(Recording, Tabular):
     def step(self, batch):
-        if self.training and not self.share.filler:
+        if self.training and not self.shard.filler:
             self.record(rows=(batch["numbers"][:, 0] + self.stats["centres"][0]).round().tolist())
         return super().step(batch)
 

@@ -25,7 +25,7 @@ PREPROCESSORS = {
 
 
 class Lengths(Preprocessor):
-    roles, has_target, encode_rows = ("text", "label"), True, 4
+    roles, has_target, encode_batch_size = ("text", "label"), True, 4
     layouts = (find_class_folders,)
 
     def encode(self, rows):

@@ -14,7 +14,7 @@ from kindling_project.engine import pretrained
 from kindling_project.engine.errors import UserError
 from kindling_project.engine.hub.loading import grow_embeddings
 from kindling_project.engine.modules import heads
-from kindling_project.engine.text.packing import pack, slots_of, try_packing
+from kindling_project.engine.text.packing import pack, packed_positions, try_packing
 from kindling_project.models.generative import CausalLanguageModel, Translator
 from kindling_project.models.image import GridPool
 from kindling_project.models.text import TextClassifier, WordClassifier
@@ -29,8 +29,8 @@ MAMBA = {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_head": 8, "mamba_d_stat
 
 def packed(sequences):
     batch = pack(input_ids=sequences)
-    targets = slots_of(batch, [np.arange(1, len(own)) for own in sequences])
-    return batch | {"picks": targets - 1, "labels": batch["input_ids"].flatten()[targets]}
+    targets = packed_positions(batch, [np.arange(1, len(own)) for own in sequences])
+    return batch | {"label_positions": targets - 1, "labels": batch["input_ids"].flatten()[targets]}
 
 
 def losses_alone(network):

@@ -7,8 +7,8 @@ from kindling_project.engine.preparation.duplicates import connect, number
 from kindling_project.engine.vision import similar
 
 
-def flipped(generator, hashes, chances):
-    bits = generator.random((len(hashes), 64)) < chances
+def flipped(generator, hashes, probabilities):
+    bits = generator.random((len(hashes), 64)) < probabilities
     return hashes ^ np.packbits(bits, axis=1).view(np.uint64)[:, 0]
 
 
@@ -22,10 +22,10 @@ def test_the_clusters_are_those_of_comparing_all_pairs(seed):
     assert number(clusters).tolist() == connect(len(hashes), [near.nonzero()]).tolist()
 
 
-@pytest.mark.parametrize("chances", [0.15, np.repeat([0.0, 0.5], [20, 44])])
-def test_no_planted_pair_is_missed_among_many_similar_hashes(chances):
+@pytest.mark.parametrize("probabilities", [0.15, np.repeat([0.0, 0.5], [20, 44])])
+def test_no_planted_pair_is_missed_among_many_similar_hashes(probabilities):
     generator = np.random.default_rng(0)
-    hashes = flipped(generator, np.zeros(100_000, np.uint64), chances)
+    hashes = flipped(generator, np.zeros(100_000, np.uint64), probabilities)
     bits = generator.permuted(np.tile(np.arange(64, dtype=np.uint64), (1000, 1)), axis=1)[:, :4]
     copies = hashes[:1000] ^ (np.uint64(1) << bits).sum(1)
     distinct, which = np.unique(np.append(hashes, copies), return_inverse=True)

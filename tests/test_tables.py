@@ -548,7 +548,7 @@ def test_spellings_of_a_category_or_a_group_are_one(tmp_path):
 
 def to_predict(path, folder):
     data = module("text", path, folder)
-    data.stats = {"inputs": ["text"], "habits": {}}
+    data.stats = {"inputs": ["text"], "dialect": {}}
     data.preprocessor.predicting = True
     parts, request, _ = data.source()
     return pa.concat_tables(read_rows(parts, request, data.settings))

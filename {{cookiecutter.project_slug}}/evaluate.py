@@ -10,7 +10,7 @@ def evaluate(overrides: Config) -> None:
     from kindling_project.engine.runs import build, storage
     from kindling_project.engine.runs.folder import RunFolder
     from kindling_project.engine.runs.saved import open_config, open_data, open_model
-    from kindling_project.engine.terminal import say, say_cut, say_data, say_scores
+    from kindling_project.engine.terminal import say, say_data, say_scores, say_truncated
     from kindling_project.engine.training.scoring import count_trained_rows, describe_scored, score
 
     run = RunFolder(overrides["run_dir"])
@@ -27,9 +27,9 @@ def evaluate(overrides: Config) -> None:
     if other_data and (trained := count_trained_rows(run, data)):
         scored["data/trained_rows"] = trained
         say(f"Warning: the model was trained on {trained:,} of these rows, which flatters it.")
-    say_cut(scored["data/truncated_rows"])
+    say_truncated(scored["data/truncated_rows"])
     say_scores(scores)
-    ranks.once(lambda: write_json(run.path / "evaluation.json", scores | scored))
+    ranks.on_rank_zero(lambda: write_json(run.path / "evaluation.json", scores | scored))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ def predict(config: Config) -> None:
     from kindling_project.engine import ranks
     from kindling_project.engine.runs.trained import TrainedModel
     from kindling_project.engine.table_files import write_table
-    from kindling_project.engine.terminal import say, say_cut, with_progress
+    from kindling_project.engine.terminal import say, say_truncated, with_progress
 
     output = Path(config["output"]).expanduser()
     model = TrainedModel(config["run_dir"], config["trainer"], config["bfloat16"], config)
@@ -21,7 +21,7 @@ def predict(config: Config) -> None:
     for note in model.notes:
         say(note)
     say(f"Wrote {output}. Rows: {rows:,}.")
-    say_cut(model.cut)
+    say_truncated(model.cut)
     if model.failed:
         say(f"Warning: no prediction for {model.failed:,}, such as row {model.first_failure}")
 

@@ -23,11 +23,11 @@ def train(config: Config) -> None:
     run = find_run(config)
     data = build.datamodule(config, earlier=earlier_splits(config, run))
     with claim(run, config, data):
-        if ranks.once(lambda: run.record["status"]) == "finished":
+        if ranks.on_rank_zero(lambda: run.record["status"]) == "finished":
             say(f"{run.path} is finished already.")
         else:
-            ranks.once(lambda: report_data(data, run.path, config["export_splits"]))
-            ranks.once(lambda: record_lineage(config, run, data))
+            ranks.on_rank_zero(lambda: report_data(data, run.path, config["export_splits"]))
+            ranks.on_rank_zero(lambda: record_lineage(config, run, data))
             module = open_model(config, run, fit(config, run, data))
             scores = score(config, run, data, module)
             if ranks.rank() == 0:

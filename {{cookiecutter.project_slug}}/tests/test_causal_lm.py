@@ -22,7 +22,7 @@ def test_only_responses_are_learnt(tmp_path):
         plain, prompt=["a b", "a b c d e f g", "a b c d"], response=["x y", "z", "p q r"]
     )
     assert learnt(plain, batch) == ["x", "y", "[SEP]", "p", "q"]
-    assert encoded["cut"] == [False, True, True]
+    assert encoded["truncated"] == [False, True, True]
     assert encoded["reason"][1] == "nothing to learn: the prompt fills preprocessor.max_length"
     assert learnt(plain, tiny.rows(plain, text=["a b c"])[1]) == ["b", "c", "[SEP]"]
 
@@ -58,8 +58,8 @@ def test_packed_and_chunked_loss_is_that_of_each_text_alone(
     encoded, batch = tiny.rows(CausalPreprocessor(folder, 100), text=texts)
     sequences = [torch.tensor([ids]) for ids in encoded["input_ids"]]
     alone = [model.network(ids, labels=ids) for ids in sequences]
-    expected = sum(own.loss * n for own, n in zip(alone, encoded["units"], strict=True)) / sum(
-        encoded["units"]
+    expected = sum(own.loss * n for own, n in zip(alone, encoded["loss_terms"], strict=True)) / sum(
+        encoded["loss_terms"]
     )
     logits = torch.cat([own.logits[0, :-1] for own in alone])
     torch.testing.assert_close(model.logits(batch), logits, atol=1e-4, rtol=1e-4)

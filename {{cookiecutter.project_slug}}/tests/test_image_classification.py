@@ -123,10 +123,10 @@ def test_a_table_of_paths_with_several_labels(tmp_path):
 
 def test_near_duplicates_match_a_comparison_of_all_pairs():
     random = np.random.default_rng(0)
-    looks = random.integers(0, 1 << 64, 500, np.uint64)
+    hashes = random.integers(0, 1 << 64, 500, np.uint64)
     flips = [sum(1 << int(bit) for bit in random.choice(64, n % 8, False)) for n in range(500)]
-    looks = np.concatenate([looks, looks ^ np.array(flips, np.uint64)])
-    clusters, alike, complete = near_duplicates(looks)
-    near = np.bitwise_count(looks[:, None] ^ looks) <= NEAR_BITS
+    hashes = np.concatenate([hashes, hashes ^ np.array(flips, np.uint64)])
+    clusters, alike, complete = near_duplicates(hashes)
+    near = np.bitwise_count(hashes[:, None] ^ hashes) <= NEAR_BITS
     assert ((clusters[:, None] == clusters) == near).all()
     assert alike == 0 and complete

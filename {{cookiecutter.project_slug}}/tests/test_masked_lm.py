@@ -19,10 +19,10 @@ def test_masks_are_fresh_in_training_and_fixed_in_evaluation(tmp_path):
     assert torch.equal(masked(False, 0)["input_ids"], masked(False, 1)["input_ids"])
     assert torch.equal(masked(True, 0)["input_ids"], masked(True, 0)["input_ids"])
     batches = [masked(True, seed) for seed in range(50)]
-    assert len({tuple(batch["picks"].tolist()) for batch in batches}) == 50
-    assert {len(batch["picks"]) for batch in batches} == {3 + 15 + 6}
+    assert len({tuple(batch["label_positions"].tolist()) for batch in batches}) == 50
+    assert {len(batch["label_positions"]) for batch in batches} == {3 + 15 + 6}
     assert min(batch["labels"].min() for batch in batches) >= len(tiny.SPECIAL)
-    shown = torch.cat([batch["input_ids"].flatten()[batch["picks"]] for batch in batches])
+    shown = torch.cat([batch["input_ids"].flatten()[batch["label_positions"]] for batch in batches])
     assert (shown == preprocessor.mask_id).double().mean() == pytest.approx(0.8, abs=0.04)
 
 

@@ -8,18 +8,21 @@ import pytest
 from kindling_project.engine.batches.sampling import BatchPlan
 
 
-def steps(rows, batch_size, world, rounds=1, epoch=0, **options):
-    """For each optimizer step, the shares of all ranks and rounds."""
+def steps(rows, batch_size, world, micro_batches=1, epoch=0, **options):
+    """For each optimizer step, the shards of all ranks and micro_batches."""
     plans = [
-        BatchPlan(rows, batch_size, rank=r, world_size=world, rounds=rounds, **options)
+        BatchPlan(
+            rows, batch_size, rank=r, world_size=world, micro_batches=micro_batches, **options
+        )
         for r in range(world)
     ]
     for plan in plans:
         plan.set_epoch(epoch)
-    shares = [list(plan) for plan in plans]
-    assert len({len(own) for own in shares}) == 1
+    shards = [list(plan) for plan in plans]
+    assert len({len(own) for own in shards}) == 1
     return [
-        [s for own in shares for s in own[n : n + rounds]] for n in range(0, len(shares[0]), rounds)
+        [s for own in shards for s in own[n : n + micro_batches]]
+        for n in range(0, len(shards[0]), micro_batches)
     ]
 
 
@@ -31,27 +34,37 @@ def rows_of(step):
 @pytest.mark.parametrize("seed", range(40))
 def test_any_layout_sees_the_same_batches_and_the_same_mean(seed):
     random = np.random.default_rng(seed)
-    count, size, world, rounds = (int(random.integers(1, top)) for top in (60, 20, 5, 4))
-    rows, units = random.permutation(100)[:count], random.integers(1, 9, 100)
+    count, size, world, micro_batches = (int(random.integers(1, top)) for top in (60, 20, 5, 4))
+    rows, loss_terms = random.permutation(100)[:count], random.integers(1, 9, 100)
     strata = random.integers(0, 3, count) if seed % 2 else None
-    options = {"training": True, "seed": seed, "epoch": seed % 3, "units": units, "strata": strata}
-    alone, shared = steps(rows, size, 1, **options), steps(rows, size, world, rounds, **options)
+    options = {
+        "training": True,
+        "seed": seed,
+        "epoch": seed % 3,
+        "loss_terms": loss_terms,
+        "strata": strata,
+    }
+    alone, shared = (
+        steps(rows, size, 1, **options),
+        steps(rows, size, world, micro_batches, **options),
+    )
     assert list(map(rows_of, shared)) == list(map(rows_of, alone))
     if strata is None:
         assert sorted(itertools.chain(*map(rows_of, shared))) == sorted(rows)
     for step in shared:
         means = [
-            share.weight * np.average(share.index, weights=units[share.index]) for share in step
+            shard.weight * np.average(shard.index, weights=loss_terms[shard.index])
+            for shard in step
         ]
         assert np.mean(means) == pytest.approx(
-            np.average(rows_of(step), weights=units[rows_of(step)])
+            np.average(rows_of(step), weights=loss_terms[rows_of(step)])
         )
 
 
 @pytest.mark.parametrize(("count", "world"), [(7, 3), (1, 2), (10, 4)])
 def test_evaluation_counts_each_row_once(count, world):
-    shares = itertools.chain(*steps(np.arange(count), 4, world, training=False))
-    assert sorted(row for s in shares if not s.filler for row in s.index) == list(range(count))
+    shards = itertools.chain(*steps(np.arange(count), 4, world, training=False))
+    assert sorted(row for s in shards if not s.filler for row in s.index) == list(range(count))
 
 
 def test_a_resumed_epoch_yields_the_rest_even_before_set_epoch():

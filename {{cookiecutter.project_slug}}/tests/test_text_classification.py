@@ -39,7 +39,7 @@ def test_a_packed_batch_has_the_gradient_of_the_padded_one(tmp_path, recomputed)
     assert model.offset == 0
     for offset in (0, None):
         model.offset = offset
-        loss = model(batch | {"picks": batch["starts"]}).square().sum()
+        loss = model(batch | {"label_positions": batch["starts"]}).square().sum()
         gradients.append(torch.autograd.grad(loss, list(model.parameters())))
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
@@ -79,7 +79,7 @@ def test_logits_are_those_of_each_text_alone(tmp_path, kind, options, packs):
     texts = [np.random.default_rng(n).integers(5, 60, n) for n in (3, 150, 8, 90, 4, 11)]
     with torch.no_grad():
         batch = pack(input_ids=texts)
-        logits = model.eval()(batch | {"picks": batch["starts"]})
+        logits = model.eval()(batch | {"label_positions": batch["starts"]})
         alone = [model.network(input_ids=torch.from_numpy(ids)[None]).logits for ids in texts]
     torch.testing.assert_close(logits, torch.cat(alone), atol=1e-4, rtol=1e-4)
 

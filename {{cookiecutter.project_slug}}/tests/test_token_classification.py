@@ -39,7 +39,7 @@ def test_each_word_is_picked_once_at_its_first_piece_in_any_window(tmp_path):
     )
     assert batch["real"].shape[1] == 12 < len(encoded["input_ids"][0])
     picked = preprocessor.tokenizer.convert_ids_to_tokens(
-        batch["input_ids"].flatten()[batch["picks"]].tolist()
+        batch["input_ids"].flatten()[batch["label_positions"]].tolist()
     )
     assert picked == [word[0] for word in words]
     assert [preprocessor.stats["labels"][tag] for tag in batch["labels"]] == ["O", "B-x"] * 13

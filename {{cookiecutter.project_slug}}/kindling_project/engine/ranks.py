@@ -43,7 +43,7 @@ def host_group() -> Any:
     return dist.new_group(backend="gloo", timeout=datetime.timedelta(days=30))
 
 
-def total(*values: float) -> list[float]:
+def all_sum(*values: float) -> list[float]:
     """Each value summed over the processes."""
     if world_size() == 1:
         return list(values)
@@ -61,7 +61,7 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def deal(function: Callable[[], list[T]]) -> T:
+def scatter(function: Callable[[], list[T]]) -> T:
     """Calls `function` on rank 0 alone, and gives each process its item, or the UserError."""
     if world_size() == 1:
         return function()[0]
@@ -78,6 +78,6 @@ def deal(function: Callable[[], list[T]]) -> T:
     return mine[0]
 
 
-def once(function: Callable[[], T]) -> T:
+def on_rank_zero(function: Callable[[], T]) -> T:
     """Calls `function` on rank 0 alone, and gives all processes its result."""
-    return deal(lambda: [function()] * world_size())
+    return scatter(lambda: [function()] * world_size())

@@ -48,7 +48,7 @@ def say_scores(scores: dict[str, float]) -> None:
             say(f"{split.capitalize()}{rows}: {show_scores(own)}")
 
 
-def say_cut(count: int) -> None:
+def say_truncated(count: int) -> None:
     if count:
         rows = "1 row is" if count == 1 else f"{count:,} rows are"
         say(f"Warning: {rows} longer than the model's input, and cut to fit it.")

@@ -99,9 +99,9 @@ class LightDetector(nn.Module):
 
         kinds = classes.clamp(min=0)[:, None].expand(-1, len(cells), -1)
         heat = torch.zeros_like(logits).scatter_reduce(2, kinds, nearness.mT, "amax")
-        chance = logits.sigmoid()
-        missed = (1 - chance) ** 2 * functional.softplus(-logits)
-        false = (1 - heat) ** 4 * chance**2 * functional.softplus(logits)
+        probability = logits.sigmoid()
+        missed = (1 - probability) ** 2 * functional.softplus(-logits)
+        false = (1 - heat) ** 4 * probability**2 * functional.softplus(logits)
         finding = torch.where(heat == 1, missed, false).sum((1, 2))
 
         weight, owner = (nearness / nearness.sum(2, keepdim=True).clamp(min=1)).max(1)
@@ -110,9 +110,9 @@ class LightDetector(nn.Module):
         return (finding + 5 * fitting) / real.sum(1).clamp(min=1)
 
 
-def _likeliest(boxes: Tensor, chances: Tensor, overlap: float | None = None) -> Found:
+def _likeliest(boxes: Tensor, probabilities: Tensor, overlap: float | None = None) -> Found:
     """A box that overlaps a likelier one of its class scores 0. Shapes stay fixed, for ONNX."""
-    kinds, flat = chances.shape[2], chances.flatten(1)
+    kinds, flat = probabilities.shape[2], probabilities.flatten(1)
     scores, places = flat.topk(min(5 * MOST, flat.shape[1]))
     classes = places % kinds
     boxes = boxes.gather(1, (places // kinds)[..., None].expand(-1, -1, 4))
@@ -152,8 +152,8 @@ class TransformersDetector(nn.Module):
         found = {}
         if not self.training:
             has_background = logits.shape[2] > self.outputs
-            chances = logits.softmax(2)[..., :-1] if has_background else logits.sigmoid()
-            found = _likeliest(ops.box_convert(guesses, "cxcywh", "xyxy") * size, chances)
+            probabilities = logits.softmax(2)[..., :-1] if has_background else logits.sigmoid()
+            found = _likeliest(ops.box_convert(guesses, "cxcywh", "xyxy") * size, probabilities)
         if labels and self.by_image:
             loss, config = self.network.loss_function, self.network.config
             each = zip(logits.split(1), labels, guesses.split(1), strict=True)

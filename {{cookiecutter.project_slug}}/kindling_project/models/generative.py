@@ -27,13 +27,13 @@ def add_lora(network: nn.Module, rank: int) -> None:
     peft.inject_adapter_in_model(config, network)
 
 
-class Writer:
+class TextGenerator:
     """Greedy generation, or beam search, as text. It needs `network` and `folder`."""
 
     network: Any
     folder: Path
 
-    def set_up_writing(self) -> None:
+    def set_up_generation(self) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
         own = self.network.generation_config
         if (self.folder / "generation_config.json").exists():
@@ -46,17 +46,17 @@ class Writer:
         special |= {"eos_token_id": sorted(ends), "pad_token_id": end}
         self.network.generation_config = GenerationConfig(**special)
 
-    def write(self, batch: dict[str, Tensor], **options: Any) -> list[str]:
+    def generate(self, batch: dict[str, Tensor], **options: Any) -> list[str]:
         if not hasattr(self, "tokenizer"):
-            self.set_up_writing()
+            self.set_up_generation()
         inputs = {name: batch[name] for name in ("input_ids", "attention_mask")}
         tokens = self.network.generate(**inputs, **options)
         start = 0 if self.network.config.is_encoder_decoder else batch["input_ids"].shape[1]
         return self.tokenizer.batch_decode(tokens[:, start:], skip_special_tokens=True)
 
 
-class CausalLanguageModel(PackedModel, Writer):
-    """A packed batch to the losses of predicting `labels` from the slots in `picks`."""
+class CausalLanguageModel(PackedModel, TextGenerator):
+    """A packed batch to the losses of predicting `labels` from the slots in `label_positions`."""
 
     auto_class, causal = "AutoModelForCausalLM", True
 
@@ -72,11 +72,13 @@ class CausalLanguageModel(PackedModel, Writer):
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         if self.offset is None:
             output = self.network(**self._padded(batch), use_cache=False)
-            logits = self._picked(output.logits, batch).float()
+            logits = self._at_label_positions(output.logits, batch).float()
             losses = cross_entropy(logits, batch["labels"], reduction="none")
         else:
             output = self._body(batch)
-            losses = self._chunked_losses(output[0].flatten(0, 1)[batch["picks"]], batch["labels"])
+            losses = self._chunked_losses(
+                output[0].flatten(0, 1)[batch["label_positions"]], batch["labels"]
+            )
         if not (self.training and self.balances_experts):
             return losses
         sequences = batch["segments"]
@@ -84,7 +86,7 @@ class CausalLanguageModel(PackedModel, Writer):
             numbers = torch.arange(len(batch["real"]), device=sequences.device)
             sequences = numbers[:, None].where(batch["real"], -1)
         balancing = experts.balancing_losses(self.network, output.router_logits, sequences)
-        return losses + balancing[batch["segments"].flatten()[batch["picks"]]]
+        return losses + balancing[batch["segments"].flatten()[batch["label_positions"]]]
 
     def _chunked_losses(self, states: Tensor, labels: Tensor) -> Tensor:
         most = CHUNK_LOGITS["cpu" if labels.is_cpu else "gpu"]
@@ -99,7 +101,7 @@ class CausalLanguageModel(PackedModel, Writer):
         """The same path as the loss's, so a model that rescales its logits fails the probe."""
         if self.offset is None:
             return super().logits(batch)
-        states = self._body(batch)[0].flatten(0, 1)[batch["picks"]]
+        states = self._body(batch)[0].flatten(0, 1)[batch["label_positions"]]
         return self.network.get_output_embeddings()(states)
 
     def _body(self, batch: dict[str, Tensor]) -> Any:
@@ -110,8 +112,8 @@ class CausalLanguageModel(PackedModel, Writer):
         return cross_entropy(logits.float(), labels, reduction="none")
 
 
-class Translator(nn.Module, Writer):
-    """Padded inputs and `labels` (-100 for none) to the losses at the slots in `picks`."""
+class Translator(nn.Module, TextGenerator):
+    """Padded inputs and `labels` (-100 for none) to the losses at the slots in `label_positions`."""
 
     def __init__(
         self, name: Path, pretrained: bool = True, lora_rank: int = 0, **options: Any
@@ -125,7 +127,7 @@ class Translator(nn.Module, Writer):
 
     def forward(self, batch: dict[str, Any]) -> Tensor:
         def pick(module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-            return inputs[0].flatten(0, 1)[batch["picks"]]
+            return inputs[0].flatten(0, 1)[batch["label_positions"]]
 
         labels = batch["labels"]
         with self.network.get_output_embeddings().register_forward_pre_hook(pick):
@@ -135,7 +137,9 @@ class Translator(nn.Module, Writer):
                 decoder_input_ids=self._shifted(labels),
                 use_cache=False,
             ).logits
-        return cross_entropy(logits.float(), labels.flatten()[batch["picks"]], reduction="none")
+        return cross_entropy(
+            logits.float(), labels.flatten()[batch["label_positions"]], reduction="none"
+        )
 
     def _shifted(self, labels: Tensor) -> Tensor:
         if hasattr(self.network, "prepare_decoder_input_ids_from_labels"):

@@ -17,7 +17,7 @@ REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, AssertionError)
 
 
 class PackedModel(nn.Module):
-    """A packed batch (see data/packing.py) to logits [picks, outputs], for its slots in `picks`.
+    """A packed batch (see data/packing.py) to logits [label_positions, outputs], for its slots in `label_positions`.
 
     The body runs on the packed lines, with a mask that keeps sequences apart. A hook then hands the
     model's own head the picked tokens alone, so the weights stay those of the stock model. Not
@@ -48,7 +48,7 @@ class PackedModel(nn.Module):
         getattr(base, "encoder", base).register_forward_hook(self._pick)
         if config.model_type in ("bert", "roberta", "xlm-roberta", "camembert", "electra"):
             base.encoder.layer[-1].attention.register_forward_hook(self._pick_early)
-        self.picks: Tensor | None = None
+        self.label_positions: Tensor | None = None
         #: The model's first position when packed: RoBERTa's is not 0. None means padded batches.
         self.offset: int | None = None
         self.probe: dict[str, Tensor] = {}
@@ -66,12 +66,12 @@ class PackedModel(nn.Module):
 
     def logits(self, batch: dict[str, Tensor]) -> Tensor:
         if self.offset is None:
-            return self._picked(self.network(**self._padded(batch)).logits, batch)
-        self.picks = batch["picks"]
+            return self._at_label_positions(self.network(**self._padded(batch)).logits, batch)
+        self.label_positions = batch["label_positions"]
         try:
             return self.network(**self.packed(batch)).logits.flatten(1)
         finally:
-            self.picks = None
+            self.label_positions = None
 
     def packed(self, batch: dict[str, Tensor]) -> dict[str, Any]:
         assert self.offset is not None
@@ -91,23 +91,23 @@ class PackedModel(nn.Module):
         inputs["input_ids"].masked_fill_(~real, self.text_config.pad_token_id)
         return inputs | {"attention_mask": real.long()}
 
-    def _picked(self, padded_logits: Tensor, batch: dict[str, Tensor]) -> Tensor:
-        sequences = batch["segments"].flatten()[batch["picks"]]
+    def _at_label_positions(self, padded_logits: Tensor, batch: dict[str, Tensor]) -> Tensor:
+        sequences = batch["segments"].flatten()[batch["label_positions"]]
         if padded_logits.ndim == 2:
             return padded_logits[sequences]
-        return padded_logits[sequences, batch["positions"].flatten()[batch["picks"]]]
+        return padded_logits[sequences, batch["positions"].flatten()[batch["label_positions"]]]
 
     def _pick(self, module: nn.Module, inputs: Any, output: Any) -> None:
-        if self.picks is not None:
-            output["last_hidden_state"] = output[0].flatten(0, 1)[self.picks, None]
+        if self.label_positions is not None:
+            output["last_hidden_state"] = output[0].flatten(0, 1)[self.label_positions, None]
 
     def _pick_early(self, module: nn.Module, inputs: Any, output: Any) -> Any:
         """No token sees another after the last attention, so the rest needs only the picked."""
         recomputed = "forward" in vars(self.network.base_model.encoder.layer[-1])  # see blocks.py
-        if self.picks is None or recomputed:
+        if self.label_positions is None or recomputed:
             return None
-        picks, self.picks = self.picks, None
-        return output[0].flatten(0, 1)[picks, None], *output[1:]
+        label_positions, self.label_positions = self.label_positions, None
+        return output[0].flatten(0, 1)[label_positions, None], *output[1:]
 
     @torch.no_grad()
     def find_offset(self, probe: dict[str, Tensor], max_length: int) -> None:

@@ -50,7 +50,7 @@ class AudioPreprocessor(Preprocessor):
     roles = ("audio", "label")
     has_target = True
     layouts = (find_class_folders,)
-    encode_rows = 16
+    encode_batch_size = 16
     collate_settings = ("seconds", "windows")
     file_roles = {"audio": SUFFIXES}  # noqa: RUF012
 
@@ -89,7 +89,7 @@ class AudioPreprocessor(Preprocessor):
             "reason": reasons,
         }
 
-    def count_cut(self, rows: Rows) -> int:
+    def count_truncated(self, rows: Rows) -> int:
         lengths = [len(samples) for samples in rows.lists("samples")] if len(rows) else []
         return sum(length > self.windows * self.length for length in lengths)
 

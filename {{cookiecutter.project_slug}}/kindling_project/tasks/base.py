@@ -1,6 +1,6 @@
 """The base of every task. A subclass says what one batch costs, and nothing about processes.
 
-The loss of each process's share is weighted so that the gradient is that of the global batch. In
+The loss of each process's shard is weighted so that the gradient is that of the global batch. In
 evaluation, the steps' outputs are gathered and scored in one place, so any metric is exact.
 """
 
@@ -16,7 +16,7 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
 from ..engine import ranks
-from ..engine.batches.sampling import Share
+from ..engine.batches.sampling import Shard
 from ..engine.errors import UserError
 from ..engine.memory import Trimmer
 from ..engine.modules.blocks import checkpoint_activations
@@ -82,7 +82,7 @@ class Task(LightningModule):
         #: The latest evaluation's scores, and on rank 0 its outputs, with `example` numbers.
         self.scores: dict[str, float] = {}
         self.outputs: Outputs = {}
-        self._steps: list[tuple[Share, Outputs]] = []
+        self._steps: list[tuple[Shard, Outputs]] = []
         self._trim = Trimmer()
 
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
@@ -92,7 +92,7 @@ class Task(LightningModule):
     def step(self, batch: Any) -> Outputs:
         """`loss`, the batch's mean; and for `score`, tensors or lists with an item per row.
 
-        With `losses`, one for each row or each of its units, the report shows the worst rows. Rows
+        With `losses`, one for each row or each of its loss_terms, the report shows the worst rows. Rows
         with the same `cluster` count as one observation in its intervals.
         """
         raise NotImplementedError
@@ -128,11 +128,11 @@ class Task(LightningModule):
         return {"logits": network(**inputs).logits if stock else self.model(*inputs.values())}
 
     @property
-    def share(self) -> Share:
-        return self.trainer.datamodule.share  # type: ignore[attr-defined]
+    def shard(self) -> Shard:
+        return self.trainer.datamodule.shard  # type: ignore[attr-defined]
 
     def training_step(self, batch: Any) -> Tensor:
-        loss, weight = self.step(batch)["loss"], self.share.weight
+        loss, weight = self.step(batch)["loss"], self.shard.weight
         if self._loss_is_unused and self.global_step == 0:
             raise UserError(
                 f"The config names a loss, but {type(self).__name__}.step computes its own. "
@@ -147,21 +147,21 @@ class Task(LightningModule):
         # In bfloat16, a row's rounding would depend on its neighbours, and so on the devices.
         with torch.autocast(self.device.type, enabled=False):
             outputs = self.step(batch)
-        if self.share.filler:
+        if self.shard.filler:
             return
         outputs = apply_to_collection(outputs, Tensor, Tensor.cpu)
-        rows = self.share.index
+        rows = self.shard.index
         if "losses" in outputs and len(outputs["losses"]) != len(rows):
-            units = self.trainer.datamodule.prepared.units[rows]  # type: ignore[attr-defined]
-            sums = np.add.reduceat(outputs["losses"].numpy(), units.cumsum() - units)
-            outputs["losses"] = torch.from_numpy(sums / units)
-        self._steps.append((self.share, outputs))
+            loss_terms = self.trainer.datamodule.prepared.loss_terms[rows]  # type: ignore[attr-defined]
+            sums = np.add.reduceat(outputs["losses"].numpy(), loss_terms.cumsum() - loss_terms)
+            outputs["losses"] = torch.from_numpy(sums / loss_terms)
+        self._steps.append((self.shard, outputs))
         self._trim()
 
     def on_validation_epoch_end(self) -> None:
         steps = [step for part in ranks.gather(self._steps) for step in part]
         self._steps, self._trim = [], Trimmer()
-        self.scores = ranks.once(partial(self._score, steps))
+        self.scores = ranks.on_rank_zero(partial(self._score, steps))
         if self.trainer.validating:  # for callbacks that monitor a score
             named = {f"validation/{name}": float(score) for name, score in self.scores.items()}
             self.log_dict(named, logger=False, rank_zero_only=True)
@@ -169,10 +169,10 @@ class Task(LightningModule):
     test_step = validation_step
     on_test_epoch_end = on_validation_epoch_end
 
-    def _score(self, steps: list[tuple[Share, Outputs]]) -> dict[str, float]:
-        examples = np.concatenate([share.index for share, _ in steps])
+    def _score(self, steps: list[tuple[Shard, Outputs]]) -> dict[str, float]:
+        examples = np.concatenate([shard.index for shard, _ in steps])
         order = np.argsort(examples)
-        total = sum(float(outputs.pop("loss")) * share.units for share, outputs in steps)
+        total = sum(float(outputs.pop("loss")) * shard.loss_terms for shard, outputs in steps)
         self.outputs = {"example": examples[order]}
         for name in list(steps[0][1]):
             parts = [outputs.pop(name) for _, outputs in steps]
@@ -181,7 +181,7 @@ class Task(LightningModule):
             else:
                 items = [item for part in parts for item in part]
                 self.outputs[name] = [items[row] for row in order]
-        self.outputs["loss"] = total / sum(share.units for share, _ in steps)
+        self.outputs["loss"] = total / sum(shard.loss_terms for shard, _ in steps)
         scores = {name: float(value) for name, value in self.score(self.outputs).items()}
         return {"rows": len(examples), "loss": self.outputs["loss"], **scores}
 

@@ -17,7 +17,7 @@ from ..engine.preprocessing.rows import Rows, list_column
 from ..engine.sources.base import Reader
 from ..engine.sources.cells import items
 from ..engine.text import tokenizing
-from ..engine.text.packing import pack, slots_of, try_packing
+from ..engine.text.packing import pack, packed_positions, try_packing
 from ..engine.text.padding import pad
 from ..engine.text.passages import passage_readers
 from .base import Outputs, Task
@@ -33,7 +33,7 @@ class CausalPreprocessor(tokenizing.Tokenizing):
 
     optional_roles = ("text", "prompt", "response", "messages")
     answer_roles = ("response",)
-    encode_rows = 1024
+    encode_batch_size = 1024
 
     def __init__(self, name: Path, max_length: int) -> None:
         super().__init__(name, max_length)
@@ -127,8 +127,8 @@ class CausalPreprocessor(tokenizing.Tokenizing):
         return {
             "input_ids": list_column(sequences),
             "targets": list_column(targets),
-            "units": np.array(list(map(len, targets))),
-            "cut": np.array(cut),
+            "loss_terms": np.array(list(map(len, targets))),
+            "truncated": np.array(cut),
             "reason": reasons,
         }
 
@@ -137,8 +137,11 @@ class CausalPreprocessor(tokenizing.Tokenizing):
             tokens, mask = pad(rows.lists("input_ids"), self.tokenizer.eos_token_id, left=True)
             return {"input_ids": tokens, "attention_mask": mask}
         batch = pack(input_ids=rows.lists("input_ids"))
-        targets = slots_of(batch, rows.lists("targets"))
-        return batch | {"picks": targets - 1, "labels": batch["input_ids"].flatten()[targets]}
+        targets = packed_positions(batch, rows.lists("targets"))
+        return batch | {
+            "label_positions": targets - 1,
+            "labels": batch["input_ids"].flatten()[targets],
+        }
 
 
 class CausalLM(Task):
@@ -162,7 +165,7 @@ class CausalLM(Task):
         model: Any = self.model
         positions = getattr(model.text_config, "max_position_embeddings", math.inf)
         room = max(1, min(self.max_new_tokens, positions - batch["input_ids"].shape[1]))
-        return {"prediction": model.write(batch, max_new_tokens=room)}
+        return {"prediction": model.generate(batch, max_new_tokens=room)}
 
     def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Tensor]:
         return preprocessor.example(rows, length)

@@ -50,7 +50,7 @@ class ImageTextPreprocessor(Cropping):
             "pixels": pictures["pixels"].take(pa.array(which, mask=back != 0)),
             "back": back,
             "height": pictures["height"][which],
-            "look": pictures["look"][which],
+            "perceptual_hash": pictures["perceptual_hash"][which],
             "shared": shared,
             "key": shared ^ hash_cells(rows, ["text"]),
             "reason": reasons,

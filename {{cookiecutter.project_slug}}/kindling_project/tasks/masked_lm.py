@@ -13,7 +13,7 @@ from ..engine.errors import UserError
 from ..engine.preprocessing.rows import Rows, list_column
 from ..engine.sources.base import Reader
 from ..engine.text import tokenizing
-from ..engine.text.packing import pack, slots_of, try_packing
+from ..engine.text.packing import pack, packed_positions, try_packing
 from ..engine.text.passages import passage_readers
 from .base import Outputs, Task
 from .metrics import perplexity
@@ -45,8 +45,8 @@ class MaskingPreprocessor(tokenizing.Tokenizing):
         counts = np.array([self.ordinary[ids].sum() for ids in tokens])
         return {
             "input_ids": list_column([ids or [0] for ids in tokens]),
-            "units": (counts * self.share).round().clip(1).astype(int),
-            "cut": tokenizing.were_cut(encoded, self.max_length),
+            "loss_terms": (counts * self.share).round().clip(1).astype(int),
+            "truncated": tokenizing.were_truncated(encoded, self.max_length),
             "reason": [None if n or self.predicting else "no known tokens" for n in counts],
         }
 
@@ -56,19 +56,19 @@ class MaskingPreprocessor(tokenizing.Tokenizing):
         tokens = batch["input_ids"].view(-1)
         if self.predicting:
             masks = [np.flatnonzero(sequence == self.mask_id) for sequence in sequences]
-            return batch | {"picks": slots_of(batch, masks)}
+            return batch | {"label_positions": packed_positions(batch, masks)}
         seeds = rows.seeds if rows.training else rows.array("key").tolist()
         places, draws = [], []
-        for sequence, count, seed in zip(sequences, rows.array("units"), seeds, strict=True):
+        for sequence, count, seed in zip(sequences, rows.array("loss_terms"), seeds, strict=True):
             generator = np.random.default_rng(seed)
             places.append(generator.permutation(np.flatnonzero(self.ordinary[sequence]))[:count])
             draws.append(generator.random((count, 2)))
-        picks = slots_of(batch, places)
+        label_positions = packed_positions(batch, places)
         fate, other = torch.from_numpy(np.concatenate(draws)).T
-        labels = tokens[picks]
+        labels = tokens[label_positions]
         unmasked = torch.where(fate < 0.9, (other * len(self.ordinary)).long(), labels)
-        tokens[picks] = torch.where(fate < 0.8, self.mask_id, unmasked)
-        return batch | {"picks": picks, "labels": labels}
+        tokens[label_positions] = torch.where(fate < 0.8, self.mask_id, unmasked)
+        return batch | {"label_positions": label_positions, "labels": labels}
 
 
 class MaskedLM(Task):
@@ -91,7 +91,7 @@ class MaskedLM(Task):
         if not hasattr(self, "tokenizer"):
             self.tokenizer = tokenizing.load_tokenizer(model.folder)
         guesses: list[list[str]] = [[] for _ in batch["starts"]]
-        owners = batch["segments"].flatten()[batch["picks"]].tolist()
+        owners = batch["segments"].flatten()[batch["label_positions"]].tolist()
         for owner, token in zip(owners, model(batch).argmax(1) if owners else [], strict=True):
             guesses[owner].append(self.tokenizer.decode([int(token)]).strip())
         return {"prediction": pa.array(guesses, pa.list_(pa.string()))}

@@ -51,8 +51,8 @@ class PairPreprocessor(tokenizing.Tokenizing):
             self.prefix + cell for cell in tokenizing.cut_cells(rows["prompt"], self.max_length)
         ]
         inputs = self.tokenizer(prompts, **options)
-        cut = tokenizing.were_cut(inputs, self.max_length)
-        columns = {"input_ids": list_column(inputs["input_ids"]), "cut": cut}
+        cut = tokenizing.were_truncated(inputs, self.max_length)
+        columns = {"input_ids": list_column(inputs["input_ids"]), "truncated": cut}
         if self.predicting:
             return columns
         cells = rows["response"].to_pylist()
@@ -61,13 +61,13 @@ class PairPreprocessor(tokenizing.Tokenizing):
         encoded = iter(flat["input_ids"])
         targets = [list(itertools.islice(encoded, len(own))) for own in references]
         sizes = [list(map(len, own)) for own in targets]
-        cut_references = iter(tokenizing.were_cut(flat, self.max_length))
+        cut_references = iter(tokenizing.were_truncated(flat, self.max_length))
         answer_cut = [sum(itertools.islice(cut_references, len(own))) > 0 for own in references]
         return columns | {
             "targets": list_column([list(itertools.chain(*own)) for own in targets]),
             "sizes": list_column(sizes),
-            "units": np.array(list(map(sum, sizes))),
-            "cut": cut | np.array(answer_cut),
+            "loss_terms": np.array(list(map(sum, sizes))),
+            "truncated": cut | np.array(answer_cut),
             "references": cells,
             "reason": [None if own else "missing response" for own in references],
         }
@@ -80,7 +80,7 @@ class PairPreprocessor(tokenizing.Tokenizing):
             targets = [np.split(tokens, sizes.cumsum()[:-1]) for tokens, sizes in pairs]
             inputs = [ids for ids, own in zip(inputs, targets, strict=True) for _ in own]
             labels, real = pad(list(itertools.chain(*targets)), -100)
-            batch = {"labels": labels, "picks": real.flatten().nonzero()[:, 0]}
+            batch = {"labels": labels, "label_positions": real.flatten().nonzero()[:, 0]}
             if not rows.training:
                 column = rows.examples.column("references")
                 batch["references"] = [column[row].as_py() for row in rows.index]
@@ -136,7 +136,7 @@ class Seq2Seq(Task):
 
     def predict(self, batch: dict[str, Any]) -> Outputs:
         model: Any = self.model
-        return {"prediction": model.write(batch, **self.generation)}
+        return {"prediction": model.generate(batch, **self.generation)}
 
     def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Any]:
         inputs = preprocessor.example(rows, length)

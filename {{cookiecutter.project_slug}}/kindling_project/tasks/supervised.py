@@ -155,14 +155,17 @@ class Supervised(Task):
                 "prediction": [target.names[index] for index in indices.tolist()],
                 "score": scores,
             }
-        chances = logits.sigmoid().tolist()
-        chosen = [[index for index, chance in enumerate(row) if chance > 0.5] for row in chances]
+        probabilities = logits.sigmoid().tolist()
+        chosen = [
+            [index for index, probability in enumerate(row) if probability > 0.5]
+            for row in probabilities
+        ]
         return {
             "prediction": pa.array(
                 [[target.names[i] for i in row] for row in chosen], pa.list_(pa.string())
             ),
             "score": pa.array(
-                [[all_[i] for i in row] for all_, row in zip(chances, chosen, strict=True)],
+                [[all_[i] for i in row] for all_, row in zip(probabilities, chosen, strict=True)],
                 pa.list_(pa.float32()),
             ),
         }

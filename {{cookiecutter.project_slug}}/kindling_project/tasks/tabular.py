@@ -34,7 +34,7 @@ class TablePreprocessor(Preprocessor):
     roles = ("label",)
     uses_features = has_target = True
     layouts = (find_arrays,)
-    encode_rows = 1 << 18
+    encode_batch_size = 1 << 18
 
     def __init__(self, categorical: list[str], bins: int, min_count: int) -> None:
         self.categorical = [FEATURE + column_key(name) for name in categorical]

@@ -24,7 +24,7 @@ from ..engine.sources.base import Reader
 from ..engine.sources.cells import LIST_MARK, items
 from ..engine.sources.decoding import given_names
 from ..engine.text import conll, tokenizing
-from ..engine.text.packing import pack, slots_of, try_packing
+from ..engine.text.packing import pack, packed_positions, try_packing
 from .base import Outputs, Task
 from .metrics import hit_rates
 
@@ -157,8 +157,8 @@ class WordPreprocessor(tokenizing.Tokenizing):
                 [ids if len(ids) else np.zeros(1, np.int32) for ids, _ in tokenized]
             ),
             "firsts": list_column([firsts.astype(np.int32) for _, firsts in tokenized]),
-            "units": np.array(counts),
-            "cut": np.zeros(len(rows), bool),
+            "loss_terms": np.array(counts),
+            "truncated": np.zeros(len(rows), bool),
             "reason": reasons,
         }
         if self.predicting:
@@ -187,9 +187,11 @@ class WordPreprocessor(tokenizing.Tokenizing):
         size = len(windows) if rows.training else max(WINDOWS_AT_ONCE, len(rows))
         for start in range(0, len(windows), size):
             part = pack(input_ids=windows[start : start + size])
-            parts.append(part | {"picks": slots_of(part, places[start : start + size])})
+            parts.append(
+                part | {"label_positions": packed_positions(part, places[start : start + size])}
+            )
         batch: dict[str, Any] = {**parts[0], "more": parts[1:]}
-        batch["words"] = rows.array("units").tolist()
+        batch["words"] = rows.array("loss_terms").tolist()
         if self.predicting:
             return batch | {
                 "sources": rows.array("source").tolist(),

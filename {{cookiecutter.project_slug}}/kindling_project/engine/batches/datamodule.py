@@ -28,20 +28,20 @@ from ..sources.base import Part, Request
 from ..sources.locate import find_parts
 from ..sources.standard import read_rows
 from .loading import Batches, Loader, choose_workers, make_loader
-from .sampling import BatchPlan, Share
-from .stream import StreamBatches, StreamPlan, StreamShare, check_streaming
+from .sampling import BatchPlan, Shard
+from .stream import StreamBatches, StreamPlan, StreamShard, check_streaming
 
 
 class DataModule(LightningDataModule):
     """`dataset` makes the data in code, in place of reading `settings.path`.
 
     `stats` are a trained model's. With them nothing is fitted; with `test_only`, nothing is split.
-    `rounds` is the number of accumulation rounds that each batch is cut into.
+    `micro_batches` is the number of accumulation micro_batches that each batch is cut into.
     `earlier` holds what this run or its ancestors have decided about the splits.
     """
 
-    #: The Share that the current batch was made from.
-    share: Share
+    #: The Shard that the current batch was made from.
+    shard: Shard
 
     def __init__(
         self,
@@ -49,14 +49,19 @@ class DataModule(LightningDataModule):
         preprocessor: Preprocessor | None = None,
         dataset: Callable[..., Any] | None = None,
         seed: int = 0,
-        rounds: int = 1,
+        micro_batches: int = 1,
         stats: Stats | None = None,
         test_only: bool = False,
         earlier: OwnSplits | Ancestors | None = None,
     ) -> None:
         super().__init__()
         self.settings, self.preprocessor, self.dataset = settings, preprocessor, dataset
-        self.seed, self.rounds, self.stats, self.test_only = seed, rounds, stats, test_only
+        self.seed, self.micro_batches, self.stats, self.test_only = (
+            seed,
+            micro_batches,
+            stats,
+            test_only,
+        )
         self.earlier = earlier
         self.start = (0, 0)  # the epoch and the step within it that training begins at
         self.stream_steps = 0
@@ -145,10 +150,12 @@ class DataModule(LightningDataModule):
         data, settings, training = self.prepared, self.settings, split == "train"
         if training and settings.streaming:
             steps, first = self.stream_steps, self.start[1]
-            request = replace(self._request, habits=data.stats["habits"])
+            request = replace(self._request, dialect=data.stats["dialect"])
             read = partial(read_rows, self._train_parts, request, settings, as_stream=True)
             held_out = self.earlier.held_out_hashes() if self.earlier else {}
-            return StreamPlan(read, data, settings, self.seed, steps, self.rounds, first, held_out)
+            return StreamPlan(
+                read, data, settings, self.seed, steps, self.micro_batches, first, held_out
+            )
         rows, strata = data.rows(split), None
         if settings.overfit:
             rows = np.random.default_rng(0).permutation(data.rows("train"))[: settings.batch_size]
@@ -160,7 +167,7 @@ class DataModule(LightningDataModule):
             strata = labels.within(data.batched(split)).rarest(len(rows))
         if not (training or self._gathers_outputs):
             # What such a module logs is of its own process's rows, so each process gets them all.
-            return BatchPlan(rows, -(-settings.batch_size // self.rounds), training=False)
+            return BatchPlan(rows, -(-settings.batch_size // self.micro_batches), training=False)
         return BatchPlan(
             rows,
             settings.batch_size,
@@ -168,8 +175,8 @@ class DataModule(LightningDataModule):
             seed=self.seed,
             rank=ranks.rank(),
             world_size=ranks.world_size(),
-            rounds=self.rounds,
-            units=data.units,
+            micro_batches=self.micro_batches,
+            loss_terms=data.loss_terms,
             strata=strata,
             visit_all=settings.visit_all,
             start=self.start,
@@ -190,7 +197,7 @@ class DataModule(LightningDataModule):
             workers = int(settings.num_workers)
         elif workers is None and isinstance(plan, StreamPlan):  # all ranks must prefetch alike
             spare = ranks.cores() // 4 if on_cpu else ranks.cores() - 1
-            workers = ranks.once(lambda: min(8, spare))
+            workers = ranks.on_rank_zero(lambda: min(8, spare))
         elif workers is None:
             workers = choose_workers(batches, plan, on_cpu)
         pin_memory = not on_cpu if settings.pin_memory == "auto" else bool(settings.pin_memory)
@@ -214,16 +221,18 @@ class DataModule(LightningDataModule):
         return self._loader("test")
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        """Takes the Share off, so that a module sees just what `collate` made."""
-        batch, share = batch
-        if isinstance(share, StreamShare):  # only now is it known how much each rank has
-            share.weight = share.units * ranks.world_size() / max(*ranks.total(share.units), 1)
-        self.share = share
+        """Takes the Shard off, so that a module sees just what `collate` made."""
+        batch, shard = batch
+        if isinstance(shard, StreamShard):  # only now is it known how much each rank has
+            shard.weight = (
+                shard.loss_terms * ranks.world_size() / max(*ranks.all_sum(shard.loss_terms), 1)
+            )
+        self.shard = shard
         return batch
 
-    def row_ids(self, share: Share) -> list[str]:
-        """The ids of the rows in the global batch that a share belongs to."""
-        return share.ids if isinstance(share, StreamShare) else self.prepared.ids(share.batch)
+    def row_ids(self, shard: Shard) -> list[str]:
+        """The ids of the rows in the global batch that a shard belongs to."""
+        return shard.ids if isinstance(shard, StreamShard) else self.prepared.ids(shard.batch)
 
     def close(self) -> None:
         while self._loaders:

@@ -11,18 +11,18 @@ from .. import ranks
 from ..preprocessing.encoding import Encoder
 from ..preprocessing.rows import Examples, Rows
 from ..signals import STOP_SIGNALS
-from .sampling import Share
+from .sampling import Shard
 
 
 class Batches(Dataset):
-    """Maps a Share to its whole batch. The Share travels along, for the loss's weight."""
+    """Maps a Shard to its whole batch. The Shard travels along, for the loss's weight."""
 
     def __init__(self, examples: Examples, encoder: Encoder, training: bool) -> None:
         self.examples, self.encoder, self.training = examples, encoder, training
 
-    def __getitem__(self, share: Share) -> tuple[Any, Share]:
-        rows = Rows(self.examples, share.index, self.training, share.seed, share.place)
-        return self.encoder.collate(rows), share
+    def __getitem__(self, shard: Shard) -> tuple[Any, Shard]:
+        rows = Rows(self.examples, shard.index, self.training, shard.seed, shard.place)
+        return self.encoder.collate(rows), shard
 
 
 class Loader(DataLoader):
@@ -79,13 +79,13 @@ def _ignore_interrupts(worker: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # for Windows, which has no signal masks
 
 
-def choose_workers(batches: Batches, plan: Iterable[Share], on_cpu: bool) -> int:
+def choose_workers(batches: Batches, plan: Iterable[Shard], on_cpu: bool) -> int:
     """None where the model needs the cores, or a batch costs less to make than to hand over."""
     spare = ranks.cores() // 8 if on_cpu else ranks.cores() - 1
-    if not spare or (share := next(iter(plan), None)) is None:
+    if not spare or (shard := next(iter(plan), None)) is None:
         return 0
-    batches[share]  # the first also maps the files
+    batches[shard]  # the first also maps the files
     start = time.perf_counter()
-    batches[share]
+    batches[shard]
     seconds = time.perf_counter() - start
     return 0 if seconds < 0.0005 else min(spare, 2 if seconds < 0.005 else 8)

@@ -29,7 +29,7 @@ from ..preprocessing.rows import Rows
 from ..settings import DataSettings
 from ..sources.base import LEFT_OUT, add_reason, is_left_out, no_reason
 from ..sources.cells import to_names, with_column
-from .sampling import Share
+from .sampling import Shard
 
 
 def check_streaming(settings: DataSettings, preprocessor: Preprocessor | None) -> None:
@@ -48,8 +48,8 @@ def check_streaming(settings: DataSettings, preprocessor: Preprocessor | None) -
             raise UserError(f"{key} needs all rows at once. Drop it, or data.streaming=true.")
 
 
-class StreamShare(Share):
-    """A Share that carries its rows, and brings back the ids and reasons of those not used."""
+class StreamShard(Shard):
+    """A Shard that carries its rows, and brings back the ids and reasons of those not used."""
 
     __slots__ = ("dropped", "ids", "table")
     dropped: list[tuple[str, str]]
@@ -67,39 +67,39 @@ class StreamPlan:
         settings: DataSettings,
         seed: int,
         steps: int,
-        rounds: int,
+        micro_batches: int,
         first: int,
         held_out_before: dict[str, np.ndarray],
     ) -> None:
         self.held_out_before = held_out_before
         self.read, self.settings, self.seed = read, settings, seed
-        self.steps, self.rounds, self.first = steps, rounds, first
+        self.steps, self.micro_batches, self.first = steps, micro_batches, first
         index = head.examples.column("index").to_numpy()
         self.preprocessor = head.encoder.preprocessor
         held_out = head.source.take(index[np.isin(head.splits, (VALIDATION, TEST))])
         self.held_out = _identities(held_out, self.preprocessor)
 
     def __len__(self) -> int:
-        return self.steps * self.rounds
+        return self.steps * self.micro_batches
 
-    def __iter__(self) -> Iterator[StreamShare]:
+    def __iter__(self) -> Iterator[StreamShard]:
         done = self.first if self.settings.replayable else 0
         batches = itertools.islice(self._batches(), done, None)
         for step in range(self.first, self.steps):
-            yield from ranks.deal(lambda: self._shares(next(batches), step))  # noqa: B023
+            yield from ranks.scatter(lambda: self._shards(next(batches), step))  # noqa: B023
 
-    def _shares(self, batch: pa.Table, step: int) -> list[list[StreamShare]]:
+    def _shards(self, batch: pa.Table, step: int) -> list[list[StreamShard]]:
         world, count = ranks.world_size(), len(batch)
         ids = batch["row"].to_pylist()
-        shares = []
-        for part in range(parts := world * self.rounds):
-            share = StreamShare(
+        shards = []
+        for part in range(parts := world * self.micro_batches):
+            shard = StreamShard(
                 np.arange(count), np.ones(count), (self.seed, 0, step, 1), part, parts
             )
-            share.table = batch.take(share.place)
-            share.ids = ids
-            shares.append(share)
-        return [shares[rank::world] for rank in range(world)]
+            shard.table = batch.take(shard.place)
+            shard.ids = ids
+            shards.append(shard)
+        return [shards[rank::world] for rank in range(world)]
 
     def _batches(self) -> Iterator[pa.Table]:
         size = self.settings.batch_size
@@ -146,27 +146,29 @@ def _identities(rows: pa.Table, preprocessor: Preprocessor) -> list[np.ndarray]:
 
 
 class StreamBatches(Dataset):
-    """Encodes a StreamShare's rows. If none can be used, a row of the head stands in as filler."""
+    """Encodes a StreamShard's rows. If none can be used, a row of the head stands in as filler."""
 
     def __init__(self, head: Prepared) -> None:
         self.encoder = head.encoder
         self.head = head.examples
         self.spare = head.rows("train")[:1]
 
-    def __getitem__(self, share: StreamShare) -> tuple[Any, StreamShare]:
-        table, share.table = share.table, None
+    def __getitem__(self, shard: StreamShard) -> tuple[Any, StreamShard]:
+        table, shard.table = shard.table, None
         examples, usable, reasons = self.encoder.encode_now(table)
         good = no_reason(reasons)
-        rows = Rows(examples, usable, True, share.seed, share.place[good])
+        rows = Rows(examples, usable, True, shard.seed, shard.place[good])
         faults = zip(
             table["row"].filter(~good).to_pylist(), reasons.drop_null().to_pylist(), strict=True
         )
-        share.dropped = [] if share.filler else list(faults)
-        if share.filler or not len(rows):
-            rows, share.units = Rows(self.head, self.spare), 0.0
+        shard.dropped = [] if shard.filler else list(faults)
+        if shard.filler or not len(rows):
+            rows, shard.loss_terms = Rows(self.head, self.spare), 0.0
         else:
-            share.units = float(rows.array("units").sum() if "units" in examples else len(rows))
-        return self.encoder.collate(rows), share
+            shard.loss_terms = float(
+                rows.array("loss_terms").sum() if "loss_terms" in examples else len(rows)
+            )
+        return self.encoder.collate(rows), shard
 
 
 class StreamFaults(Callback):
@@ -177,10 +179,10 @@ class StreamFaults(Callback):
         self.rows = self.faults = 0
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
-        share = trainer.datamodule.share  # type: ignore[attr-defined]
-        rows, faults = ranks.total(len(share.place), len(share.dropped))
+        shard = trainer.datamodule.shard  # type: ignore[attr-defined]
+        rows, faults = ranks.all_sum(len(shard.place), len(shard.dropped))
         self.rows, self.faults = self.rows + int(rows), self.faults + int(faults)
-        if faults and (found := ranks.gather(share.dropped)):
+        if faults and (found := ranks.gather(shard.dropped)):
             with writing(self.path), self.path.open("a", encoding="utf-8") as file:
                 for row, reason in itertools.chain(*found):
                     file.write(json.dumps({"row": row, "reason": reason}) + "\n")

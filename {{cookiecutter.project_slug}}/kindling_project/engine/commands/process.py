@@ -87,4 +87,4 @@ def leave_together() -> None:
         if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
             signal.signal(number, signal.SIG_IGN)
     with suppress(RuntimeError):  # another rank has died since
-        ranks.total(0)
+        ranks.all_sum(0)

@@ -33,7 +33,7 @@ LEAST_VISIBLE = 0.3
 class Letterboxing(Pictured):
     """The arguments are explained in configs/experiment/object_detection.yaml."""
 
-    encode_rows = 32
+    encode_batch_size = 32
 
     def __init__(
         self,

@@ -19,7 +19,7 @@ def describe(model: TrainedModel, folder: Path, library: str, signature: dict[st
     if "prefix" in sections:  # usage/ needs the real text, wherever it came from
         sections["prefix"] = model.config["preprocessor"]["prefix"]
     settings = {k: v for k, v in sections.items() if not k.endswith(("name", "_target_"))}
-    settings |= {k: v for k, v in model.stats.items() if k not in ("notes", "habits")}
+    settings |= {k: v for k, v in model.stats.items() if k not in ("notes", "dialect")}
     write_json(folder / "preprocessing.json", settings | {"missing": MISSING})
 
     section = config["model"] or {}

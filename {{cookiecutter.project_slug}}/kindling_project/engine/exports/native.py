@@ -42,8 +42,8 @@ def _through_transformers(model: Any, folder: Path, labels: list[str], kind: str
         network.config.label2id = {name: index for index, name in enumerate(labels)}
     if kind:
         network.config.problem_type = PROBLEM_TYPES[kind]
-    if hasattr(model, "set_up_writing"):
-        model.set_up_writing()
+    if hasattr(model, "set_up_generation"):
+        model.set_up_generation()
     network.save_pretrained(folder)
     return type(network).from_pretrained(folder)
 

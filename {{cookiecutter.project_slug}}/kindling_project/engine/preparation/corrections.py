@@ -19,7 +19,7 @@ from ..sources.base import LEFT_OUT, Part, Request, add_reason
 from ..sources.cells import LIST_MARK, with_column
 from ..sources.files import READERS
 from ..sources.standard import read_rows
-from .labels import survey_target
+from .labels import infer_target
 
 
 def as_written(label: str | None) -> str:
@@ -34,10 +34,12 @@ def _identity(label: str | None) -> str:
     return f"{float(plain):.9g}" if is_number else Target("classes").identity(text)
 
 
-def correct(rows: pa.Table, path: Path, settings: DataSettings, habits: dict[str, Any]) -> pa.Table:
+def correct(
+    rows: pa.Table, path: Path, settings: DataSettings, dialect: dict[str, Any]
+) -> pa.Table:
     if "label" not in rows.column_names or path.suffix.lower() not in READERS:
         raise UserError("data.corrections needs a task with labels, and a table from audit.py.")
-    target, _ = survey_target(rows["label"].filter(rows["reason"].is_null()), settings, habits)
+    target, _ = infer_target(rows["label"].filter(rows["reason"].is_null()), settings, dialect)
     lines, places = _filled_lines(path), defaultdict(list)
     named = pc.is_in(rows["row"], pa.array([line["row"] for line in lines], pa.string()))
     for place in np.flatnonzero(named).tolist():

@@ -19,17 +19,17 @@ from ..sources.spelling import decimal_marks
 MAX_CLASSES = 100_000
 
 
-def survey_target(
-    labels: Cells, settings: DataSettings, habits: dict[str, Any]
+def infer_target(
+    labels: Cells, settings: DataSettings, dialect: dict[str, Any]
 ) -> tuple[Target, list[str]]:
-    """The target, and warnings about spellings that were merged. `habits` are the files'."""
+    """The target, and warnings about spellings that were merged. `dialect` are the files'."""
     tally = pc.value_counts(labels.drop_null())
     distinct = tally.field("values")
     texts = distinct.to_pylist()
     if not texts:
         raise UserError("Every label is empty. Check data.columns.label.")
     target = Target(settings.target, merge=settings.merge_labels, decimal=settings.decimal)
-    target.marks = decimal_marks(distinct) or habits.get("decimal", [])
+    target.marks = decimal_marks(distinct) or dialect.get("decimal", [])
     if target.kind in ("auto", "multi_label"):
         target.separator = settings.label_separator or _separator(texts, target.kind != "auto")
         if target.separator and target.kind == "auto" and not settings.label_separator:

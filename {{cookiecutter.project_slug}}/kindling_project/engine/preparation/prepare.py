@@ -47,13 +47,13 @@ class Prepared:
         return self.encoder.preprocessor.stats
 
     @cached_property
-    def units(self) -> np.ndarray | None:
-        return self.encoder.preprocessor.units(self.examples, self.splits)
+    def loss_terms(self) -> np.ndarray | None:
+        return self.encoder.preprocessor.loss_terms(self.examples, self.splits)
 
     def batched(self, split: str) -> np.ndarray:
         """A mask of the examples that a split's batches are made of."""
         inside = self.splits == SPLITS.index(split)
-        return inside if self.units is None else inside & (self.units > 0)
+        return inside if self.loss_terms is None else inside & (self.loss_terms > 0)
 
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.batched(split))
@@ -92,7 +92,7 @@ def prepare(
     identities = Identities(source, preprocessor, cache, encoded)
 
     def build(folder: Path) -> None:
-        encoder = Encoder(preprocessor, read_json(encoded / "survey.json"))
+        encoder = Encoder(preprocessor, read_json(encoded / "schema.json"))
         census = Census(source, examples, encoder, settings)
         splits = census.split(earlier, identities)
         np.save(folder / "splits.npy", splits)

@@ -21,7 +21,7 @@ from ..settings import DataSettings
 from ..sources.base import BOOKKEEPING, no_reason
 from ..sources.spelling import decimal_marks
 from .faults import check_dropped
-from .labels import survey_target
+from .labels import infer_target
 
 LABEL_SETTINGS = ("target", "label_separator", "label_names", "merge_labels")
 
@@ -34,17 +34,17 @@ def store_examples(
     cache: Cache,
     stats: Stats | None,
 ) -> Path:
-    """The cache entry for the `rows` of the entry `source`. Its survey.json holds the stats."""
+    """The cache entry for the `rows` of the entry `source`. Its schema.json holds the stats."""
     table = rows.data.table
 
     def build(folder: Path) -> None:
         check_dropped(table, table["reason"], settings)
-        habits = read_json(source / "habits.json")
+        dialect = read_json(source / "dialect.json")
         if stats:
             found = _for_these_labels(stats, table, settings)
         else:
-            found = _survey(preprocessor, table, settings, habits)
-        write_json(folder / "survey.json", found)
+            found = _infer_schema(preprocessor, table, settings, dialect)
+        write_json(folder / "schema.json", found)
         _encode(rows, Encoder(preprocessor, found), settings.num_proc, folder)
 
     files = description_files(preprocessor.folder) if preprocessor.folder else []
@@ -68,15 +68,15 @@ def store_examples(
     return cache.entry("encoded", key, build)
 
 
-def _survey(
-    preprocessor: Preprocessor, table: pa.Table, settings: DataSettings, habits: dict[str, Any]
+def _infer_schema(
+    preprocessor: Preprocessor, table: pa.Table, settings: DataSettings, dialect: dict[str, Any]
 ) -> Stats:
     """The form of the usable rows. `notes` are for the data report."""
     rows = _without_copying(table, table["reason"].is_null())
     inputs = [name for name in rows.column_names if name not in (*BOOKKEEPING, "label", "group")]
-    stats: Stats = {"habits": habits, "inputs": inputs, "notes": []}
+    stats: Stats = {"dialect": dialect, "inputs": inputs, "notes": []}
     if preprocessor.has_target:
-        target, stats["notes"] = survey_target(rows["label"], settings, habits)
+        target, stats["notes"] = infer_target(rows["label"], settings, dialect)
         stats["target"] = asdict(target)
     return stats | preprocessor.survey(rows)
 
@@ -92,7 +92,7 @@ def _for_these_labels(stats: Stats, table: pa.Table, settings: DataSettings) -> 
 
 
 def _encode(rows: Dataset, encoder: Encoder, processes: int | str, folder: Path) -> None:
-    table, size = rows.data.table, encoder.preprocessor.encode_rows
+    table, size = rows.data.table, encoder.preprocessor.encode_batch_size
     # One row first: it gives the columns, and an error here has a plain traceback.
     probe = encoder.encode(table.slice(no_reason(table["reason"]).argmax(), 1))
     assert probe is not None

@@ -37,10 +37,10 @@ def store_rows(
     def build(folder: Path) -> None:
         read = _heads if settings.streaming else read_rows
         _write(folder / "all.arrow", read(parts, request, settings))
-        write_json(folder / "habits.json", request.habits)
+        write_json(folder / "dialect.json", request.dialect)
         rows = open_entry(folder).data.table
         for file in corrections:
-            rows = correct(rows, file, settings, request.habits)
+            rows = correct(rows, file, settings, request.dialect)
         reasons = _leave_out(rows, settings)
         if corrections or not reasons.equals(rows["reason"]):
             _write(folder / "rows.tmp", [with_column(rows, "reason", reasons)])

@@ -42,7 +42,7 @@ class Preprocessor:
     #: stratify by it and add it to each batch as `label`.
     has_target: ClassVar[bool] = False
     #: Rows per call of `encode`.
-    encode_rows: ClassVar[int] = 4096
+    encode_batch_size: ClassVar[int] = 4096
 
     #: The config keys that only `collate` reads, so that changing them encodes nothing again.
     #: A subclass does not inherit this, as its `encode` may read them.
@@ -74,7 +74,7 @@ class Preprocessor:
 
         Some names have a meaning to the pipeline:
           reason  why a row cannot be used, else None. Give it placeholders in the other columns.
-          units   how many terms the loss averages over in this row, such as tokens. Default: 1.
+          loss_terms   how many terms the loss averages over in this row, such as tokens. Default: 1.
           key     uint64, equal for duplicates. Default: a hash of the input cells.
           cut     true where the model is given only a part of the row. The commands count these.
           stratum a whole number to stratify by and balance over, where there is no target.
@@ -92,13 +92,15 @@ class Preprocessor:
         """Statistics of the training split, such as means."""
         return {}
 
-    def units(self, examples: Examples, splits: np.ndarray) -> np.ndarray | None:
-        """The `units` column, unless it depends on the splits. A row with 0 is in no batch."""
-        return examples.column("units").to_numpy() if "units" in examples else None
+    def loss_terms(self, examples: Examples, splits: np.ndarray) -> np.ndarray | None:
+        """The `loss_terms` column, unless it depends on the splits. A row with 0 is in no batch."""
+        return examples.column("loss_terms").to_numpy() if "loss_terms" in examples else None
 
-    def count_cut(self, rows: Rows) -> int:
+    def count_truncated(self, rows: Rows) -> int:
         """How many of the rows the model sees only a part of, when it scores or predicts."""
-        return int(rows.array("cut").sum()) if "cut" in rows.examples and len(rows) else 0
+        return (
+            int(rows.array("truncated").sum()) if "truncated" in rows.examples and len(rows) else 0
+        )
 
     def collate(self, rows: Rows) -> dict[str, Any]:
         """One batch of tensors. Augment only if `rows.training`, drawing from `rows.random`."""

@@ -64,7 +64,7 @@ def make_request(
         features=preprocessor.uses_features and stats is None,
         ignore=[str(name) for name in (ignore if isinstance(ignore, list) else [ignore])],
         in_file=not mapped,
-        habits=_trained_habits(stats, settings) if stats else {},
+        dialect=_trained_dialect(stats, settings) if stats else {},
         typed=("time",) if "label" in preprocessor.answer_roles else ("time", "label"),
         shared_role=preprocessor.shared_role,
         layouts=preprocessor.layouts,
@@ -72,11 +72,11 @@ def make_request(
     )
 
 
-def _trained_habits(stats: Stats, settings: DataSettings) -> dict[str, Any]:
+def _trained_dialect(stats: Stats, settings: DataSettings) -> dict[str, Any]:
     described = {key: value for key, value in settings.training_file.items() if value}
     if "column_names" in described:
         described["classes"] = stats.get("target", {}).get("names", [])
-    return copy.deepcopy(stats["habits"]) | described
+    return copy.deepcopy(stats["dialect"]) | described
 
 
 def _trained_roles(preprocessor: Preprocessor, stats: Stats) -> list[str]:

@@ -57,8 +57,8 @@ class Target:
 
     def numbers(self, labels: pa.Array) -> np.ndarray:
         """A few labels may not show their decimal mark, and are then read as all of them were."""
-        habits = {"decimal": self.marks}
-        rewrites = learn_spelling({"label": labels}, "the data", self.decimal, True, habits)
+        dialect = {"decimal": self.marks}
+        rewrites = learn_spelling({"label": labels}, "the data", self.decimal, True, dialect)
         return cells.to_numbers(respell(labels, rewrites["label"]) if rewrites else labels)
 
     def encode(self, labels: Cells) -> tuple[pa.Array, list[str | None]]:

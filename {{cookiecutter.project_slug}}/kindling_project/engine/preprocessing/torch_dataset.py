@@ -47,7 +47,7 @@ class TorchRows(Preprocessor):
 
     roles = ("position",)
     optional_roles = ("stratum",)
-    encode_rows = 1 << 20
+    encode_batch_size = 1 << 20
     #: Python's and NumPy's generators are slow to seed, so that waits until an item draws from one.
     seeds_all = False
 

@@ -25,9 +25,9 @@ def bootstrap(
     outputs: dict[str, Any],
     scores: dict[str, float],
     clusters: np.ndarray,
-    units: np.ndarray,
+    loss_terms: np.ndarray,
 ) -> dict[str, tuple[float, float]]:
-    """`clusters` and `units` have an entry for each row of `outputs`."""
+    """`clusters` and `loss_terms` have an entry for each row of `outputs`."""
     order = np.argsort(clusters, kind="stable")
     starts, sizes = np.unique(clusters[order], return_index=True, return_counts=True)[1:]
     if len(sizes) < 2:
@@ -48,7 +48,7 @@ def bootstrap(
         drawn = {name: _take(values, rows) for name, values in outputs.items()}
         drawn["cluster"] = cluster.tolist()
         if "losses" in drawn:
-            drawn["loss"] = np.average(drawn["losses"].numpy(), weights=units[rows])
+            drawn["loss"] = np.average(drawn["losses"].numpy(), weights=loss_terms[rows])
         with suppress(ValueError, ZeroDivisionError):  # a draw may lack what a metric needs
             draws.append({"loss": drawn["loss"]} | score(drawn))
     intervals = {}

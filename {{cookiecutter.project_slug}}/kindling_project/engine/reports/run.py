@@ -35,13 +35,15 @@ def _findings(task: Any, data: DataModule) -> dict[str, Any]:
     outputs, prepared = task.outputs, data.prepared
     examples, target = outputs["example"], prepared.encoder.target
     clusters = np.array(outputs.get("cluster") or prepared.clusters[examples])
-    units = np.ones(len(examples)) if prepared.units is None else prepared.units[examples]
+    loss_terms = (
+        np.ones(len(examples)) if prepared.loss_terms is None else prepared.loss_terms[examples]
+    )
     breakdown = sorted(
         task.breakdown(outputs).items(), key=lambda item: next(iter(item[1].values()))
     )
     score, resampled = task.for_intervals(outputs)
     found = {
-        "intervals": bootstrap(score, resampled, task.scores, clusters, units),
+        "intervals": bootstrap(score, resampled, task.scores, clusters, loss_terms),
         "breakdown": breakdown,
     }
     if target and target.kind == "classes" and "logits" in outputs:
@@ -58,7 +60,7 @@ def _findings(task: Any, data: DataModule) -> dict[str, Any]:
         worst = order[np.sort(np.unique(clusters[order], return_index=True)[1])][: task.shown_rows]
         typical = order[len(order) // 2 :][: task.shown_rows // 4 or 1]
         shown = np.append(worst, typical)
-        size = data.settings.batch_size // data.rounds
+        size = data.settings.batch_size // data.micro_batches
         cards = show_rows(task, prepared, examples[shown], size)
         for card, loss in zip(cards, outputs["losses"][shown].tolist(), strict=True):
             card["loss"] = loss

@@ -47,8 +47,8 @@ def datamodule(
     settings = _settings(config["data"] | {"preprocessor": config["preprocessor"]})
     make = factory("preprocessor", config["preprocessor"])
     preprocessor = make() if make else None
-    rounds = config["trainer"].get("accumulate_grad_batches", 1)
-    if not isinstance(rounds, int) or not 1 <= rounds <= settings.batch_size:
+    micro_batches = config["trainer"].get("accumulate_grad_batches", 1)
+    if not isinstance(micro_batches, int) or not 1 <= micro_batches <= settings.batch_size:
         raise UserError("trainer.accumulate_grad_batches must be from 1 to data.batch_size.")
     dataset = factory("data.dataset", config["data"]["dataset"])
     if dataset and settings.path is not None and settings.path not in _bound(dataset):
@@ -56,7 +56,9 @@ def datamodule(
             raise UserError("data.dataset takes no path. Give it the argument path: ${data.path}.")
         dataset = None  # the user's own files take the place of the experiment's dataset
     seed = config["seed"]
-    return DataModule(settings, preprocessor, dataset, seed, rounds, stats, test_only, earlier)
+    return DataModule(
+        settings, preprocessor, dataset, seed, micro_batches, stats, test_only, earlier
+    )
 
 
 def _bound(make: "partial[Any]") -> list[Any]:

@@ -34,7 +34,7 @@ RUN_FILES = (
 
 def find_run(config: Config) -> RunFolder:
     """The job's folder, which need not exist yet. All ranks get the same."""
-    return RunFolder(ranks.once(lambda: naming.run_dir(config)))
+    return RunFolder(ranks.on_rank_zero(lambda: naming.run_dir(config)))
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def claim(
             remove_partial_files(run.last.parent)
             _begin(run, config, data, fingerprint, status)
 
-        ranks.once(take)
+        ranks.on_rank_zero(take)
         if not run.exists():
             raise UserError(f"This node cannot see {run.path}. Put run_dir on a shared disk.")
         try:

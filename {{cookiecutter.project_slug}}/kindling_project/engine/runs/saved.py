@@ -61,9 +61,9 @@ def open_config(run: RunFolder, overrides: Config, use: str = "evaluate") -> Con
         config["data"] = defaults()["data"]
     elif config["preprocessor"] and use == "predict" and not _reads_path(saved["data"]):
         config["data"]["dataset"] = None
-    rounds = saved["trainer"]["accumulate_grad_batches"]
-    rounds = min(rounds, config["data"]["batch_size"])
-    config["trainer"] = overrides["trainer"] | {"accumulate_grad_batches": rounds}
+    micro_batches = saved["trainer"]["accumulate_grad_batches"]
+    micro_batches = min(micro_batches, config["data"]["batch_size"])
+    config["trainer"] = overrides["trainer"] | {"accumulate_grad_batches": micro_batches}
     for key in config["task"].keys() & {"compile", "activation_checkpointing"}:
         config["task"][key] = False
     for section in filter(None, (config["model"], config["preprocessor"])):
@@ -144,7 +144,7 @@ def open_data(config: Config, run: RunFolder) -> DataModule:
     data = build.datamodule(config, earlier=own_splits(run))
     stats, now = storage.load_entry(run.best)["stats"], data.prepared.stats
     # A later release may add statistics, and word its notes on the files differently.
-    same_stats = all(now.get(key) == stats[key] for key in stats.keys() - {"notes", "habits"})
+    same_stats = all(now.get(key) == stats[key] for key in stats.keys() - {"notes", "dialect"})
     if not (same_stats and run.was_trained_on(data.fingerprint)):
         raise UserError(
             f"The data or its preprocessing has changed since {run.path} was trained, so its "

@@ -56,6 +56,9 @@ def load(path: Path, mmap: bool = False) -> dict[str, Any]:
             "another run_dir. init_from=RUN starts from a run's best.ckpt."
         ) from error
     check_version(saved.get(ENTRY, {}), path)
+    stats = saved.get(ENTRY, {}).get("stats", {})
+    if "habits" in stats:  # older checkpoints have the dialect under this name
+        stats["dialect"] = stats.pop("habits")
     return saved
 
 

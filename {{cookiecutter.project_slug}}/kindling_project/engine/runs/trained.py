@@ -104,23 +104,23 @@ class TrainedModel:
         """In each round, every rank takes one piece."""
         parts, request, preprocessor = data.source()
         if output:
-            ranks.once(lambda: check_output(output, data.source_files, self.run))
+            ranks.on_rank_zero(lambda: check_output(output, data.source_files, self.run))
         self.notes = data.notes
         several_files = len({part.name for part in parts}) > 1
         encoder = Encoder(preprocessor, self.stats)
-        batch_size = data.settings.batch_size // data.rounds
-        piece_size = max(batch_size, min(preprocessor.encode_rows, 32 * batch_size))
+        batch_size = data.settings.batch_size // data.micro_batches
+        piece_size = max(batch_size, min(preprocessor.encode_batch_size, 32 * batch_size))
         waiting = pieces(read_rows(parts, request, data.settings), encoder, piece_size)
         cut, trim = 0, Trimmer()
         while round_ := list(itertools.islice(waiting, ranks.world_size())):
             done = []
             for rows, encode in round_[ranks.rank() : ranks.rank() + 1]:
                 encoded = encode()
-                cut += preprocessor.count_cut(Rows(encoded.examples, encoded.usable))
+                cut += preprocessor.count_truncated(Rows(encoded.examples, encoded.usable))
                 with torch.autocast(self.task.device.type, torch.bfloat16, self.bfloat16):
                     table = predict_encoded(self.task, encoder, encoded, batch_size)
                 table = table.add_column(0, "row", rows["row"])
                 done.append(table.append_column("file", rows["file"]) if several_files else table)
             yield from itertools.chain(*ranks.gather(done))
             trim()
-        self.cut = int(ranks.total(cut)[0])
+        self.cut = int(ranks.all_sum(cut)[0])

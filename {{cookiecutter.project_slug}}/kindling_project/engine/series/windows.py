@@ -25,7 +25,7 @@ class Windowing(Preprocessor):
     """The arguments are explained in configs/experiment/forecasting.yaml."""
 
     uses_features = needs_all_rows = True
-    encode_rows = 1 << 18
+    encode_batch_size = 1 << 18
 
     def __init__(self, horizon: int, lookback: int | None, step: str | float | None) -> None:
         self.horizon, self.lookback = horizon, lookback or 4 * horizon
@@ -152,13 +152,13 @@ class Windowing(Preprocessor):
             examples.derived = line, usable.cumsum() - 1, scales[..., : self.stats["outputs"]]
         return examples.derived
 
-    def units(self, examples: Examples, splits: np.ndarray) -> np.ndarray:
+    def loss_terms(self, examples: Examples, splits: np.ndarray) -> np.ndarray:
         line, usable = self._laid_out(examples)[0], examples.usable
-        units = np.zeros(len(examples), int)
-        units[usable] = line.targets(
+        loss_terms = np.zeros(len(examples), int)
+        loss_terms[usable] = line.targets(
             splits[usable], self.lookback, self.horizon, self.stats["outputs"]
         )
-        return units
+        return loss_terms
 
     def collate(self, rows: Rows) -> dict[str, Any]:
         """A row is the first target in training, and the last known step when predicting."""

@@ -69,7 +69,7 @@ class Request:
     layouts: tuple["Layout", ...] = field(default=(), repr=False)
     readers: Mapping[str, "Reader"] = field(default_factory=dict, repr=False)
     #: How earlier files spelt things, for a file too small to show it. See spelling.py.
-    habits: dict[str, Any] = field(default_factory=dict)
+    dialect: dict[str, Any] = field(default_factory=dict)
 
     @property
     def columns(self) -> dict[str, str]:

@@ -33,7 +33,7 @@ def read_delimited(path: Path, request: Request, settings: ReadingSettings) -> I
         head = list(itertools.islice(lines, HEADER_WITHIN))
         readings = {mark: list(_records(head, mark)) for mark in SEPARATORS}
         may_be_lines = ".txt" in path.name.lower() and len(request.required) == 1
-        like_training = not may_be_lines or request.habits.get("was_txt", False)
+        like_training = not may_be_lines or request.dialect.get("was_txt", False)
         found = headers(readings, request, settings, str(path), like_training)
         if may_be_lines:
             found = {mark: own for mark, own in found.items() if _heads_table(readings[mark], *own)}
@@ -105,10 +105,10 @@ def headers(
     The names that were given for a training file with no header apply only if this has none.
     """
     found = _find_headers(readings, request, settings.column_names)
-    names = request.habits.get("column_names")
+    names = request.dialect.get("column_names")
     if settings.column_names or not names or not like_training:
         return found
-    classes = set(map(column_key, request.habits["classes"])) - set(map(column_key, names))
+    classes = set(map(column_key, request.dialect["classes"])) - set(map(column_key, names))
     own = {
         k: header for k, header in found.items() if classes.isdisjoint(map(column_key, header[0]))
     }

@@ -49,7 +49,7 @@ def find_pairs(
     key = [
         [part.state for part in first + second],
         [getattr(settings, name) for name in ("pair", *spelling)],
-        request.habits,
+        request.dialect,
         code_state(find_pairs),
     ]
     folder = finder.cache.entry("paired", key, partial(_pair, first, second, request, settings))
@@ -130,8 +130,8 @@ def _recording(
     if column_key(name) not in keys:
         raise _timed(request, settings, second).missing_column(place, rows.column_names)
     column = as_text(rows.column(keys.index(column_key(name))))
-    habits = copy.deepcopy(request.habits)
-    spelling = learn_spelling({name: column}, place, settings.decimal, settings.day_first, habits)
+    dialect = copy.deepcopy(request.dialect)
+    spelling = learn_spelling({name: column}, place, settings.decimal, settings.day_first, dialect)
     times = cells.to_times(respell(column, spelling[name]) if spelling else column)
     if np.isnan(times).all():
         raise UserError(f"{place} has no time that is a date or a number of seconds.")

@@ -34,12 +34,12 @@ def learn_spelling(
     place: str,
     decimal: str | None,
     day_first: bool | None,
-    habits: dict[str, Any],
+    dialect: dict[str, Any],
     assumed: dict[str, str] | None = None,
 ) -> dict[str, Respell]:
     """How to rewrite each column that needs it. A file that can be read two ways is refused.
 
-    `habits` holds what earlier files showed, which settles such a file, and gains what this one
+    `dialect` holds what earlier files showed, which settles such a file, and gains what this one
     shows: the decimal mark, the order in dates, and the columns that are words. `assumed` gains the
     columns in which nothing showed that a point is decimal, so that a later file can object.
     """
@@ -48,7 +48,7 @@ def learn_spelling(
     amounts: dict[str, list[str]] = {}
     for name, cells in columns.items():
         values = representatives(cells).to_pylist()
-        if not values or name in habits.get("words", ()):
+        if not values or name in dialect.get("words", ()):
             continue
         parsed = [amount for amount in map(_amount, values) if amount]
         # A letter may be a multiplier or part of a name, as in 900 beside 12K, so all must have it.
@@ -58,16 +58,16 @@ def learn_spelling(
             amounts[name] = [number for number, _ in parsed]
             if not all(re.match(PLAIN, value) for value in values):
                 rewrites[name] = partial(_plain_numbers, "point")
-        elif pattern := _date_format(values, f"Column {name!r} of {place}", day_first, habits):
+        elif pattern := _date_format(values, f"Column {name!r} of {place}", day_first, dialect):
             rewrites[name] = partial(_iso_dates, pattern)
             if pattern.startswith(("%d", "%m")):
-                habits.setdefault("day_first", pattern.startswith("%d"))
+                dialect.setdefault("day_first", pattern.startswith("%d"))
         elif not any(re.match(f"{ISO_DATE}|{PLAIN}", value) for value in values):
-            habits.setdefault("words", []).append(name)
+            dialect.setdefault("words", []).append(name)
     in_file = {style for numbers in amounts.values() for style in _styles_shown(numbers)}
     if len(in_file) == 1:
-        habits.setdefault("decimal", sorted(in_file))
-    in_file = in_file or set(habits.get("decimal", ()))
+        dialect.setdefault("decimal", sorted(in_file))
+    in_file = in_file or set(dialect.get("decimal", ()))
     for name, numbers in amounts.items():
         shown = {decimal} if decimal else _styles_shown(numbers) or in_file
         if len(shown) != 1 and (example := _ambiguous(numbers)):
@@ -134,7 +134,7 @@ def _plain_numbers(style: str, values: list[str]) -> list[str]:
 
 
 def _date_format(
-    values: list[str], place: str, day_first: bool | None, habits: dict[str, Any]
+    values: list[str], place: str, day_first: bool | None, dialect: dict[str, Any]
 ) -> str | None:
     examples = [value for value in values[:200] if re.search(r"\d\D+\d", value)][::10]
     if not examples or re.match(ISO_DATE, examples[0]):
@@ -149,7 +149,7 @@ def _date_format(
     best = [pattern for pattern, dates in read.items() if dates.notna().sum() == most]
     if day_first is None:
         _check_one_order(read, values, place)
-        day_first = habits.get("day_first")
+        day_first = dialect.get("day_first")
     if not mostly(most, len(values)):
         return None
     if day_first is None and "." not in examples[0] and not read[best[0]].equals(read[best[-1]]):

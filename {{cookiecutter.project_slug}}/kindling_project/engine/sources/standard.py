@@ -66,7 +66,7 @@ def read_rows(
             place=part.name,
             decimal=settings.decimal,
             day_first=settings.day_first,
-            habits=request.habits,
+            dialect=request.dialect,
             assumed=assumed,
         )
         tables = itertools.chain([head], tables)

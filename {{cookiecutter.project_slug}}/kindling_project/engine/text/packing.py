@@ -54,7 +54,7 @@ def _deal(sizes: list[int], order: list[int], lines: int) -> tuple[int, int, lis
     return lines * width, width, places
 
 
-def slots_of(batch: dict[str, Tensor], places: list[np.ndarray]) -> Tensor:
+def packed_positions(batch: dict[str, Tensor], places: list[np.ndarray]) -> Tensor:
     """Where the given places within each sequence lie in a packed batch's flattened lines."""
     pairs = zip(batch["starts"].tolist(), places, strict=True)
     return torch.from_numpy(np.concatenate([start + own.astype(int) for start, own in pairs]))
@@ -66,7 +66,9 @@ def try_packing(model: Any, stats: Stats, first_only: bool = False) -> Any:
     generator = np.random.default_rng(0)
     sizes = [longest, max(1, longest // 2), min(3, longest), 1]
     probe = pack(input_ids=[generator.integers(5, 20, size) for size in sizes])
-    probe["picks"] = slots_of(probe, [np.array([0] if first_only else [0, n - 1]) for n in sizes])
+    probe["label_positions"] = packed_positions(
+        probe, [np.array([0] if first_only else [0, n - 1]) for n in sizes]
+    )
     if hasattr(model, "find_offset"):
         model.fit_vocabulary(stats)
         model.find_offset(probe, stats["max_length"])

@@ -50,6 +50,6 @@ def keeps_sequences_apart(
         return embedded[-1].clone()  # some models change the embeddings in place
 
     with torch.enable_grad(), network.get_input_embeddings().register_forward_hook(track):
-        logits = logits_of(probe)[segments.flatten()[probe["picks"]] == last]
+        logits = logits_of(probe)[segments.flatten()[probe["label_positions"]] == last]
         [gradient] = torch.autograd.grad(logits.square().sum(), embedded[0])
     return bool(gradient[segments == last].any()) and not gradient[segments != last].any()

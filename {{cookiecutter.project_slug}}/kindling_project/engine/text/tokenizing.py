@@ -37,14 +37,14 @@ def length_limit(folder: Path, tokenizer: Any, wanted: int) -> int:
 def describe_lengths(rows: Rows, limit: int) -> tuple[dict[str, Any], list[str]]:
     """From the columns `input_ids` and `cut`. Without the latter, a full row counts as cut."""
     lengths = pc.list_value_length(rows.examples.column("input_ids")).to_numpy()[rows.index]
-    cut = int((rows.array("cut") if "cut" in rows.examples else lengths >= limit).sum())
+    cut = int((rows.array("truncated") if "truncated" in rows.examples else lengths >= limit).sum())
     median, high = np.quantile(lengths, [0.5, 0.95])
     tokens = {"median": int(median), "95th percentile": int(high), "most": int(lengths.max())}
     warning = f"{cut:,} training rows are cut at {limit} tokens (preprocessor.max_length)."
     return {"tokens": tokens, "truncated_rows": cut}, [warning] if cut else []
 
 
-def were_cut(encoded: Any, limit: int) -> np.ndarray:
+def were_truncated(encoded: Any, limit: int) -> np.ndarray:
     """For each text of a tokenizer's truncated batch, whether it lost tokens."""
     cut = np.array([len(tokens) >= limit for tokens in encoded["input_ids"]], bool)
     if encoded.is_fast:  # only these tokenizers can tell a text that fits exactly
@@ -98,7 +98,7 @@ class WholeTexts(Tokenizing):
         tokens = encoded["input_ids"]
         columns = {
             "input_ids": list_column([ids or [0] for ids in tokens]),
-            "cut": were_cut(encoded, self.max_length),
+            "truncated": were_truncated(encoded, self.max_length),
             "reason": [None if ids else "no tokens" for ids in tokens],
         }
         if len(texts) > 1 and "token_type_ids" in encoded:
@@ -108,7 +108,7 @@ class WholeTexts(Tokenizing):
     def collate(self, rows: Rows) -> dict[str, Any]:
         names = [name for name in ("input_ids", "token_type_ids") if name in rows.examples]
         batch = pack(**{name: rows.lists(name) for name in names})
-        return batch | {"picks": batch["starts"]}
+        return batch | {"label_positions": batch["starts"]}
 
 
 def cut_cells(cells: pa.ChunkedArray, max_length: int) -> list[str]:

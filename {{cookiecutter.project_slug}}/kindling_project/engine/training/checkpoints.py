@@ -43,7 +43,7 @@ class Checkpoints(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.saved_step, self.saved_at = trainer.global_step, time.monotonic()
-        if self.best.step is not None and not ranks.once(self.run.best.exists):
+        if self.best.step is not None and not ranks.on_rank_zero(self.run.best.exists):
             say(f"{self.run.best} is gone, so the best checkpoint is chosen anew from here.")
             self.best.step = None
         self.handlers.enter_context(handling(self._receive))  # after Lightning's, so in its place
@@ -105,7 +105,9 @@ class Checkpoints(Checkpoint):
     def _agree(self) -> tuple[signal.Signals | None, bool]:
         """The signal that any rank has received, and whether any finds it time to save."""
         late = time.monotonic() - self.saved_at > self.seconds
-        *votes, any_late = ranks.total(*(self.received == number for number in STOP_SIGNALS), late)
+        *votes, any_late = ranks.all_sum(
+            *(self.received == number for number in STOP_SIGNALS), late
+        )
         stops = [number for number, vote in zip(STOP_SIGNALS, votes, strict=True) if vote]
         return stops[0] if stops else None, bool(any_late)
 
@@ -119,10 +121,10 @@ class Checkpoints(Checkpoint):
         self.loss.collect(trainer)
         shards = [getattr(p, "to_local", p.detach)() for p in trainer.lightning_module.parameters()]
         sums = torch.stack([shard.sum(dtype=torch.float32) for shard in shards])
-        if ranks.total(not sums.isfinite().all())[0]:
+        if ranks.all_sum(not sums.isfinite().all())[0]:
             raise UserError(self.loss.explain("The weights are not finite after", trainer))
         for logger in trainer.loggers:
-            ranks.once(logger.save)
+            ranks.on_rank_zero(logger.save)
         if path == self.run.best and trainer.is_global_zero:
             for name in RESULTS:
                 (self.run.path / name).unlink(missing_ok=True)
@@ -135,7 +137,7 @@ class Checkpoints(Checkpoint):
             "monitor": self.best.chosen_by,
         }
         trainer.save_checkpoint(path, weights_only=weights_only)
-        if error := ranks.once(lambda: files.error):
+        if error := ranks.on_rank_zero(lambda: files.error):
             raise error
 
     def on_load_checkpoint(

@@ -72,7 +72,7 @@ def _record_pace(
     batch = getattr(plan, "epoch_rows", plan.steps * data.settings.batch_size) / plan.steps
     pace = {"seconds": seconds, "rows_per_second": steps * batch / seconds}
     pace |= {"waiting": max(waited, default=0) / seconds, "workers": loader.num_workers}
-    ranks.once(lambda: run.update(pace=pace | {"cores": ranks.cores()}))
+    ranks.on_rank_zero(lambda: run.update(pace=pace | {"cores": ranks.cores()}))
 
 
 def _callbacks(config: Config, run: RunFolder, data: DataModule, stats: Stats) -> list[Callback]:

@@ -1,4 +1,4 @@
-"""How long a run trains and validates. The config counts whole batches, and Lightning rounds."""
+"""How long a run trains and validates. The config counts whole batches, and Lightning micro_batches."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ from ..runs.config import Config
 
 
 def trainer_limits(config: Config, data: DataModule) -> dict[str, Any]:
-    section, rounds = config["trainer"], data.rounds
+    section, micro_batches = config["trainer"], data.micro_batches
     epochs, steps = section["max_epochs"], section["max_steps"]
     steps = None if steps == -1 else steps
     for key, value in (("max_epochs", epochs), ("max_steps", steps)):
@@ -32,9 +32,10 @@ def trainer_limits(config: Config, data: DataModule) -> dict[str, Any]:
     return {
         "max_epochs": epochs,
         "max_steps": min(steps or math.inf, epochs * per_epoch),
-        "limit_train_batches": rounds * per_epoch,
-        "val_check_interval": rounds * (limited(interval, per_epoch) if in_epoch else interval),
-        "limit_val_batches": rounds * limited(section["limit_val_batches"], validations),
+        "limit_train_batches": micro_batches * per_epoch,
+        "val_check_interval": micro_batches
+        * (limited(interval, per_epoch) if in_epoch else interval),
+        "limit_val_batches": micro_batches * limited(section["limit_val_batches"], validations),
     }
 
 

@@ -22,7 +22,7 @@ class TrainingLoss(Callback):
         self.every = every
         self.waiting: list[tuple[torch.Tensor, int, Any]] = []
         self.sum, self.steps, self.step = 0.0, 0, 0
-        self.share: Any = None
+        self.shard: Any = None
 
     def state_dict(self) -> dict[str, Any]:
         return {"sum": self.sum, "steps": self.steps}
@@ -34,18 +34,18 @@ class TrainingLoss(Callback):
         self.step = trainer.global_step
 
     def on_before_backward(self, trainer: Trainer, module: LightningModule, loss: Any) -> None:
-        """An ordinary module does not weight its share of an uneven batch, so that is done here."""
-        weight = trainer.datamodule.share.weight  # type: ignore[attr-defined]
+        """An ordinary module does not weight its shard of an uneven batch, so that is done here."""
+        weight = trainer.datamodule.shard.weight  # type: ignore[attr-defined]
         if weight != 1 and not isinstance(module, Task):
             loss.register_hook(lambda gradient: gradient * weight)
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
     ) -> None:
-        self.share = trainer.datamodule.share  # type: ignore[attr-defined]
+        self.shard = trainer.datamodule.shard  # type: ignore[attr-defined]
         if outputs and "loss" in outputs:
-            loss = outputs["loss"] * (1 if isinstance(module, Task) else self.share.weight)
-            self.waiting.append((loss, self.step + 1, self.share))
+            loss = outputs["loss"] * (1 if isinstance(module, Task) else self.shard.weight)
+            self.waiting.append((loss, self.step + 1, self.shard))
         if trainer.global_step > self.step:
             self.step, self.steps = trainer.global_step, self.steps + 1
             if self.step % self.every == 0 or self.step == trainer.max_steps:
@@ -57,15 +57,15 @@ class TrainingLoss(Callback):
     def collect(self, trainer: Trainer) -> None:
         waiting, self.waiting = self.waiting, []
         if waiting:
-            losses = ranks.total(*torch.stack([loss for loss, _, _ in waiting]).tolist())
-            for loss, (_, step, share) in zip(losses, waiting, strict=True):
+            losses = ranks.all_sum(*torch.stack([loss for loss, _, _ in waiting]).tolist())
+            for loss, (_, step, shard) in zip(losses, waiting, strict=True):
                 if not math.isfinite(loss):
-                    self.step, self.share = step, share
+                    self.step, self.shard = step, shard
                     raise UserError(self.explain(f"The loss is {loss} at", trainer))
                 self.sum += loss / trainer.world_size
 
     def explain(self, problem: str, trainer: Trainer) -> str:
-        rows = trainer.datamodule.row_ids(self.share)  # type: ignore[attr-defined]
+        rows = trainer.datamodule.row_ids(self.shard)  # type: ignore[attr-defined]
         return (
             f"{problem} step {self.step:,}, whose rows are {listing(rows, 64)}. Check those rows, "
             "or lower optimizer.lr; debug=anomaly finds the operation. Checkpoints are unharmed."

@@ -16,12 +16,12 @@ class Position(NamedTuple):
     validation_due: bool = False
 
 
-def write_counters(checkpoint: dict[str, Any], position: Position, rounds: int) -> None:
+def write_counters(checkpoint: dict[str, Any], position: Position, micro_batches: int) -> None:
     loop, epoch = checkpoint["loops"]["fit_loop"], position.epoch
     begun = epoch + (position.step > 0)
     epochs = _counts(begun, epoch)
     loop["epoch_progress"] = {"total": epochs, "current": epochs}
-    done, in_epoch = checkpoint["global_step"] * rounds, position.step * rounds
+    done, in_epoch = checkpoint["global_step"] * micro_batches, position.step * micro_batches
     loop["epoch_loop.batch_progress"] = {
         "total": _counts(done, done),
         "current": _counts(in_epoch, in_epoch),

@@ -46,7 +46,7 @@ def describe_scored(run: RunFolder, overrides: Config, data: DataModule) -> dict
         "data/split": "all" if "path" in given else "test",
         "data/overrides": " ".join(f"{key}={value}" for key, value in flatten(given, "data.")),
         "data/fingerprint": data.fingerprint,
-        "data/truncated_rows": prepared.encoder.preprocessor.count_cut(rows),
+        "data/truncated_rows": prepared.encoder.preprocessor.count_truncated(rows),
     }
 
 
@@ -66,6 +66,6 @@ def scores_of(trainer: Trainer, split: str) -> dict[str, float]:
         return scores
     prefix = rf"^({split}|{split[:3]})[/_]"
     logged = trainer.callback_metrics.items()
-    return ranks.once(
+    return ranks.on_rank_zero(
         lambda: {re.sub(prefix, "", k): float(v) for k, v in logged if re.match(prefix, k)}
     )

@@ -78,7 +78,7 @@ def for_scoring(config: Config, data: DataModule, callbacks: list[Callback]) -> 
     batches = limited(section.get("limit_test_batches"), data.plan("test").steps)
     options |= {
         "strategy": "ddp" if ranks.world_size() > 1 else "auto",
-        "limit_test_batches": data.rounds * batches,
+        "limit_test_batches": data.micro_batches * batches,
         "enable_progress_bar": section["enable_progress_bar"],
         "logger": False,
         "callbacks": [*callbacks, _PlainTermination()],

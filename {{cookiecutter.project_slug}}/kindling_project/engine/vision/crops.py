@@ -29,7 +29,7 @@ class Cropping(Pictured):
     """The arguments are explained in configs/experiment/image_classification.yaml."""
 
     layouts = (find_class_folders, find_arrays)
-    encode_rows = 64
+    encode_batch_size = 64
 
     def __init__(
         self,

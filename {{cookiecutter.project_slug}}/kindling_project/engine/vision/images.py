@@ -53,7 +53,7 @@ def encode(
         "pixels": list_column([store(pixels, stats["jpeg"]) for pixels in decoded], np.uint8),
         "height": np.array([len(pixels) for pixels in decoded]),
         "key": np.array([xxhash.xxh3_64_intdigest(p.data) for p in decoded], np.uint64),
-        "look": np.array([perceptual_hash(pixels) for pixels in decoded], np.uint64),
+        "perceptual_hash": np.array([perceptual_hash(pixels) for pixels in decoded], np.uint64),
         "reason": reasons,
     }
 

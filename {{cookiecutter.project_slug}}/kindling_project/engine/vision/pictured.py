@@ -21,7 +21,7 @@ class Pictured(Preprocessor):
     file_roles = {"image": images.SUFFIXES}  # noqa: RUF012
 
     def ties(self, rows: Rows) -> tuple[dict[str, np.ndarray], list[str]]:
-        near, alike, complete = near_duplicates(rows.array("look"))
+        near, alike, complete = near_duplicates(rows.array("perceptual_hash"))
         remedy = "If some show the same object, name it in data.columns.group."
         warnings = []
         if alike:
@@ -48,16 +48,16 @@ def picture(pixels: np.ndarray, side: int) -> dict[str, Any]:
     return {"address": address, "width": pixels.shape[1], "height": pixels.shape[0], "boxes": []}
 
 
-def near_duplicates(looks: np.ndarray) -> tuple[np.ndarray, int, bool]:
+def near_duplicates(hashes: np.ndarray) -> tuple[np.ndarray, int, bool]:
     """A number for each row, shared by near-duplicates; how many rows merely look alike; and
     whether the search was complete.
 
     A cluster that holds over 5% of the data is no set of copies: it is what a fixed camera gives.
     Kept together it would decide the split, so its rows count as different.
     """
-    distinct, which = np.unique(looks, return_inverse=True)
+    distinct, which = np.unique(hashes, return_inverse=True)
     clusters, complete = near_clusters(distinct)
     clusters = clusters[which]
-    alike = np.bincount(clusters)[clusters] > max(10, 0.05 * len(looks))
-    clusters[alike] = len(looks) + np.flatnonzero(alike)
+    alike = np.bincount(clusters)[clusters] > max(10, 0.05 * len(hashes))
+    clusters[alike] = len(hashes) + np.flatnonzero(alike)
     return number(clusters), int(alike.sum()), complete

@@ -33,12 +33,12 @@ def _detect(path: Any) -> list[dict[str, Any]]:
     if "pred_boxes" in found:  # a transformers detector, which ranks nothing itself
         logits = found["logits"]
         centres, sides = np.split(found["pred_boxes"] * np.tile(canvas, 2), 2, 1)
-        chances = (
+        probabilities = (
             softmax(logits)[:, :-1] if logits.shape[1] > len(labels) else 1 / (1 + np.exp(-logits))
         )
-        queries, classes = np.divmod(np.argsort(-chances, axis=None)[:100], len(labels))
+        queries, classes = np.divmod(np.argsort(-probabilities, axis=None)[:100], len(labels))
         boxes = np.hstack([centres - sides / 2, centres + sides / 2])[queries]
-        found = {"boxes": boxes, "classes": classes, "scores": chances[queries, classes]}
+        found = {"boxes": boxes, "classes": classes, "scores": probabilities[queries, classes]}
     corners = (found["boxes"] / scale).clip(0, np.tile(size, 2)).tolist()
     return [
         {"label": labels[kind], "score": float(score), "bbox": [x, y, right - x, bottom - y]}

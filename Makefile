@@ -6,14 +6,15 @@ PROJECT := {{cookiecutter.project_slug}}
 .PHONY: bench demo test lint test-install test-slurm
 
 # The template's dependencies are installed without the template itself, whose package would
-# otherwise stand in for that of a generated project.
+# otherwise stand in for that of a generated project. cruft uses GitPython, whose latest releases
+# refuse a Git older than 2.52.
 $(VENV)/installed: $(PROJECT)/pyproject.toml $(PROJECT)/constraints.txt Makefile
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -c 'import sys, tomllib; p = tomllib.load(sys.stdin.buffer)["project"]; \
 		print(*p["dependencies"], *sum(p["optional-dependencies"].values(), []), sep="\n")' \
 		< '$(PROJECT)/pyproject.toml' > $(VENV)/requirements.txt
 	$(BIN)/pip install --quiet -c '$(PROJECT)/constraints.txt' -r $(VENV)/requirements.txt \
-		cookiecutter cruft hatchling mlflow openpyxl pycocotools pytest-xdist seqeval wandb
+		cookiecutter cruft 'GitPython<3.2' hatchling mlflow openpyxl pycocotools pytest-xdist seqeval wandb
 	touch $@
 
 demo: $(VENV)/installed

@@ -19,8 +19,7 @@ import soundfile
 import torch
 from common import ROUNDS, header, ratios, row
 
-from kindling_project.engine.commands import cli
-from kindling_project.engine.runs import build
+from kindling_project import engine
 
 IMAGES = [peer_feeds.image_folder, peer_feeds.timm_images, peer_feeds.litdata_images]
 #: The experiment and its overrides, and the peers.
@@ -76,9 +75,12 @@ def main(data_folder: Path, *names: str) -> None:
     header("Feed", "Peer", "Peer, rows/s", "Kindling, rows/s", "Ratio")
     for name in names or FEEDS:
         text, peers = FEEDS[name]
-        data = build.datamodule(cli.compose(*(item.format(data_folder) for item in text.split())))
+        overrides = [item.format(data_folder) for item in text.split()]
+        datamodule = engine.build_datamodule(engine.compose(*overrides, "data.num_workers=0"))
+        datamodule.setup("fit")
+        data = datamodule.data
         size, rows = data.settings.batch_size, len(data.prepared.rows("train"))
-        loaders = [data.loader("train", workers=0), *(make(data.prepared, size) for make in peers)]
+        loaders = [datamodule.train_dataloader(), *(make(data.prepared, size) for make in peers)]
         rounds = [[rate(loader, rows) for loader in loaders] for _ in range(ROUNDS + 2)]
         ours, *theirs = zip(*rounds[1:], strict=True)
         for make, rates in zip(peers, theirs, strict=True):

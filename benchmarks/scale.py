@@ -42,11 +42,11 @@ def write_images(folder: Path, rows: int) -> list[str]:
 
 
 def worker_megabytes(task: str, *overrides: str) -> float:
-    from kindling_project.engine.commands import cli
-    from kindling_project.engine.runs import build
+    from kindling_project import engine
 
-    data = build.datamodule(cli.compose(task, *overrides))
-    loader = data.loader("train", workers=1)
+    datamodule = engine.build_datamodule(engine.compose(task, *overrides, "data.num_workers=1"))
+    datamodule.setup("fit")
+    loader = datamodule.train_dataloader()
     for _ in itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), 1000):
         pass
     [worker] = multiprocessing.active_children()
@@ -54,7 +54,7 @@ def worker_megabytes(task: str, *overrides: str) -> float:
     dirty = re.findall(
         r"Private_Dirty: +(\d+)", Path(f"/proc/{worker.pid}/smaps_rollup").read_text()
     )
-    data.close()
+    loader.close()
     return int(dirty[0]) / 1024
 
 

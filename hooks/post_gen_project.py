@@ -14,16 +14,14 @@ PACKAGE, SLUG = "kindling_project", "kindling-project"
 LOGGERS = {"tensorboard": "tensorboard>=2.19", "wandb": "wandb>=0.22", "mlflow": "mlflow>=3.5"}
 #: Left behind by working in the template's folder.
 STRAY = ("__pycache__", ".*_cache", ".cache", ".venv", "outputs")
+#: Marks a line of the manual that only some tasks or parts need, as in <!-- needs: text vision -->.
+NEEDS = re.compile(r" ?<!-- needs: ([\w ]+) -->")
 
 
 def needs(task: str, kind: str) -> set[str]:
     """A task's files or dependencies. Whatever no task lists belongs to every project."""
     own = [f"{PACKAGE}/tasks/{task}.py", f"configs/experiment/{task}.yaml"]
-    own += [
-        f"docs/tasks/{task}.md",
-        f"tests/test_{task}.py",
-        f"{PACKAGE}/engine/exports/usage/{task}.py",
-    ]
+    own += [f"docs/tasks/{task}.md", f"tests/test_{task}.py"]
     entry = ANSWERS["_tasks"][task]
     entries = [entry, *(ANSWERS["_parts"][name] for name in entry["parts"])]
     listed = [item.replace("PACKAGE", PACKAGE) for part in entries for item in part.get(kind, [])]
@@ -51,6 +49,27 @@ def edit(name: str | Path, changes: dict[str, str], drop: tuple[str, ...] = ()) 
     Path(name).write_bytes(text.encode())
 
 
+def prune_page(page: Path, present: set[str]) -> None:
+    """Drops each line whose NEEDS marker names nothing in `present`, and removes the markers.
+
+    A marked heading takes its whole section with it.
+    """
+    kept, dropped_level, in_code = [], 0, False
+    for line in page.read_bytes().decode().splitlines(keepends=True):
+        in_code ^= line.startswith("```")
+        heading = None if in_code else re.match(r"(#+) ", line)
+        if heading and len(heading[1]) <= dropped_level:
+            dropped_level = 0
+        marker = NEEDS.search(line)
+        is_needed = not marker or bool(present.intersection(marker[1].split()))
+        if heading and not is_needed and not dropped_level:
+            dropped_level = len(heading[1])
+        if is_needed and not dropped_level:
+            kept.append(NEEDS.sub("", line))
+    text = re.sub(r"\n{3,}(?=[#A-Z|-])", "\n\n", "".join(kept))
+    page.write_bytes(text.rstrip().encode() + b"\n")
+
+
 def toml(text: str) -> str:
     return json.dumps(" ".join(text.split()), ensure_ascii=False)
 
@@ -61,6 +80,10 @@ def main() -> None:
     files, libraries = unneeded(tasks, "files"), unneeded(tasks, "dependencies")
     for path in [*map(Path, files), *(path for name in STRAY for path in Path().rglob(name))]:
         remove(path)
+
+    parts = {part for task in tasks for part in ANSWERS["_tasks"][task]["parts"]}
+    for page in Path().rglob("*.md"):
+        prune_page(page, {*tasks, *parts})
 
     names = {PACKAGE: ANSWERS["package_name"], SLUG: ANSWERS["project_slug"]}
     for path in Path().rglob("*"):

@@ -79,6 +79,7 @@ class Recording:
             file.write(json.dumps(values) + "\n")
 
     def on_train_batch_start(self, batch, index):
+        self.shard = batch.shard
         act("AT", self.trainer)
         time.sleep(float(os.environ.get("SLOW", 0)))
 
@@ -95,7 +96,7 @@ class Probe(Recording, Task):
     def step(self, batch):
         points, labels, rows, noise = batch
         margins = self.model(points)
-        if self.training and not self.shard.filler:
+        if self.training and not self.shard.is_filler:
             seen = dict(zip(map(str, rows.tolist()), noise[:, 0].tolist(), strict=True))
             self.record(
                 rows=rows.tolist()[: len(set(self.shard.place))],
@@ -116,7 +117,7 @@ class Probe(Recording, Task):
 
 class TableProbe(Recording, Tabular):
     def step(self, batch):
-        if self.training and not self.shard.filler:
+        if self.training and not self.shard.is_filler:
             self.record(rows=(batch["numbers"][:, 0] + self.stats["centres"][0]).round().tolist())
         return super().step(batch)
 

@@ -5,8 +5,9 @@ import copy
 import pyarrow.compute as pc
 import yaml
 
+from kindling_project import engine
+from kindling_project.engine.preparation.source import find_source
 from kindling_project.engine.preprocessing.preprocessor import Preprocessor
-from kindling_project.engine.runs import build
 from kindling_project.engine.sources.folders import find_class_folders
 from tests.harness import ROOT
 
@@ -35,7 +36,7 @@ class Lengths(Preprocessor):
         return {}
 
 
-def module(kind, path, folder, **data):
+def pipeline(kind, path, folder, **data):
     """No splits are made unless `split` asks for them."""
     config = copy.deepcopy(DEFAULTS) | {
         "trainer": {},
@@ -45,7 +46,18 @@ def module(kind, path, folder, **data):
     config["data"]["columns"] |= data.pop("columns", {})
     path = path if isinstance(path, list) else path and str(path)
     config["data"] |= {"path": path, "cache_dir": str(folder / ".cache"), "num_proc": 0} | data
-    return build.datamodule(config)
+    return engine.build_datamodule(engine.Config.read(config)).pipeline
+
+
+def source(kind, path, folder, stats=None, **data):
+    """Where the rows come from. With a model's `stats`, they are rows to predict on."""
+    own = pipeline(kind, path, folder, **data)
+    return find_source(own.settings, own.preprocessor, own.make_dataset, stats, bool(stats))
+
+
+def module(kind, path, folder, **data):
+    own = pipeline(kind, path, folder, **data)
+    return own.split(own.encode(own.read()))
 
 
 def prepared(kind, path, folder=None, **data):

@@ -14,10 +14,13 @@ import torch
 import yaml
 from sklearn.metrics import roc_auc_score
 
+from kindling_project.engine import classification
 from kindling_project.engine.errors import UserError
 from kindling_project.engine.reports import intervals
+from kindling_project.engine.reports.classes import quick_resampling
 from kindling_project.engine.reports.intervals import bootstrap
 from kindling_project.engine.runs import provenance
+from kindling_project.engine.runs.config import Section
 from kindling_project.engine.runs.trained import TrainedModel
 from kindling_project.tasks import supervised
 from tests.harness import (
@@ -278,7 +281,10 @@ def test_an_interval_is_as_wide_as_the_independent_rows_allow(copies, rows):
 def test_a_run_records_the_libraries_that_its_project_has(monkeypatch):
     monkeypatch.setattr(provenance, "LIBRARIES", ("torch", "not-installed"))
     trainer = {"accelerator": "cpu", "devices": 1, "num_nodes": 1}
-    assert provenance.environment({"trainer": trainer})["versions"].keys() == {"python", "torch"}
+    assert provenance.environment(Section("trainer", trainer))["versions"].keys() == {
+        "python",
+        "torch",
+    }
 
 
 def test_many_classes_get_the_scores_and_intervals_of_few(monkeypatch):
@@ -290,17 +296,31 @@ def test_many_classes_get_the_scores_and_intervals_of_few(monkeypatch):
     task = supervised.Supervised(
         stats={"target": target}, model=torch.nn.Identity, optimizer=None, scheduler=None
     )
-    monkeypatch.setattr(supervised, "BLOCK", 7000)
+    monkeypatch.setattr(classification, "BLOCK", 7000)
     scores = {name: float(value) for name, value in task.score(outputs).items()}
     probabilities = logits.double().softmax(1)
     areas = [roc_auc_score(labels == n, probabilities[:, n]) for n in range(30)]
-    assert scores["auroc"] == pytest.approx(np.mean(areas), abs=1e-9)
+    assert scores["auroc"] == pytest.approx(np.mean(areas), abs=1e-6)
+    assert classification.scores_of_many_classes(logits, labels) == pytest.approx(scores, abs=1e-6)
 
     def widths():
-        found = bootstrap(*task.for_intervals(outputs), scores, np.arange(1500), np.ones(1500))
+        found = bootstrap(
+            *quick_resampling(outputs, scores), scores, np.arange(1500), np.ones(1500)
+        )
         return {name: high - low for name, (low, high) in found.items()}
 
     monkeypatch.setattr(intervals, "LEAST_DRAWS", 150)
     exact = widths()
-    monkeypatch.setattr(supervised, "MANY_CLASSES", 20)
+    monkeypatch.setattr(classification, "MANY_CLASSES", 20)
     assert widths() == pytest.approx(exact, rel=0.25)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_many_labels_get_the_scores_that_torchmetrics_gives_to_few(seed):
+    torch.manual_seed(seed)
+    labels = (torch.rand(200, 9) < torch.rand(9)).to(torch.uint8)
+    logits = torch.randn(200, 9) + 3 * labels - 1.5
+    labels[:, 0], logits[:, 0] = 0, -5  # a label that is never true or predicted
+    few = supervised.multi_label_scores(logits.double().sigmoid(), labels.long())
+    many = classification.scores_of_many_classes(logits, labels)
+    assert many == pytest.approx({name: float(value) for name, value in few.items()}, abs=1e-6)

@@ -15,7 +15,8 @@ from hydra.utils import instantiate
 from kindling_project.engine.commands import cli, overrides
 from kindling_project.engine.errors import setting
 from kindling_project.engine.reports.pages import markdown_text
-from kindling_project.engine.runs.factory import factory
+from kindling_project.engine.runs.config import Section
+from kindling_project.engine.runs.instantiation import as_partial
 from tests import tiny
 from tests.harness import ROOT, Command, read_csv, read_json, start, train
 
@@ -212,7 +213,7 @@ def test_a_suggested_setting_gives_back_the_columns_name(seed):
     names = ["".join(generator.choices(pieces, k=generator.randint(1, 5))) for _ in range(3)]
     typed = f"{setting('data.columns.label', names[0])} {setting('data.columns.ignore', names)}"
     assert shlex.join(shlex.split(typed)) == typed  # so the shell expands nothing
-    columns = cli.compose("tabular", *shlex.split(typed))["data"]["columns"]
+    columns = cli.compose("tabular", *shlex.split(typed)).data.columns
     assert (columns["label"], columns["ignore"]) == (names[0], names)
 
 
@@ -227,6 +228,16 @@ def test_a_section_is_built_as_hydra_builds_it():
     linear = {"_target_": "torch.nn.Linear", "_args_": [2, 3], "bias": False}
     heads = {"_target_": "torch.nn.ModuleDict", "modules": {"first": linear}}
     section = {"_target_": "torch.nn.Sequential", "_args_": [linear, heads]}
-    assert repr(factory("model", section)()) == repr(instantiate(section, _convert_="all"))
+    assert repr(as_partial(Section("model", section))()) == repr(
+        instantiate(section, _convert_="all")
+    )
     unbuilt = {"_target_": "types.SimpleNamespace", "_recursive_": False, "layer": linear}
-    assert factory("model", unbuilt)().layer == linear
+    assert as_partial(Section("model", unbuilt))().layer == linear
+
+
+@pytest.mark.parametrize("text", ["${oc.env:HOME}", "a\\${b}", "a\\\\${", "C:\\new\\"])
+def test_text_that_looks_like_an_interpolation_reaches_its_target_as_it_is(text):
+    inner = {"_target_": "types.SimpleNamespace", "word": text}
+    section = Section("task", {"_target_": "types.SimpleNamespace", "own": [text], "inner": inner})
+    built = as_partial(section)(given=text)
+    assert (built.own, built.inner.word, built.given) == ([text], text, text)

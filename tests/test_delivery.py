@@ -95,7 +95,7 @@ def assert_alike(found, expected):
 
 @pytest.mark.parametrize("task", CASES)
 def test_an_export_answers_as_the_moved_run_does(tmp_path, task):
-    from kindling_project.tasks.token_classification import entities
+    from kindling_project.engine.text import entities
 
     rows, formats, *overrides = CASES[task]
     (tmp_path / "new.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -43,7 +43,7 @@ def test_class_names_are_never_taken_for_splits(tmp_path):
         (n, n.split("/")[0], "train") for n in used
     ]
     assert data.prepared.report["dropped"][0]["examples"][0]["row"] == "loose.png"
-    assert "x/notes.pdf" in data.notes[0]
+    assert "x/notes.pdf" in data.source.notes[0]
 
 
 def test_split_folders(tmp_path):

@@ -6,7 +6,7 @@ import random
 import openpyxl
 import pyarrow as pa
 import pytest
-from reading import cells, module, prepared
+from reading import cells, prepared, source
 
 from kindling_project.engine.errors import UserError
 from kindling_project.engine.sources import base, decoding, spreadsheets
@@ -73,10 +73,9 @@ def test_dates_in_both_orders_are_refused(tmp_path):
 
 
 def test_a_stream_stops_when_it_contradicts_its_head(tmp_path):
-    data = module("table", table(tmp_path, [*thousands(HEAD), "7,5"]), tmp_path)
-    parts, request, _ = data.source()
+    data = source("table", table(tmp_path, [*thousands(HEAD), "7,5"]), tmp_path)
     with pytest.raises(UserError, match=r"data\.decimal"):
-        list(read_rows(parts, request, data.settings, as_stream=True))
+        list(read_rows(data.parts, data.request, data.settings, as_stream=True))
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
@@ -84,7 +83,7 @@ def test_a_batch_of_wide_or_long_rows_is_short(tmp_path, monkeypatch, suffix):
     monkeypatch.setattr(base, "BATCH_BYTES", 20_000)
     rows = pa.table({"text": [f"{n} " * 400 for n in range(100)], "label": ["a"] * 100})
     write_table(tmp_path / f"d{suffix}", [rows])
-    [part] = module("text", tmp_path / f"d{suffix}", tmp_path).source()[0]
+    [part] = source("text", tmp_path / f"d{suffix}", tmp_path).parts
     lengths = [len(batch) for batch in part.read()]
     assert sum(lengths) == 100
     assert max(lengths) <= 25

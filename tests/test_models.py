@@ -14,9 +14,9 @@ from kindling_project.engine import pretrained
 from kindling_project.engine.errors import UserError
 from kindling_project.engine.hub.loading import grow_embeddings
 from kindling_project.engine.modules import heads
-from kindling_project.engine.text.packing import pack, packed_positions, try_packing
+from kindling_project.engine.text import enable_packing, pack, packed_positions
+from kindling_project.engine.vision import GridPool
 from kindling_project.models.generative import CausalLanguageModel, Translator
-from kindling_project.models.image import GridPool
 from kindling_project.models.text import TextClassifier, WordClassifier
 from tests import tiny
 from tests.harness import ROOT, Command, read_csv, read_scores, start, train, weights, write_csv
@@ -53,7 +53,7 @@ def test_a_reopened_model_has_the_loss_that_it_was_trained_with(tmp_path, kind, 
     trained = CausalLanguageModel(folder).eval()
     for parameter in trained.parameters():
         parameter.data *= 10 if parameter.ndim > 1 else 1
-    reopened = try_packing(CausalLanguageModel(folder, pretrained=False), STATS).eval()
+    reopened = enable_packing(CausalLanguageModel(folder, pretrained=False), STATS).eval()
     reopened.load_state_dict(trained.state_dict())
     assert (reopened.offset is not None) == packs
     expected = losses_alone(trained.network)
@@ -64,14 +64,14 @@ def test_the_smallest_leak_between_rows_turns_packing_off(tmp_path):
     model = CausalLanguageModel(tiny.decoder(tmp_path))
     layer = model.network.base_model.layers[0].mlp
     layer.register_forward_hook(lambda _, inputs, output: output + 1e-9 * inputs[0].cumsum(1))
-    assert try_packing(model, STATS).offset is None
+    assert enable_packing(model, STATS).offset is None
 
 
 @pytest.mark.parametrize("packs", [True, False])
 def test_the_balancing_loss_is_that_of_each_row_alone(tmp_path, packs):
     folder = tiny.decoder(tmp_path, "mixtral", num_local_experts=4, num_key_value_heads=2)
     model = CausalLanguageModel(folder, router_aux_loss_coef=5.0)
-    assert not packs or try_packing(model, STATS).offset is not None
+    assert not packs or enable_packing(model, STATS).offset is not None
     rows = [torch.tensor(own)[None] for own in SEQUENCES]
     sums = [model.network(row, labels=row).loss * (row.numel() - 1) for row in rows]
     torch.testing.assert_close(model(packed(SEQUENCES)).sum(), sum(sums))
@@ -86,7 +86,7 @@ def test_a_composite_model_loads_by_its_text_config(tmp_path):
         text_config=text | {"head_dim": 8}, vision_config=vision, mm_tokens_per_image=4
     )
     transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(tmp_path)
-    model = try_packing(CausalLanguageModel(tmp_path, attention_dropout=0.25), STATS).eval()
+    model = enable_packing(CausalLanguageModel(tmp_path, attention_dropout=0.25), STATS).eval()
     assert model.text_config.attention_dropout == 0.25
     torch.testing.assert_close(model(packed(SEQUENCES)), losses_alone(model.network))
 

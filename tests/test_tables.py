@@ -14,7 +14,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from reading import cells, module, prepared
+from reading import cells, module, prepared, source
 
 from kindling_project.engine.errors import UserError
 from kindling_project.engine.preparation.export import export_splits
@@ -120,7 +120,7 @@ def test_a_hub_set_keeps_its_splits_and_gets_its_config_and_revision(tmp_path, m
     assert data.prepared.report["rows"] == {"train": 4, "validation": 0, "test": 1, "dropped": 0}
     assert data.prepared.report["overlap"]["test"] == 1
     assert calls == [(("someone/reviews", "small"), "v2")]
-    assert "unsupervised" in data.notes[0]
+    assert "unsupervised" in data.source.notes[0]
 
 
 @pytest.mark.parametrize("mark", ["\t", ","])
@@ -287,7 +287,7 @@ def test_files_name_the_splits_and_share_label_indices(tmp_path):
     data = module("text", folder, tmp_path)
     assert data.prepared.examples.column("label").to_pylist() == [0, 1, 2, 2, 2, 1]
     assert data.prepared.splits.tolist() == [0, 0, 0, 1, 2, 2]
-    assert "notes.csv" in data.notes[0]
+    assert "notes.csv" in data.source.notes[0]
     assert prepared("text", folder / "[dm]*.csv", tmp_path).report["rows"]["train"] == 3
     write_csv(folder / "my_test.csv", [("text",), ("unlabelled",)])
     assert (
@@ -547,11 +547,8 @@ def test_spellings_of_a_category_or_a_group_are_one(tmp_path):
 
 
 def to_predict(path, folder):
-    data = module("text", path, folder)
-    data.stats = {"inputs": ["text"], "dialect": {}}
-    data.preprocessor.predicting = True
-    parts, request, _ = data.source()
-    return pa.concat_tables(read_rows(parts, request, data.settings))
+    data = source("text", path, folder, stats={"inputs": ["text"], "dialect": {}})
+    return pa.concat_tables(read_rows(data.parts, data.request, data.settings))
 
 
 @pytest.mark.parametrize("line", ["text", "Text;", "please call, text, or email me"])

@@ -1,23 +1,9 @@
-"""All before training, with no GPU: downloads, checks, splits, the cache and the data report."""
+"""Does all that comes before training, with no GPU: python prepare.py +experiment=NAME
 
-from kindling_project.engine.commands import cli
-from kindling_project.engine.runs.config import Config
+It downloads the model, checks and splits the data, fills the cache and writes the data report.
+"""
 
-
-def prepare(config: Config) -> None:
-    from kindling_project.engine.reports.data import report_data
-    from kindling_project.engine.runs import build
-    from kindling_project.engine.runs.ancestry import earlier_splits
-    from kindling_project.engine.runs.claim import claim, find_run
-    from kindling_project.engine.terminal import say
-
-    build.check(config)
-    run = find_run(config)
-    data = build.datamodule(config, earlier=earlier_splits(config, run))
-    with claim(run, config, data, status="prepared"):
-        report_data(data, run.path, config["export_splits"], time_loader=True)
-        say(f"Report: {run.path / 'data_report.html'}")
-
+from kindling_project import engine
 
 if __name__ == "__main__":
-    cli.main(prepare, "train", on_devices=False)
+    engine.run_command("prepare")

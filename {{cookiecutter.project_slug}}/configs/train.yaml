@@ -18,6 +18,8 @@ extend: false # lets a run in run_dir go on with more epochs or steps
 stuck_minutes: auto # ends a job of several processes after this long without progress. auto: 30
 export_splits: null # also writes the splits' rows, as parquet, csv or jsonl
 
+datamodule:
+  _target_: kindling_project.datamodule.DataModule # or a class that derives from it
 task: null
 preprocessor: null
 model: null

@@ -1,1 +1,1 @@
-"""Data pipeline, models, tasks and run management. See docs/architecture.md."""
+"""This project's data module, tasks and models. engine/ holds what they rely on."""

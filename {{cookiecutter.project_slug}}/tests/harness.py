@@ -17,6 +17,8 @@ from pathlib import Path
 
 import torch
 
+from kindling_project import engine
+
 ROOT = Path(__file__).parents[1]
 PACKAGE = "kindling_project"
 TIME_LIMIT = 180
@@ -28,7 +30,8 @@ SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(
     [
         "tests.harness",
-        f"{PACKAGE}.engine.training.fitting",
+        f"{PACKAGE}.engine.run",
+        f"{PACKAGE}.datamodule",
         *(f"{PACKAGE}.tasks.{path.stem}" for path in ROOT.glob("*/tasks/*.py")),
         "transformers.models.bert.modeling_bert",
     ]
@@ -103,12 +106,11 @@ def train(folder, experiment, name, *arguments, **environment):
 
 def prepare(folder, experiment, *overrides):
     """An experiment's prepared data, in this process."""
-    from kindling_project.engine.commands import cli
-    from kindling_project.engine.runs import build
-
     cache = (f"data.cache_dir='{folder / '.cache'}'", "data.num_proc=0")
-    data = build.datamodule(cli.compose(experiment, *cache, *overrides))
-    data.prepared.report["warnings"] += data.notes
+    datamodule = engine.build_datamodule(engine.compose(experiment, *cache, *overrides))
+    datamodule.prepare_data()
+    data = datamodule.data
+    data.prepared.report["warnings"] += data.source.notes
     return data.prepared
 
 

@@ -4,11 +4,16 @@ import soundfile
 import torch
 import transformers
 
+from kindling_project.engine.audio import model_inputs, waveforms
 from kindling_project.models.audio import AudioClassifier
-from kindling_project.tasks.audio_classification import AudioPreprocessor, decode, model_inputs
+from kindling_project.tasks.audio_classification import AudioPreprocessor
 
 from . import tiny
 from .harness import read_csv, train
+
+
+def decode(file, rate):
+    return waveforms.decode(file["path"], rate)
 
 
 def tone(path, hertz, seconds=0.5, rate=16000, channels=1):
@@ -31,18 +36,18 @@ def test_a_clip_in_a_padded_batch_gets_the_stock_models_answer_alone(tmp_path, n
     files = [tone(tmp_path / f"{n}.wav", 300 * n, 0.3 * n) for n in (1, 3, 2)]
     preprocessor, model = AudioPreprocessor(folder, 1, 4), AudioClassifier(3, folder).eval()
     batch = tiny.rows(preprocessor, audio=files)[1]
-    assert batch["waves"].shape == (3, max(batch["samples"])) < (3, 16000)
+    assert batch["waves"].shape == (3, max(batch["lengths"])) < (3, 16000)
     options = {"sampling_rate": 16000, "return_tensors": "pt"}
     alone = [model(preprocessor.extractor(decode(file, 16000), **options)) for file in files]
-    together = model(model_inputs(batch), batch["samples"])
+    together = model(model_inputs(batch), batch["lengths"])
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-5, rtol=1e-3)
 
 
 def test_a_long_recording_gives_one_window_in_training_and_several_after(tmp_path):
     preprocessor = AudioPreprocessor(tiny.listener(tmp_path / "model"), 1, 4)
     files = [tone(tmp_path / f"{seconds}.wav", 440, seconds) for seconds in (0.01, 2.5, 9)]
-    assert tiny.rows(preprocessor, audio=files)[1]["owners"].tolist() == [0, 1, 1, 1, 2, 2, 2, 2]
-    assert tiny.rows(preprocessor, True, audio=files)[1]["owners"].tolist() == [0, 1, 2]
+    assert tiny.rows(preprocessor, audio=files)[1]["clip_rows"].tolist() == [0, 1, 1, 1, 2, 2, 2, 2]
+    assert tiny.rows(preprocessor, True, audio=files)[1]["clip_rows"].tolist() == [0, 1, 2]
 
 
 def test_tones_are_learnt_and_a_broken_file_is_listed(tmp_path):

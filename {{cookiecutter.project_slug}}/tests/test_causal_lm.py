@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from kindling_project.engine.text.packing import try_packing
+from kindling_project.engine.text import enable_packing, generation
 from kindling_project.models import generative
 from kindling_project.tasks.causal_lm import CausalPreprocessor
 
@@ -51,9 +51,9 @@ def test_packed_and_chunked_loss_is_that_of_each_text_alone(
     tmp_path, monkeypatch, kind, options, packs
 ):
     folder = tiny.decoder(tmp_path, kind, initializer_range=0.2, **options)
-    model = try_packing(generative.CausalLanguageModel(folder), {"max_length": 100}).eval()
+    model = enable_packing(generative.CausalLanguageModel(folder), {"max_length": 100}).eval()
     assert (model.offset is not None) == packs
-    monkeypatch.setitem(generative.CHUNK_LOGITS, "cpu", 7 * model.network.config.vocab_size)
+    monkeypatch.setitem(generation.CHUNK_LOGITS, "cpu", 7 * model.network.config.vocab_size)
     texts = [" ".join(np.random.default_rng(n).choice(list("abcdef"), n)) for n in (3, 70, 9, 20)]
     encoded, batch = tiny.rows(CausalPreprocessor(folder, 100), text=texts)
     sequences = [torch.tensor([ids]) for ids in encoded["input_ids"]]

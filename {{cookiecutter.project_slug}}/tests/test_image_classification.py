@@ -8,9 +8,8 @@ import transformers
 from PIL import Image
 
 from kindling_project.engine.preprocessing.rows import Examples, Rows
-from kindling_project.engine.vision import images
-from kindling_project.engine.vision.pictured import near_duplicates
-from kindling_project.engine.vision.similar import NEAR_BITS
+from kindling_project.engine.vision import pixels
+from kindling_project.engine.vision.similar import NEAR_BITS, near_duplicates
 from kindling_project.tasks import image_classification as task
 
 from . import tiny
@@ -34,9 +33,9 @@ def as_file(image, format="PNG", **options):
     ],
 )
 def test_every_mode_becomes_rgb(image, format, colour):
-    pixels = images.decode(as_file(image, format), 8)
-    assert pixels.shape == (2, 4, 3)
-    assert pixels[0, 0].tolist() == colour
+    decoded = pixels.decode(as_file(image, format), 8)
+    assert decoded.shape == (2, 4, 3)
+    assert decoded[0, 0].tolist() == colour
 
 
 @pytest.mark.parametrize(("values", "expected"), [([0, 4095], [0, 255]), ([-1.0, 1.01], [0, 255])])
@@ -44,13 +43,13 @@ def test_deep_images_use_their_whole_range(values, expected):
     file = as_file(
         Image.fromarray(np.array([values], np.float32 if values[0] else np.uint16)), "TIFF"
     )
-    assert images.decode(file, 8, images.find_levels([file]))[0, :, 0].tolist() == expected
+    assert pixels.decode(file, 8, pixels.find_levels([file]))[0, :, 0].tolist() == expected
 
 
 def test_exif_rotation_is_applied():
     exif = Image.Exif()
     exif[274] = 6
-    assert images.decode(as_file(Image.new("RGB", (40, 20)), "JPEG", exif=exif), 10).shape == (
+    assert pixels.decode(as_file(Image.new("RGB", (40, 20)), "JPEG", exif=exif), 10).shape == (
         20,
         10,
         3,
@@ -62,7 +61,7 @@ def test_only_training_augments_and_a_row_is_the_same_in_any_share(limit):
     noise = np.random.default_rng(0).integers(0, 255, (40, 50, 3), np.uint8)
     rows = pa.table({"image": [as_file(Image.fromarray(noise))] * 4})
     preprocessor = task.ImagePreprocessor(size=16, decoded_cache_gb=limit, crop_area=0.3, flip=0.5)
-    preprocessor.stats = preprocessor.survey(rows)
+    preprocessor = preprocessor.with_stats(preprocessor.survey(rows))
     assert preprocessor.stats["jpeg"] == (limit == 0)
     examples = Examples(pa.table(preprocessor.encode(rows)))
 

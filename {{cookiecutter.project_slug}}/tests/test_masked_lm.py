@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from kindling_project.engine.text.packing import try_packing
+from kindling_project.engine.text import enable_packing
 from kindling_project.models.text import MaskFiller
 from kindling_project.tasks.masked_lm import MaskingPreprocessor
 
@@ -28,7 +28,7 @@ def test_masks_are_fresh_in_training_and_fixed_in_evaluation(tmp_path):
 
 def test_picked_logits_are_those_of_the_stock_model(tmp_path):
     folder = tiny.encoder(tmp_path, initializer_range=0.2)
-    model = try_packing(MaskFiller(folder), {"max_length": 128}).eval()
+    model = enable_packing(MaskFiller(folder), {"max_length": 128}).eval()
     assert model.offset == 0
     batch = tiny.rows(MaskingPreprocessor(folder, 128, 0.15), text=TEXTS)[1]
     packed, model.offset = model(batch), None

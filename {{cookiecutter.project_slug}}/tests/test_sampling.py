@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from kindling_project.engine.batches.sampling import BatchPlan
+from kindling_project.engine.batches.plan import BatchPlan
 
 
 def steps(rows, batch_size, world, micro_batches=1, epoch=0, **options):
@@ -27,7 +27,9 @@ def steps(rows, batch_size, world, micro_batches=1, epoch=0, **options):
 
 
 def rows_of(step):
-    placed = {p: row for s in step if not s.filler for p, row in zip(s.place, s.index, strict=True)}
+    placed = {
+        p: row for s in step if not s.is_filler for p, row in zip(s.place, s.index, strict=True)
+    }
     return [placed[place] for place in range(len(placed))]
 
 
@@ -64,7 +66,7 @@ def test_any_layout_sees_the_same_batches_and_the_same_mean(seed):
 @pytest.mark.parametrize(("count", "world"), [(7, 3), (1, 2), (10, 4)])
 def test_evaluation_counts_each_row_once(count, world):
     shards = itertools.chain(*steps(np.arange(count), 4, world, training=False))
-    assert sorted(row for s in shards if not s.filler for row in s.index) == list(range(count))
+    assert sorted(row for s in shards if not s.is_filler for row in s.index) == list(range(count))
 
 
 def test_a_resumed_epoch_yields_the_rest_even_before_set_epoch():

@@ -13,7 +13,11 @@ def test_the_loss_is_the_stock_models_over_every_reference(tmp_path):
     encoded, batch = tiny.rows(
         PairPreprocessor(folder, 32, ""), prompt=["a b c", "d"], response=["x", "p q\x1fr\x1f"]
     )
-    assert (encoded["loss_terms"], batch["firsts"], len(batch["labels"])) == ([3, 7], [0, 1], 3)
+    assert (encoded["loss_terms"], batch["first_sequences"], len(batch["labels"])) == (
+        [3, 7],
+        [0, 1],
+        3,
+    )
     model = Translator(folder).eval()
     stock = model.network(
         **{name: batch[name] for name in ("input_ids", "attention_mask", "labels")}

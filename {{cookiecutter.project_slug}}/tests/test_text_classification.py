@@ -4,7 +4,7 @@ import torch
 
 from kindling_project.engine.hub.cpu import QuickDropout
 from kindling_project.engine.modules.blocks import checkpoint_activations
-from kindling_project.engine.text.packing import pack, try_packing
+from kindling_project.engine.text import enable_packing, pack
 from kindling_project.models.text import TextClassifier
 
 from . import tiny
@@ -31,7 +31,7 @@ def test_pack_keeps_each_sequence_whole(seed):
 @pytest.mark.parametrize("recomputed", [False, True])
 def test_a_packed_batch_has_the_gradient_of_the_padded_one(tmp_path, recomputed):
     model = TextClassifier(tiny.encoder(tmp_path, initializer_range=0.2), 3)
-    try_packing(model, {"max_length": 64}, first_only=True)
+    enable_packing(model, {"max_length": 64}, first_token_only=True)
     if recomputed:
         checkpoint_activations(model)
     batch = pack(input_ids=[np.arange(5, 5 + n) for n in (9, 2, 4, 3)])
@@ -56,7 +56,7 @@ def test_a_model_that_mixes_neighbours_is_not_packed(tmp_path):
     model = TextClassifier(
         tiny.encoder(tmp_path, "convbert", initializer_range=0.2, embedding_size=32), 3
     )
-    assert try_packing(model, {"max_length": 190}, first_only=True).offset is None
+    assert enable_packing(model, {"max_length": 190}, first_token_only=True).offset is None
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_model_that_mixes_neighbours_is_not_packed(tmp_path):
 )
 def test_logits_are_those_of_each_text_alone(tmp_path, kind, options, packs):
     model = TextClassifier(tiny.encoder(tmp_path, kind, initializer_range=0.2, **options), 3)
-    try_packing(model, {"max_length": 190}, first_only=True)
+    enable_packing(model, {"max_length": 190}, first_token_only=True)
     assert packs in (None, model.offset is not None)
     texts = [np.random.default_rng(n).integers(5, 60, n) for n in (3, 150, 8, 90, 4, 11)]
     with torch.no_grad():

@@ -4,12 +4,12 @@ from functools import partial
 import pytest
 import torch
 
+from kindling_project.engine.text import entities, tagged_words
 from kindling_project.models.text import WordClassifier
 from kindling_project.tasks import token_classification
 from kindling_project.tasks.token_classification import (
     TokenClassification,
     WordPreprocessor,
-    entities,
 )
 
 from . import tiny
@@ -37,12 +37,13 @@ def test_each_word_is_picked_once_at_its_first_piece_in_any_window(tmp_path):
     encoded, batch = tiny.rows(
         preprocessor, text=[json.dumps(words), "a b"], label=[json.dumps(tags), "0"]
     )
-    assert batch["real"].shape[1] == 12 < len(encoded["input_ids"][0])
+    [part] = batch["parts"]
+    assert part["real"].shape[1] == 12 < len(encoded["input_ids"][0])
     picked = preprocessor.tokenizer.convert_ids_to_tokens(
-        batch["input_ids"].flatten()[batch["label_positions"]].tolist()
+        part["input_ids"].flatten()[part["label_positions"]].tolist()
     )
     assert picked == [word[0] for word in words]
-    assert [preprocessor.stats["labels"][tag] for tag in batch["labels"]] == ["O", "B-x"] * 13
+    assert [("B-x", "O")[tag] for tag in batch["labels"]] == ["O", "B-x"] * 13
     assert encoded["reason"][1] == "words and tags differ in number: 2 and 1"
 
 
@@ -73,7 +74,7 @@ def test_a_long_text_in_parts_gets_the_logits_of_the_whole(tmp_path, monkeypatch
         scheduler=None,
     ).eval()
     expected = task(tiny.rows(WordPreprocessor(folder, 16), **columns)[1])
-    monkeypatch.setattr(token_classification, limit, 7)
+    monkeypatch.setattr(tagged_words if "WORDS" in limit else token_classification, limit, 7)
     found = task(tiny.rows(WordPreprocessor(folder, 16), **columns)[1])
     assert found.shape == (152, 2)
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)

@@ -36,9 +36,14 @@ def setting(key: str, value: object) -> str:
     return shlex.quote(f"{key}=[{','.join(value if plain_items else map(_quoted, value))}]")
 
 
+def escape_interpolation(text: str) -> str:
+    """Keeps OmegaConf from resolving `${`. It reads backslashes as escapes only before that."""
+    return re.sub(r"(\\*)(\$\{)", r"\1\1\\\2", text)
+
+
 def _quoted(text: str) -> str:
-    """Hydra reads backslashes as escapes only before a quote, and OmegaConf only before `${`."""
-    text = re.sub(r"(\\*)(\$\{)", r"\1\1\\\2", text)
+    """Quotes text for Hydra, which reads backslashes as escapes only before a quote."""
+    text = escape_interpolation(text)
     text = re.sub(r'(\\*)"', r'\1\1\\"', text)
     return '"' + re.sub(r"(\\+)\Z", r"\1\1", text) + '"'
 

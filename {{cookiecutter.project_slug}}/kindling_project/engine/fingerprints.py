@@ -55,11 +55,23 @@ def code_state(*objects: object) -> str:
 def _module_state(waiting: list[str]) -> str:
     sources: dict[str, str] = {}
     while waiting:
-        if (name := waiting.pop()) not in sources and (file := _own_source(name)):
+        name = waiting.pop()
+        if f"{name}.".startswith(f"{__package__}."):
+            sources[__package__] = _engine_state()
+        elif name not in sources and (file := _own_source(name)):
             sources[name] = xxhash.xxh3_64_hexdigest(source := file.read_bytes())
             package = name if file.stem == "__init__" else name.rpartition(".")[0]
             waiting += _imports(source, package)
     return digest(sources)
+
+
+@functools.cache
+def _engine_state() -> str:
+    """The engine counts as one module, which is far quicker than following its imports."""
+    state = xxhash.xxh3_64()
+    for file in sorted(Path(__file__).parent.rglob("*.py")):
+        state.update(file.read_bytes())
+    return state.hexdigest()
 
 
 def function_state(function: Callable[..., Any]) -> list[str]:

@@ -1,8 +1,9 @@
 """Object detectors. They take normalised images [rows, 3, height, width].
 
-Given `boxes` [rows, most, 4] as corners in pixels, and `classes` [rows, most] with -1 for none,
-they give `losses` [rows]. Outside training they give the MOST likeliest `boxes`, `scores` and
-`classes` of each image. A loss is always one image's, so it cannot depend on the batch's split.
+Given the true `boxes` [rows, most, 4] as corners in pixels, and their `classes` [rows, most] padded
+with -1, they return `losses` [rows]. Outside training they also return the likeliest `boxes`,
+`scores` and `classes` of each image. Each loss is of one image alone, so that it does not depend on
+how a batch is shared among devices.
 """
 
 from pathlib import Path
@@ -14,17 +15,15 @@ from torch.nn import functional
 from torchvision import ops
 from transformers import AutoModelForObjectDetection
 
-from ..engine.errors import UserError
-from ..engine.hub.loading import load_transformer
-from .image import is_timm, load_timm
+from ..engine import UserError, hub, vision
 
-MOST = 100
+MAX_BOXES = 100
 Found = dict[str, Tensor]
 
 
 def detector(outputs: int, name: Path, pretrained: bool = True, **options: Any) -> nn.Module:
     """A LightDetector on a timm backbone, or a transformers detector, as config.json says."""
-    kind = LightDetector if is_timm(name) else TransformersDetector
+    kind = LightDetector if vision.is_timm(name) else TransformersDetector
     return kind(outputs, name, pretrained, **options)
 
 
@@ -47,10 +46,10 @@ class LightDetector(nn.Module):
     SPREAD = 0.09
 
     def __init__(
-        self, outputs: int, name: Path, pretrained: bool, width: int = 64, **options: Any
+        self, outputs: int, name: Path, pretrained: bool, width: int = 64, **options: object
     ) -> None:
         super().__init__()
-        self.backbone = load_timm(
+        self.backbone = vision.load_timm(
             name, pretrained, features_only=True, out_indices=(-3, -2, -1), **options
         )
         strides = self.backbone.feature_info.reduction()
@@ -65,7 +64,9 @@ class LightDetector(nn.Module):
         last.bias.data.copy_(torch.tensor([0.0] * 4 + [-4.0] * outputs))  # centres are rare
         self.new_parameters = {k for k, _ in self.named_parameters() if "backbone" not in k}
 
-    def forward(self, images: Tensor, boxes: Tensor | None = None, classes: Any = None) -> Found:
+    def forward(
+        self, images: Tensor, boxes: Tensor | None = None, classes: Tensor | None = None
+    ) -> Found:
         # BatchNorm keeps its statistics, which a device's few images would only spoil.
         for layer in self.backbone.modules():
             if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
@@ -84,7 +85,7 @@ class LightDetector(nn.Module):
         guesses = torch.cat([centres - sides / 2, centres + sides / 2], 2)
         logits = values[..., 4:]
         found = {} if self.training else _likeliest(guesses, logits.sigmoid(), overlap=0.5)
-        if boxes is not None:
+        if boxes is not None and classes is not None:
             found["losses"] = self._losses(cells, guesses, logits, boxes, classes)
         return found
 
@@ -113,13 +114,13 @@ class LightDetector(nn.Module):
 def _likeliest(boxes: Tensor, probabilities: Tensor, overlap: float | None = None) -> Found:
     """A box that overlaps a likelier one of its class scores 0. Shapes stay fixed, for ONNX."""
     kinds, flat = probabilities.shape[2], probabilities.flatten(1)
-    scores, places = flat.topk(min(5 * MOST, flat.shape[1]))
+    scores, places = flat.topk(min(5 * MAX_BOXES, flat.shape[1]))
     classes = places % kinds
     boxes = boxes.gather(1, (places // kinds)[..., None].expand(-1, -1, 4))
     if overlap:
         rivals = ops.box_iou(boxes, boxes) * (classes[:, None] == classes[..., None])
         scores = scores * (rivals.triu(1).amax(1) < overlap)
-    scores, kept = scores.topk(min(MOST, scores.shape[1]))
+    scores, kept = scores.topk(min(MAX_BOXES, scores.shape[1]))
     boxes = boxes.gather(1, kept[..., None].expand(-1, -1, 4))
     return {"boxes": boxes, "scores": scores, "classes": classes.gather(1, kept)}
 
@@ -129,21 +130,22 @@ class TransformersDetector(nn.Module):
 
     learning_rate = 2e-5
 
-    def __init__(self, outputs: int, name: Path, pretrained: bool, **options: Any) -> None:
+    def __init__(self, outputs: int, name: Path, pretrained: bool, **options: object) -> None:
         super().__init__()
-        self.network, new = load_transformer(
-            AutoModelForObjectDetection, name, pretrained, options, num_labels=outputs
-        )
-        self.new_parameters = {f"network.{key}" for key in new}
+        auto_class = AutoModelForObjectDetection
+        loaded = hub.load_transformer(auto_class, name, pretrained, options, outputs)
+        self.network, self.new_parameters, self.pretrained_labels = loaded
         self.outputs = outputs
         # The others compute further losses inside the network, for the batch as a whole.
         self.by_image = self.network.config.model_type in ("detr", "yolos", "table-transformer")
         self.by_image &= not getattr(self.network.config, "auxiliary_loss", False)
 
-    def forward(self, images: Tensor, boxes: Tensor | None = None, classes: Any = None) -> Found:
+    def forward(
+        self, images: Tensor, boxes: Tensor | None = None, classes: Tensor | None = None
+    ) -> Found:
         size = images.new_tensor([images.shape[3], images.shape[2]] * 2, dtype=torch.float32)
         labels = []
-        if boxes is not None:
+        if boxes is not None and classes is not None:
             pairs = zip(ops.box_convert(boxes / size, "xyxy", "cxcywh"), classes, strict=True)
             labels = [{"class_labels": own[own >= 0], "boxes": box[own >= 0]} for box, own in pairs]
         output = self.network(images, labels=None if self.by_image else labels or None)

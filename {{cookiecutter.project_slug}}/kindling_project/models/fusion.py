@@ -1,7 +1,6 @@
 """A classifier over an image and a text, each read by its own pretrained encoder."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -31,16 +30,15 @@ class FusionClassifier(nn.Module):
             nn.Dropout(dropout),
             nn.Linear(2 * width, outputs),
         )
-        encoders: dict[str, Any] = {"text": self.text, "image": self.image}
-        self.new_parameters = {f"head.{key}" for key, _ in self.head.named_parameters()}
-        self.new_parameters |= {
-            f"{k}.{key}" for k, v in encoders.items() for key in v.new_parameters
-        }
-        self.learning_rate = min(encoder.learning_rate for encoder in encoders.values())
+        self.new_parameters = {f"head.{name}" for name, _ in self.head.named_parameters()}
+        self.new_parameters |= {f"text.{name}" for name in self.text.new_parameters}
+        self.new_parameters |= {f"image.{name}" for name in self.image.new_parameters}
+        self.learning_rate = min(self.text.learning_rate, self.image.learning_rate)
 
     def forward(self, texts: dict[str, Tensor], images: Tensor) -> Tensor:
         return self.fuse(self.text(texts), self.image(images))
 
     def fuse(self, text: Tensor, image: Tensor) -> Tensor:
-        text, image = (nn.functional.layer_norm(own, own.shape[1:]) for own in (text, image))
+        text = nn.functional.layer_norm(text, text.shape[1:])
+        image = nn.functional.layer_norm(image, image.shape[1:])
         return self.head(torch.cat([text, image, text * image], dim=1))

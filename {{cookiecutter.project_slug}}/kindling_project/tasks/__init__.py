@@ -1,1 +1,1 @@
-"""One file per task: its Preprocessor and its Task."""
+"""Each task has one file, with its Preprocessor and its Task."""

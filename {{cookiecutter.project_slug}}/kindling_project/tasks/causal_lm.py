@@ -1,6 +1,5 @@
-"""Next-token prediction on plain text, on responses to prompts, or on the assistant's turns."""
+"""Predicts the next token of plain text, of responses to prompts, or of an assistant's turns."""
 
-import json
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -11,25 +10,18 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor, nn
 
-from ..engine.errors import UserError
-from ..engine.preprocessing.preprocessor import Stats
-from ..engine.preprocessing.rows import Rows, list_column
-from ..engine.sources.base import Reader
-from ..engine.sources.cells import items
-from ..engine.text import tokenizing
-from ..engine.text.packing import pack, packed_positions, try_packing
-from ..engine.text.padding import pad
-from ..engine.text.passages import passage_readers
-from .base import Outputs, Task
-from .metrics import perplexity
+from ..engine import Columns, Outputs, Reader, Rows, Stats, UserError, text
+from .base import Task
 
-#: A stretch of text, and whether the model is to learn it.
-Piece = tuple[str, bool]
+#: The sets of columns that the data may have. The first that fits is used.
 FORMS = ({"messages"}, {"prompt", "response"}, {"text"})
 
+#: A row's tokens, each with whether it is learnt.
+MarkedTokens = list[tuple[int, bool]]
 
-class CausalPreprocessor(tokenizing.Tokenizing):
-    """Prompts go through the tokenizer's chat template if it has one, else end in a line break."""
+
+class CausalPreprocessor(text.Tokenizing):
+    """A prompt goes through the tokenizer's chat template. Without one, it ends in a line break."""
 
     optional_roles = ("text", "prompt", "response", "messages")
     answer_roles = ("response",)
@@ -38,13 +30,12 @@ class CausalPreprocessor(tokenizing.Tokenizing):
     def __init__(self, name: Path, max_length: int) -> None:
         super().__init__(name, max_length)
         if self.tokenizer.eos_token is None:
-            raise UserError(f"model.name: {name} has no end-of-text token, so it cannot write.")
-        start = self.tokenizer.bos_token
+            raise UserError(f"model.name: {name} has no end-of-text token, so it cannot generate.")
         adds_start = self.tokenizer("a")["input_ids"][0] == self.tokenizer.bos_token_id
-        self.start = start if adds_start else ""
+        self.start = self.tokenizer.bos_token if adds_start else ""
 
     def readers(self) -> dict[str, Reader]:
-        return {} if self.predicting else passage_readers(self.max_length)
+        return text.passage_readers(self.max_length)
 
     def survey(self, rows: pa.Table) -> Stats:
         form = next((form for form in FORMS if form <= set(rows.column_names)), None)
@@ -57,115 +48,112 @@ class CausalPreprocessor(tokenizing.Tokenizing):
             raise UserError("Messages need a tokenizer with a chat template. Change model.name.")
         return super().survey(rows) | {"inputs": sorted(form), "start": self.start}
 
-    def _pieces(self, row: dict[str, Any]) -> list[Piece]:
+    def format_row(self, row: dict[str, str], predicting: bool) -> list[text.Piece]:
+        """Returns a row's text in pieces, each marked by whether it is learnt."""
         form = self.stats["inputs"]
-        end = "" if self.predicting else self.tokenizer.eos_token
+        end = "" if predicting else self.tokenizer.eos_token
         if missing := [role for role in form if row.get(role, "") is None]:
             raise ValueError(f"missing {missing[0]}")
         if "messages" in form:
-            return self._chat([json.loads(item) for item in items(row["messages"])])
+            return text.split_chat(self.tokenizer, text.read_messages(row["messages"]), predicting)
         if "text" in form:
-            return [(self.start + row["text"] + end, True)]
+            return [text.Piece(self.start + row["text"] + end, True)]
+        prompt, response = row["prompt"], row.get("response", "")
         if not self.tokenizer.chat_template:
-            return [
-                (f"{self.start}{row['prompt']}\n", False),
-                (row.get("response", "") + end, True),
-            ]
-        turns = zip(("user", "assistant"), (row["prompt"], row.get("response")), strict=True)
-        return self._chat([{"role": role, "content": said} for role, said in turns if said])
+            return [text.Piece(f"{self.start}{prompt}\n", False), text.Piece(response + end, True)]
+        messages = [{"role": "user", "content": prompt}]
+        if response:
+            messages.append({"role": "assistant", "content": response})
+        return text.split_chat(self.tokenizer, messages, predicting)
 
-    def _chat(self, messages: list[dict[str, Any]]) -> list[Piece]:
-        """An answer is what it adds to the rendering of the turns before it."""
-
-        def render(count: int, prompt: bool = False) -> str:
-            options = {"tokenize": False, "add_generation_prompt": prompt}
-            return self.tokenizer.apply_chat_template(messages[:count], **options)
-
-        answers = [n for n, message in enumerate(messages) if message["role"] == "assistant" and n]
-        if self.predicting:  # a final answer is the one to predict
-            return [(render(len(messages) - (len(messages) - 1 in answers), prompt=True), False)]
-        pieces, done = list[Piece](), ""
-        for number in answers:
-            before, after = render(number, prompt=True), render(number + 1)
-            if not after.startswith(before):
-                raise ValueError("the chat template does not continue its own prompt")
-            if not before.startswith(done):  # it rewrites earlier turns, so they are only context
-                pieces, done = [], ""
-            pieces += [(before[len(done) :], False), (after[len(before) :], True)]
-            done = after
-        return pieces
-
-    def encode(self, rows: pa.Table) -> dict[str, Any]:
-        documents: list[list[Piece]] = []
+    def tokenize(
+        self, rows: pa.Table, predicting: bool
+    ) -> tuple[list[MarkedTokens], list[str | None]]:
+        """Returns each row's tokens, and the reason where a row cannot be used."""
+        documents: list[list[text.Piece]] = []
         reasons: list[str | None] = [None] * len(rows)
         for number, row in enumerate(rows.to_pylist()):
+            documents.append([])
             try:
-                documents.append(self._pieces(row))
+                documents[-1] = self.format_row(row, predicting)
             except (ValueError, KeyError, TypeError, jinja2.TemplateError) as error:
-                documents.append([])
-                unreadable = f"messages need a role and content: {error}"
-                reasons[number] = str(error) if type(error) is ValueError else unreadable
-        most = 100 * self.max_length  # characters: far more than fit
-        texts = [
-            piece[-most:] if self.predicting else piece[:most] for d in documents for piece, _ in d
+                prefix = "" if type(error) is ValueError else "messages need a role and content: "
+                reasons[number] = f"{prefix}{error}"
+        kept = slice(-self.max_characters, None) if predicting else slice(self.max_characters)
+        texts = [piece.text[kept] for document in documents for piece in document]
+        encoded = iter(self.tokenizer(texts or [""], add_special_tokens=False)["input_ids"])
+        tokens = [
+            [(token, piece.is_learnt) for piece in document for token in next(encoded)]
+            for document in documents
         ]
-        encoded = iter(self.tokenizer([*texts, "a"], add_special_tokens=False)["input_ids"])
-        kept = slice(-self.max_length, None) if self.predicting else slice(self.max_length)
-        sequences, targets, cut = [], [], []
+        return tokens, reasons
+
+    def encode(self, rows: pa.Table) -> Columns:
+        """Keeps the start of a long row. `targets` lists the positions of the learnt tokens."""
+        documents, reasons = self.tokenize(rows, predicting=False)
+        sequences, targets = [], []
         for number, document in enumerate(documents):
-            pairs = [(token, learnt) for _, learnt in document for token in next(encoded)]
-            cut.append(len(pairs) > self.max_length)
-            sequences.append([token for token, _ in pairs[kept]] or [0])
-            targets.append(
-                [place for place, (_, learnt) in enumerate(pairs[kept]) if learnt and place]
-            )
-            if not (pairs if self.predicting else targets[-1]):
-                cause = (
-                    "the prompt fills preprocessor.max_length" if cut[-1] else "it has no answer"
-                )
-                reasons[number] = reasons[number] or f"nothing to learn: {cause}"
+            kept = document[: self.max_length]
+            sequences.append([token for token, _ in kept] or [0])
+            targets.append([place for place, (_, learnt) in enumerate(kept) if learnt and place])
+            if not targets[-1] and not reasons[number]:
+                cause = "it has no answer"
+                if len(document) > self.max_length:
+                    cause = "the prompt fills preprocessor.max_length"
+                reasons[number] = f"nothing to learn: {cause}"
         return {
-            "input_ids": list_column(sequences),
-            "targets": list_column(targets),
+            "input_ids": text.list_column(sequences),
+            "targets": text.list_column(targets),
             "loss_terms": np.array(list(map(len, targets))),
-            "truncated": np.array(cut),
+            "truncated": np.array([len(document) > self.max_length for document in documents]),
             "reason": reasons,
         }
 
-    def collate(self, rows: Rows) -> dict[str, Any]:
-        if self.predicting:
-            tokens, mask = pad(rows.lists("input_ids"), self.tokenizer.eos_token_id, left=True)
-            return {"input_ids": tokens, "attention_mask": mask}
-        batch = pack(input_ids=rows.lists("input_ids"))
-        targets = packed_positions(batch, rows.lists("targets"))
-        return batch | {
-            "label_positions": targets - 1,
-            "labels": batch["input_ids"].flatten()[targets],
+    def encode_for_prediction(self, rows: pa.Table) -> Columns:
+        """Keeps the end of a long prompt."""
+        documents, reasons = self.tokenize(rows, predicting=True)
+        sequences = [[token for token, _ in own[-self.max_length :]] for own in documents]
+        pairs = zip(sequences, reasons, strict=True)
+        return {
+            "input_ids": text.list_column([tokens or [0] for tokens in sequences]),
+            "truncated": np.array([len(document) > self.max_length for document in documents]),
+            "reason": [reason or (None if tokens else "no tokens") for tokens, reason in pairs],
         }
+
+    def collate(self, rows: Rows) -> Columns:
+        sequences = rows.lists("input_ids")
+        if rows.predicting:
+            tokens, mask = text.pad(sequences, self.tokenizer.eos_token_id, left=True)
+            return {"input_ids": tokens, "attention_mask": mask}
+        batch = text.pack(input_ids=sequences)
+        targets = text.packed_positions(batch, rows.lists("targets"))
+        batch["labels"] = batch["input_ids"].flatten()[targets]
+        batch["label_positions"] = targets - 1  # Each token is predicted from the one before it.
+        return batch
 
 
 class CausalLM(Task):
-    has_onnx, shown_rows = False, 3
+    has_onnx = False
+    shown_rows = 3
 
-    def __init__(self, max_new_tokens: int, **task: Any) -> None:
-        super().__init__(**task)
+    def __init__(self, max_new_tokens: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
         self.max_new_tokens = max_new_tokens
 
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
-        return try_packing(model(), self.stats)
+        return text.enable_packing(model(), self.stats)
 
     def step(self, batch: dict[str, Tensor]) -> Outputs:
-        losses = self.model(batch)
+        losses = self.model(batch)  # models/generative.py has the loss.
         return {"loss": losses.mean(), "losses": losses}
 
-    def score(self, outputs: Outputs) -> dict[str, Any]:
-        return {"perplexity": perplexity(outputs["loss"])}
+    def score(self, outputs: Outputs) -> dict[str, float]:
+        return {"perplexity": text.perplexity(outputs["loss"])}
 
     def predict(self, batch: dict[str, Tensor]) -> Outputs:
-        model: Any = self.model
-        positions = getattr(model.text_config, "max_position_embeddings", math.inf)
+        positions = getattr(self.model.text_config, "max_position_embeddings", math.inf)
         room = max(1, min(self.max_new_tokens, positions - batch["input_ids"].shape[1]))
-        return {"prediction": model.generate(batch, max_new_tokens=room)}
+        return {"prediction": self.model.generate(batch, max_new_tokens=room)}
 
-    def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Tensor]:
+    def example(self, preprocessor: text.Tokenizing, rows: int, length: int) -> dict[str, Tensor]:
         return preprocessor.example(rows, length)

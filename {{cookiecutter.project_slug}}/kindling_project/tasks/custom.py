@@ -3,14 +3,12 @@
 Splits, several devices, resuming, exact metrics and predict.py come with the base class.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
-from ..engine.errors import UserError
+from ..engine import Preprocessor, UserError
 from .base import Outputs, Task
 
 
@@ -23,11 +21,10 @@ class Points(Dataset):
 
     def __init__(self, path: str, noise: float, training: bool = False) -> None:
         try:
-            table = torch.from_numpy(
-                np.loadtxt(path, np.float32, delimiter=",", skiprows=1, ndmin=2)
-            )
+            values = np.loadtxt(path, np.float32, delimiter=",", skiprows=1, ndmin=2)
         except (OSError, ValueError) as error:
             raise UserError(f"{path} must be a CSV file of x, y and label: {error}") from error
+        table = torch.from_numpy(values)
         self.points = table[:, :2]
         self.noise = noise if training else 0.0
         # `targets` is optional. It gives stratified splits and data.sampler=balanced.
@@ -54,24 +51,26 @@ class Perceptron(nn.Module):
 
 
 def hinge_loss(margins: Tensor, labels: Tensor) -> Tensor:
-    """One for each row."""
+    """Returns a loss for each row."""
     return (1 - margins * (2 * labels - 1)).relu().square()
 
 
 class Custom(Task):
-    def step(self, batch: Any) -> Outputs:
+    def step(self, batch: list[Tensor]) -> Outputs:
         points, labels = batch
         margins = self.model(points)
         losses = hinge_loss(margins, labels)
         return {"loss": losses.mean(), "losses": losses, "correct": (margins > 0) == labels}
 
-    def score(self, outputs: Outputs) -> dict[str, Any]:
+    def score(self, outputs: Outputs) -> dict[str, Tensor]:
         return {"accuracy": outputs["correct"].float().mean()}
 
-    def predict(self, batch: Any) -> Outputs:
+    def predict(self, batch: list[Tensor]) -> Outputs:
         margins = self.model(batch[0])
         return {"prediction": (margins > 0).long(), "score": margins.abs()}
 
-    def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Tensor]:
-        """Inputs of the model, from which export.py makes an ONNX graph."""
+    def example(
+        self, preprocessor: Preprocessor | None, rows: int, length: int
+    ) -> dict[str, Tensor]:
+        """Makes up inputs of the model, which export.py traces to an ONNX graph."""
         return {"points": torch.randn(rows, 2)}

@@ -4,11 +4,10 @@ import numpy as np
 from datasets import Dataset
 from sklearn.datasets import load_digits
 
-from ..engine.sources.records import from_records
+from ..engine import vision
 
 
 def digits() -> Dataset:
     source = load_digits()
     images = (source.images * 255 / 16).round().astype(np.uint8)
-    rows = ({"image": i, "label": label} for i, label in zip(images, source.target, strict=True))
-    return Dataset(next(from_records(rows, len(images))))
+    return vision.dataset_of_arrays(images, source.target)

@@ -1,86 +1,93 @@
-"""Boxes around the objects in an image, each with a class and a score.
+"""Finds boxes around the objects in an image, each with a class and a score.
 
-Predictions and scores are in the pixels of the original, upright image.
+Predictions and scores are in the pixels of the original, upright image. models/detection.py has
+the detectors and their losses.
 """
 
-import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch import Tensor, nn
 from torchmetrics.detection import MeanAveragePrecision
 
-from ..engine.detection.annotations import find_annotations
-from ..engine.detection.boxes import drawn, write_coco_results
-from ..engine.detection.letterbox import Letterboxing
-from ..engine.preprocessing.targets import Target
-from ..engine.sources.folders import find_class_folders
-from ..models.image import Normalise
-from .base import Outputs, Task
+from ..engine import Columns, Outputs, Rows, UserError, detection, vision
+from .base import Task
 
-BOX = pa.struct(
-    {
-        "label": pa.string(),
-        "category_id": pa.int64(),
-        "score": pa.float64(),
-        "bbox": pa.list_(pa.float64()),
-    }
-)
+SCORES = ("map", "map_50", "map_75")
 
 
-class BoxPreprocessor(Letterboxing):
-    roles = ("image", "objects")
-    answer_roles = ("objects",)
-    extra_roles = ("coco",)  # the ids that a COCO file of results must carry
-    layouts = (find_annotations, find_class_folders)
+class BoxPreprocessor(detection.Letterboxing):
+    """configs/experiment/object_detection.yaml explains the arguments."""
+
     collate_settings = ("zoom", "flip")
+
+    def __init__(
+        self,
+        name: Path,
+        size: int,
+        decoded_cache_gb: float = 16,
+        frame: str = "auto",
+        merge_labels: bool = True,
+        zoom: float = 0.0,
+        flip: float = 0.0,
+    ) -> None:
+        super().__init__(name, size, decoded_cache_gb, frame, merge_labels)
+        if zoom < 0 or not 0 <= flip <= 1:
+            raise UserError("preprocessor.zoom must be 0 or more, and .flip from 0 to 1.")
+        self.zoom = zoom
+        self.flip = flip
+
+    def collate(self, rows: Rows) -> Columns:
+        """Training zooms, moves and mirrors each image. Its boxes follow."""
+        scales = self.fitting_scales(rows)
+        shifts = np.zeros_like(scales)
+        if rows.training:
+            draws, sizes = rows.random(4), rows.array("size")
+            if self.zoom:
+                scales *= (1 + self.zoom) ** (2 * draws[:, :1] - 1)
+                shifts = (self.stats["canvas"] - scales * sizes) * draws[:, 1:3]
+            mirrored = draws[:, 3] < self.flip
+            shifts[mirrored, 0] += (scales * sizes)[mirrored, 0]
+            scales[mirrored, 0] *= -1
+        return self.place_on_canvas(rows, scales, shifts)
 
 
 class ObjectDetection(Task):
     """Boxes that score under `min_score` are neither written nor scored."""
 
     monitor = "map"
-    writers = {".json": write_coco_results}  # noqa: RUF012
+    writers = {".json": detection.write_coco_results}  # noqa: RUF012
 
-    def __init__(self, min_score: float, **task: Any) -> None:
-        super().__init__(**task)
+    def __init__(self, min_score: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
         self.min_score = min_score
 
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
-        self.normalise = Normalise(**self.stats["input"])
+        self.normalise = vision.Normalise(**self.stats["input"])
         return model(outputs=len(self.stats["labels"]))
 
-    def step(self, batch: dict[str, Any]) -> Outputs:
+    def step(self, batch: Columns) -> Outputs:
         found = self.model(self.normalise(batch["image"]), batch["boxes"], batch["classes"])
         outputs = {"loss": found["losses"].mean(), "losses": found["losses"]}
-        if self.training:
-            return outputs
-        return outputs | {"found": self._in_original(found, batch), "truth": batch["marks"]}
+        if not self.training:
+            outputs["found"] = detection.in_original_pixels(found, batch, self.min_score)
+            outputs["truth"] = batch["true_boxes"]
+        return outputs
 
-    def _in_original(self, found: dict[str, Tensor], batch: dict[str, Any]) -> list[np.ndarray]:
-        """For each image [boxes, 6]: the corners, the class and the score."""
-        corners = found["boxes"].clamp(min=0) / batch["scale"][:, None, None]
-        corners = corners.minimum(batch["size"].tile(2)[:, None])
-        marks = torch.cat([corners, found["classes"][..., None], found["scores"][..., None]], 2)
-        kept = (found["scores"] > self.min_score) & (corners[..., 2:] > corners[..., :2]).all(2)
-        return [
-            own[mask] for own, mask in zip(marks.cpu().numpy(), kept.cpu().numpy(), strict=True)
-        ]
-
-    def score(self, outputs: Outputs) -> dict[str, Any]:
+    def score(self, outputs: Outputs) -> dict[str, float]:
         if not any(len(truth) for truth in outputs["truth"]):
-            return dict.fromkeys(("map", "map_50", "map_75"), 0.0)
-        scores = _coco_scores(outputs)
-        return {name: scores[name] for name in ("map", "map_50", "map_75")}
+            return dict.fromkeys(SCORES, 0.0)
+        scores = coco_scores(outputs)
+        return {name: float(scores[name]) for name in SCORES}
 
     def breakdown(self, outputs: Outputs) -> dict[str, dict[str, float]]:
         classes = np.concatenate(outputs["truth"])[:, 4].astype(int)
         if not len(classes):
             return {}
-        scores = _coco_scores(outputs, class_metrics=True)
+        scores = coco_scores(outputs, by_class=True)
         counts = np.bincount(classes)
         columns = ("classes", "map_per_class", "mar_100_per_class")
         rows = zip(*(scores[name].reshape(-1).tolist() for name in columns), strict=True)
@@ -90,52 +97,43 @@ class ObjectDetection(Task):
             if kind in classes
         }
 
-    def draw(self, batch: dict[str, Any]) -> list[dict[str, Any]]:
+    def predict(self, batch: Columns) -> Outputs:
         found = self.model(self.normalise(batch["image"]))
-        likely = zip(found["boxes"], found["classes"].where(found["scores"] > 0.3, -1), strict=True)
-        return [{"boxes": drawn("forecast", *own, self.stats["labels"])} for own in likely]
+        boxes = detection.in_original_pixels(found, batch, self.min_score)
+        return detection.prediction_columns(boxes, batch, self.stats)
 
-    def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Tensor]:
-        return {"pixel_values": torch.randn(rows, 3, *self.stats["canvas"][::-1])}
+    def draw(self, batch: Columns) -> list[Outputs]:
+        """The report draws the boxes that score over 0.3."""
+        found = self.model(self.normalise(batch["image"]))
+        classes = found["classes"].where(found["scores"] > 0.3, -1)
+        return [
+            {"boxes": detection.drawn_boxes("forecast", corners, kinds, self.stats["labels"])}
+            for corners, kinds in zip(found["boxes"], classes, strict=True)
+        ]
+
+    def example(self, preprocessor: BoxPreprocessor, rows: int, length: int) -> dict[str, Tensor]:
+        width, height = self.stats["canvas"]
+        return {"pixel_values": torch.randn(rows, 3, height, width)}
 
     def portable(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         return self.model(inputs["pixel_values"])
 
-    def predict(self, batch: dict[str, Any]) -> Outputs:
-        """`bbox` is x, y, width and height. Ids are those of the input's COCO file, if any."""
-        found = self._in_original(self.model(self.normalise(batch["image"])), batch)
-        rows = []
-        names, identity = self.stats["labels"], Target("classes").identity
-        for marks, coco in zip(found, batch["coco"], strict=True):
-            given = {identity(name): id_ for name, id_ in coco.get("category_ids", {}).items()}
-            ids = [
-                int(given.get(identity(name), -1 if given else own))
-                for name, own in zip(names, self.stats["category_ids"], strict=True)
-            ]
-            rows.append(
-                [
-                    (names[int(kind)], ids[int(kind)], score, [x, y, right - x, bottom - y])
-                    for x, y, right, bottom, kind, score in marks.tolist()
-                ]
-            )
-        image_ids = [json.dumps(coco["image_id"]) if coco else None for coco in batch["coco"]]
-        return {
-            "prediction": pa.array(rows, pa.list_(BOX)),
-            "image_id": pa.array(image_ids, pa.string()),
-        }
 
-
-def _coco_scores(outputs: Outputs, **options: Any) -> dict[str, Tensor]:
-    def split(marks: np.ndarray, last: str, dtype: torch.dtype) -> dict[str, Tensor]:
-        table = torch.tensor(marks)
+def coco_scores(outputs: Outputs, by_class: bool = False) -> dict[str, Tensor]:
+    def as_columns(boxes: np.ndarray, last: str, dtype: torch.dtype) -> dict[str, Tensor]:
+        table = torch.tensor(boxes)
         return {"boxes": table[:, :4], "labels": table[:, 4].long(), last: table[:, 5].to(dtype)}
 
-    # torchmetrics' own thresholds are float32, and give other scores than COCO's tools.
-    options["iou_thresholds"] = np.linspace(0.5, 0.95, 10).tolist()
-    options["rec_thresholds"] = np.linspace(0, 1, 101).tolist()
-    metric = MeanAveragePrecision(backend="faster_coco_eval", sync_on_compute=False, **options)
+    metric = MeanAveragePrecision(
+        backend="faster_coco_eval",
+        class_metrics=by_class,
+        sync_on_compute=False,
+        # The default thresholds are float32, and give other scores than COCO's own tools.
+        iou_thresholds=np.linspace(0.5, 0.95, 10).tolist(),
+        rec_thresholds=np.linspace(0, 1, 101).tolist(),
+    )
     metric.update(
-        [split(marks, "scores", torch.float32) for marks in outputs["found"]],
-        [split(marks, "iscrowd", torch.int64) for marks in outputs["truth"]],
+        [as_columns(boxes, "scores", torch.float32) for boxes in outputs["found"]],
+        [as_columns(boxes, "iscrowd", torch.int64) for boxes in outputs["truth"]],
     )
     return metric.compute()

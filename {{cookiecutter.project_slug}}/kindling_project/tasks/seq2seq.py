@@ -1,7 +1,7 @@
-"""A text to another text: translation, summaries, or descriptions of records.
+"""Maps a text to another text, as in translation, summaries or descriptions of records.
 
 An input may have several references, in a list or in rows of their own. Such rows stay in one
-split, and are scored as one input. Validation measures the loss; only the test split is generated.
+split, and are scored as one input. Validation measures the loss, and only the test generates text.
 """
 
 import itertools
@@ -15,27 +15,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from torch import nn
+from torch import Tensor, nn
 
-from ..engine.hub.loading import grow_embeddings
-from ..engine.preprocessing.rows import Rows, list_column
-from ..engine.sources.cells import LIST_MARK, items
-from ..engine.text import tokenizing
-from ..engine.text.padding import pad
-from .base import Outputs, Task
-from .metrics import perplexity
+from ..engine import Columns, Outputs, Rows, hub, text
+from .base import Task
 
 ROUGES = ("rouge1", "rouge2", "rougeL")
-#: Thai, Lao, Burmese, Khmer, Japanese and Chinese have no spaces. A character counts as a word.
+#: Thai, Lao, Burmese, Khmer, Japanese and Chinese have no spaces, so a character counts as a word.
 UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 
 
-def _references(cell: str) -> list[str]:
-    """A response that only looks like a list, such as JSON to be written, is one reference."""
-    return items(cell) if LIST_MARK in cell else [cell]
-
-
-class PairPreprocessor(tokenizing.Tokenizing):
+class PairPreprocessor(text.Tokenizing):
     """`prefix` goes before each prompt, as T5 expects."""
 
     roles = ("prompt", "response")
@@ -45,111 +35,119 @@ class PairPreprocessor(tokenizing.Tokenizing):
         super().__init__(name, max_length)
         self.prefix = prefix
 
-    def encode(self, rows: pa.Table) -> dict[str, Any]:
-        options = {"truncation": True, "max_length": self.max_length}
-        prompts = [
-            self.prefix + cell for cell in tokenizing.cut_cells(rows["prompt"], self.max_length)
-        ]
-        inputs = self.tokenizer(prompts, **options)
-        cut = tokenizing.were_truncated(inputs, self.max_length)
-        columns = {"input_ids": list_column(inputs["input_ids"]), "truncated": cut}
-        if self.predicting:
-            return columns
+    def encode_for_prediction(self, rows: pa.Table) -> Columns:
+        prompts = [self.prefix + prompt for prompt in self.texts(rows["prompt"])]
+        encoded = self.tokenizer(prompts, truncation=True, max_length=self.max_length)
+        return {
+            "input_ids": text.list_column(encoded["input_ids"]),
+            "truncated": self.were_truncated(encoded),
+        }
+
+    def encode(self, rows: pa.Table) -> Columns:
+        """`targets` holds a row's references end to end, and `sizes` their lengths."""
+        columns = self.encode_for_prediction(rows)
         cells = rows["response"].to_pylist()
-        references = list(map(_references, cells))
-        flat = self.tokenizer(text_target=[*itertools.chain(*references), "a"], **options)
-        encoded = iter(flat["input_ids"])
-        targets = [list(itertools.islice(encoded, len(own))) for own in references]
-        sizes = [list(map(len, own)) for own in targets]
-        cut_references = iter(tokenizing.were_truncated(flat, self.max_length))
-        answer_cut = [sum(itertools.islice(cut_references, len(own))) > 0 for own in references]
+        references = list(map(text.references, cells))
+        flat = list(itertools.chain(*references)) or [""]
+        encoded = self.tokenizer(text_target=flat, truncation=True, max_length=self.max_length)
+        tokens, truncated = encoded["input_ids"], self.were_truncated(encoded)
+        targets, sizes, start = [], [], 0
+        for row, own in enumerate(references):
+            end = start + len(own)
+            targets.append(list(itertools.chain(*tokens[start:end])))
+            sizes.append(list(map(len, tokens[start:end])))
+            columns["truncated"][row] |= truncated[start:end].any()
+            start = end
         return columns | {
-            "targets": list_column([list(itertools.chain(*own)) for own in targets]),
-            "sizes": list_column(sizes),
-            "loss_terms": np.array(list(map(sum, sizes))),
-            "truncated": cut | np.array(answer_cut),
+            "targets": text.list_column(targets),
+            "sizes": text.list_column(sizes),
+            "loss_terms": np.array(list(map(len, targets))),
             "references": cells,
             "reason": [None if own else "missing response" for own in references],
         }
 
-    def collate(self, rows: Rows) -> dict[str, Any]:
-        """A sequence for each reference. `firsts` says where each row's begin."""
-        inputs, batch = rows.lists("input_ids"), dict[str, Any]()
-        if not self.predicting:
+    def collate(self, rows: Rows) -> Columns:
+        """Makes a sequence for each reference. `first_sequences` says where each row's begin."""
+        inputs = rows.lists("input_ids")
+        batch: Columns = {}
+        if not rows.predicting:
             pairs = zip(rows.lists("targets"), rows.lists("sizes"), strict=True)
             targets = [np.split(tokens, sizes.cumsum()[:-1]) for tokens, sizes in pairs]
             inputs = [ids for ids, own in zip(inputs, targets, strict=True) for _ in own]
-            labels, real = pad(list(itertools.chain(*targets)), -100)
-            batch = {"labels": labels, "label_positions": real.flatten().nonzero()[:, 0]}
+            batch["labels"], real = text.pad(list(itertools.chain(*targets)), -100)
+            batch["label_positions"] = real.flatten().nonzero()[:, 0]
             if not rows.training:
-                column = rows.examples.column("references")
-                batch["references"] = [column[row].as_py() for row in rows.index]
-                batch["keys"] = rows.array("key").tolist()
-                batch["firsts"] = [0, *itertools.accumulate(map(len, targets))][:-1]
-        tokens, mask = pad(inputs, self.tokenizer.pad_token_id)
-        return batch | {"input_ids": tokens, "attention_mask": mask}
+                batch["references"] = rows.values("references")
+                batch["keys"] = rows.array("key").tolist()  # Equal prompts have equal keys.
+                batch["first_sequences"] = [0, *itertools.accumulate(map(len, targets))][:-1]
+        batch["input_ids"], batch["attention_mask"] = text.pad(inputs, self.tokenizer.pad_token_id)
+        return batch
 
 
 class Seq2Seq(Task):
-    has_onnx, shown_rows = False, 6
+    has_onnx = False
+    shown_rows = 6
 
-    def __init__(self, max_new_tokens: int, beams: int, **task: Any) -> None:
-        super().__init__(**task)
+    def __init__(self, max_new_tokens: int, beams: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
         self.generation = {"max_new_tokens": max_new_tokens, "num_beams": beams}
-        self.written: dict[int, str] = {}
+        #: The texts that this test has generated, by their prompts' keys.
+        self.generated: dict[int, str] = {}
 
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
         translator = model()
         if hasattr(translator, "network"):
-            grow_embeddings(translator.network, self.stats)
+            hub.grow_embeddings(translator.network, self.stats)
         return translator
 
     def on_test_start(self) -> None:
-        self.written = {}
+        self.generated = {}
 
-    def step(self, batch: dict[str, Any]) -> Outputs:
-        losses = self.model(batch)
+    def step(self, batch: Columns) -> Outputs:
+        losses = self.model(batch)  # models/generative.py has the loss.
         if not self.trainer.testing:
             return {"loss": losses.mean()}
-        keys = batch["keys"]
-        new = {k: n for k, n in zip(keys, batch["firsts"], strict=True) if k not in self.written}
-        if firsts := list(new.values()):
-            inputs = {name: batch[name][firsts] for name in ("input_ids", "attention_mask")}
-            self.written |= zip(new, self.predict(inputs)["prediction"], strict=True)
+        pairs = zip(batch["keys"], batch["first_sequences"], strict=True)
+        new = {key: sequence for key, sequence in pairs if key not in self.generated}
+        if sequences := list(new.values()):
+            inputs = {name: batch[name][sequences] for name in ("input_ids", "attention_mask")}
+            self.generated |= zip(new, self.predict(inputs)["prediction"], strict=True)
         return {
             "loss": losses.mean(),
             "losses": losses,
-            "cluster": keys,
-            "texts": [self.written[key] for key in keys],
+            "cluster": batch["keys"],
+            "texts": [self.generated[key] for key in batch["keys"]],
             "references": batch["references"],
         }
 
-    def score(self, outputs: Outputs) -> dict[str, Any]:
-        scores = {"perplexity": perplexity(outputs["loss"])}
+    def score(self, outputs: Outputs) -> dict[str, float]:
+        scores = {"perplexity": text.perplexity(outputs["loss"])}
         if "texts" not in outputs:
             return scores
         references: dict[int, list[str]] = defaultdict(list)
         for key, cell in zip(outputs["cluster"], outputs["references"], strict=True):
-            references[key] += _references(cell)
+            references[key] += text.references(cell)
         texts = dict(zip(outputs["cluster"], outputs["texts"], strict=True))
         return scores | generation_scores(list(texts.values()), list(references.values()))
 
-    def predict(self, batch: dict[str, Any]) -> Outputs:
-        model: Any = self.model
-        return {"prediction": model.generate(batch, **self.generation)}
+    def predict(self, batch: Columns) -> Outputs:
+        return {"prediction": self.model.generate(batch, **self.generation)}
 
-    def example(self, preprocessor: Any, rows: int, length: int) -> dict[str, Any]:
+    def example(self, preprocessor: text.Tokenizing, rows: int, length: int) -> dict[str, Tensor]:
         inputs = preprocessor.example(rows, length)
         return inputs | {"decoder_input_ids": inputs["input_ids"]}
 
 
 def generation_scores(texts: list[str], references: list[list[str]]) -> dict[str, float]:
-    """Corpus BLEU from 0 to 100, and the mean ROUGE F1 against each text's best reference."""
-    import sacrebleu  # with rouge_score, seconds of imports that only the test needs
+    """Returns corpus BLEU from 0 to 100, and the mean ROUGE F1 against each best reference.
+
+    They come from the reference libraries, which take any number of references for each text.
+    """
+    import sacrebleu  # These two imports take seconds, and only the test needs them.
     from rouge_score.rouge_scorer import RougeScorer
 
-    texts = list(map(_spaced, texts))
-    references = [list(map(_spaced, own)) for own in references]
+    texts = list(map(_add_spaces, texts))
+    references = [list(map(_add_spaces, own)) for own in references]
     bleu = sacrebleu.corpus_bleu(texts, list(itertools.zip_longest(*references)), force=True)
     scorer = RougeScorer(ROUGES, tokenizer=SimpleNamespace(tokenize=_words))
     rouges = list(map(scorer.score_multi, references, texts))
@@ -157,11 +155,11 @@ def generation_scores(texts: list[str], references: list[list[str]]) -> dict[str
     return {"bleu": bleu.score, **means}
 
 
-def _spaced(text: str) -> str:
-    return UNSPACED.sub(r" \g<0> ", text)
+def _add_spaces(sentence: str) -> str:
+    return UNSPACED.sub(r" \g<0> ", sentence)
 
 
-def _words(text: str) -> list[str]:
-    """rouge_score's own rule, for every script: it would keep only a to z and digits."""
-    kept = (c if unicodedata.category(c)[0] in "LMN" else " " for c in text.lower())
+def _words(sentence: str) -> list[str]:
+    """Splits as rouge_score does, but keeps the letters of every script."""
+    kept = (c if unicodedata.category(c)[0] in "LMN" else " " for c in sentence.lower())
     return "".join(kept).split()

@@ -7,38 +7,33 @@ exactly the batches that are done. A stream that ends starts again.
 """
 
 import itertools
-import json
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from lightning import Callback, Trainer
 from torch.utils.data import Dataset
 
 from .. import ranks
 from ..errors import UserError
-from ..files import writing
 from ..preparation.lineage import are_held_out
 from ..preparation.prepare import Prepared
 from ..preparation.splits import TEST, VALIDATION
-from ..preprocessing.encoding import file_identity, hash_cells, input_keys
-from ..preprocessing.preprocessor import Preprocessor
+from ..preprocessing.encoding import Encoder, file_identity, hash_cells, input_keys
 from ..preprocessing.rows import Rows
 from ..settings import DataSettings
-from ..sources.base import LEFT_OUT, add_reason, is_left_out, no_reason
+from ..sources.base import LEFT_OUT, Request, add_reason, is_left_out, no_reason
 from ..sources.cells import to_names, with_column
-from .sampling import Shard
+from ..sources.records import FILE
+from .batch import Batch, Shard
 
 
-def check_streaming(settings: DataSettings, preprocessor: Preprocessor | None) -> None:
+def check_streaming(settings: DataSettings, request: Request) -> None:
     refused = {
         "data.sampler=balanced": settings.sampler == "balanced",
         "data.split.folds": settings.split.folds,
         "data.split.by=time": settings.split.by == "time",
         "data.columns.split": settings.columns.get("split"),
-        "This task": preprocessor and preprocessor.needs_all_rows,
+        "This task": request.needs_all_rows,
         "data.corrections": settings.corrections,
         "data.subset": settings.subset,
         "data.overfit": settings.overfit,
@@ -51,10 +46,35 @@ def check_streaming(settings: DataSettings, preprocessor: Preprocessor | None) -
 class StreamShard(Shard):
     """A Shard that carries its rows, and brings back the ids and reasons of those not used."""
 
-    __slots__ = ("dropped", "ids", "table")
     dropped: list[tuple[str, str]]
-    ids: list[str]
-    table: Any
+
+    def __init__(
+        self, rows: pa.Table, ids: list[str], seed: tuple[int, ...], part: int, parts: int
+    ) -> None:
+        super().__init__(np.arange(len(rows)), np.ones(len(rows)), seed, part, parts)
+        self.ids = ids
+        self.table: pa.Table = rows.take(self.place)
+
+    def encode(self, encoder: Encoder) -> Rows | None:
+        """Encodes its rows, and returns those that can be used. It is a filler if none can."""
+        table, self.table = self.table, None  # The rows need not travel back from the worker.
+        examples, usable, reasons = encoder.encode_now(table)
+        good = no_reason(reasons)
+        bad_ids = table["row"].filter(~good).to_pylist()
+        faults = zip(bad_ids, reasons.drop_null().to_pylist(), strict=True)
+        self.dropped = [] if self.is_filler else list(faults)
+        if self.is_filler or not len(usable):
+            self.is_filler, self.loss_terms = True, 0.0
+            return None
+        rows = Rows(examples, usable, True, self.seed, self.place[good])
+        has_terms = "loss_terms" in examples
+        self.loss_terms = float(rows.array("loss_terms").sum() if has_terms else len(rows))
+        return rows
+
+    def weigh_among_ranks(self) -> None:
+        """Sets the weight. Only after encoding is it known how many loss terms each rank has."""
+        [total] = ranks.all_sum(self.loss_terms)
+        self.weight = self.loss_terms * ranks.world_size() / max(total, 1)
 
 
 class StreamPlan:
@@ -75,9 +95,10 @@ class StreamPlan:
         self.read, self.settings, self.seed = read, settings, seed
         self.steps, self.micro_batches, self.first = steps, micro_batches, first
         index = head.examples.column("index").to_numpy()
-        self.preprocessor = head.encoder.preprocessor
+        self.answer_roles = head.encoder.preprocessor.answer_roles
+        self.shared_role = head.identities.request.shared_role
         held_out = head.source.take(index[np.isin(head.splits, (VALIDATION, TEST))])
-        self.held_out = _identities(held_out, self.preprocessor)
+        self.held_out = self._identities(held_out)
 
     def __len__(self) -> int:
         return self.steps * self.micro_batches
@@ -89,16 +110,9 @@ class StreamPlan:
             yield from ranks.scatter(lambda: self._shards(next(batches), step))  # noqa: B023
 
     def _shards(self, batch: pa.Table, step: int) -> list[list[StreamShard]]:
-        world, count = ranks.world_size(), len(batch)
-        ids = batch["row"].to_pylist()
-        shards = []
-        for part in range(parts := world * self.micro_batches):
-            shard = StreamShard(
-                np.arange(count), np.ones(count), (self.seed, 0, step, 1), part, parts
-            )
-            shard.table = batch.take(shard.place)
-            shard.ids = ids
-            shards.append(shard)
+        world, ids = ranks.world_size(), batch["row"].to_pylist()
+        parts, seed = world * self.micro_batches, (self.seed, 0, step, 1)
+        shards = [StreamShard(batch, ids, seed, part, parts) for part in range(parts)]
         return [shards[rank::world] for rank in range(world)]
 
     def _batches(self) -> Iterator[pa.Table]:
@@ -119,7 +133,7 @@ class StreamPlan:
         while True:
             count = 0
             for table in self.read():
-                pairs = zip(_identities(table, self.preprocessor), self.held_out, strict=True)
+                pairs = zip(self._identities(table), self.held_out, strict=True)
                 held = np.any([np.isin(mine, theirs) for mine, theirs in pairs], axis=0)
                 held |= are_held_out(table, self.held_out_before)
                 table = table.filter(~is_left_out(add_reason(table["reason"], held, LEFT_OUT)))
@@ -130,19 +144,18 @@ class StreamPlan:
                     "The stream has no training rows left. Give it more, or fewer steps."
                 )
 
-
-def _identities(rows: pa.Table, preprocessor: Preprocessor) -> list[np.ndarray]:
-    """Hashes by which a held-out row is known again: of its input, shared file and group."""
-    files = [name for name in rows.column_names if pa.types.is_struct(rows[name].type)]
-    for name in files:
-        cells = [file_identity(file) for file in rows[name].to_pylist()]
-        rows = with_column(rows, name, pa.array(cells, pa.string()))
-    keys = [input_keys(rows, preprocessor.answer_roles)]
-    if preprocessor.shared_role:
-        keys.append(hash_cells(rows, [preprocessor.shared_role]))
-    if "group" in rows.column_names:
-        keys.append(hash_cells(pa.table({"group": to_names(rows["group"])}), ["group"]))
-    return keys
+    def _identities(self, rows: pa.Table) -> list[np.ndarray]:
+        """Hashes each row's input, shared file and group, by which held-out rows are recognised."""
+        files = [name for name in rows.column_names if rows[name].type == FILE]
+        for name in files:
+            cells = [file_identity(file) for file in rows[name].to_pylist()]
+            rows = with_column(rows, name, pa.array(cells, pa.string()))
+        keys = [input_keys(rows, self.answer_roles)]
+        if self.shared_role:
+            keys.append(hash_cells(rows, [self.shared_role]))
+        if "group" in rows.column_names:
+            keys.append(hash_cells(pa.table({"group": to_names(rows["group"])}), ["group"]))
+        return keys
 
 
 class StreamBatches(Dataset):
@@ -153,41 +166,6 @@ class StreamBatches(Dataset):
         self.head = head.examples
         self.spare = head.rows("train")[:1]
 
-    def __getitem__(self, shard: StreamShard) -> tuple[Any, StreamShard]:
-        table, shard.table = shard.table, None
-        examples, usable, reasons = self.encoder.encode_now(table)
-        good = no_reason(reasons)
-        rows = Rows(examples, usable, True, shard.seed, shard.place[good])
-        faults = zip(
-            table["row"].filter(~good).to_pylist(), reasons.drop_null().to_pylist(), strict=True
-        )
-        shard.dropped = [] if shard.filler else list(faults)
-        if shard.filler or not len(rows):
-            rows, shard.loss_terms = Rows(self.head, self.spare), 0.0
-        else:
-            shard.loss_terms = float(
-                rows.array("loss_terms").sum() if "loss_terms" in examples else len(rows)
-            )
-        return self.encoder.collate(rows), shard
-
-
-class StreamFaults(Callback):
-    """Lists the rows of a stream that could not be used, and stops if they are many."""
-
-    def __init__(self, path: Path, limit: float) -> None:
-        self.path, self.limit = path, limit
-        self.rows = self.faults = 0
-
-    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
-        shard = trainer.datamodule.shard  # type: ignore[attr-defined]
-        rows, faults = ranks.all_sum(len(shard.place), len(shard.dropped))
-        self.rows, self.faults = self.rows + int(rows), self.faults + int(faults)
-        if faults and (found := ranks.gather(shard.dropped)):
-            with writing(self.path), self.path.open("a", encoding="utf-8") as file:
-                for row, reason in itertools.chain(*found):
-                    file.write(json.dumps({"row": row, "reason": reason}) + "\n")
-        if self.faults > max(100, self.limit * self.rows):
-            raise UserError(
-                f"{self.faults:,} of the stream's last {self.rows:,} rows cannot be used: see "
-                f"{self.path}. If its head lacks some classes, shuffle it or set data.label_names."
-            )
+    def __getitem__(self, shard: StreamShard) -> Batch:
+        rows = shard.encode(self.encoder) or Rows(self.head, self.spare)
+        return Batch(self.encoder.collate(rows), shard)

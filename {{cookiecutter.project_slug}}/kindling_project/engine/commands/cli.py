@@ -1,6 +1,7 @@
 """From the command line to a checked config. Without torch's import, mistakes show at once."""
 
 import gc
+import importlib.util
 import os
 import re
 import runpy
@@ -18,10 +19,17 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ..errors import UserError
 from ..files import local_path
-from ..runs.config import CONFIGS, ROOT, Config
+from ..runs.config import Config
+from ..runs.raw_config import CONFIGS, ROOT, RawConfig
 from ..runs.references import find_references
 from . import keys, launch, overrides
 from .sweeps import Sweep
+
+SEARCH_HELP = """\
+Searches for settings with Optuna. It takes trials=N, and train.py's keys with ranges:
+
+python search.py +experiment=NAME trials=20 'optimizer.lr=tag(log,interval(1e-5,1e-3))' \\
+    data.batch_size=16,32 'scheduler.warmup=interval(0,0.2)' run_dir=outputs/search"""
 
 
 def command() -> None:
@@ -34,16 +42,39 @@ def command() -> None:
     runpy.run_path(str(ROOT / f"{name}.py"), run_name="__main__")
 
 
-def main(
-    job: Callable[[Config], object], config_name: str, on_devices: bool = True, light: bool = False
-) -> None:
-    """Runs `job` with the config that the command line describes, in a process for each device.
+def main(train: Callable[[Config], None]) -> None:
+    """Calls train.py's function with the command line's config, in a process for each device."""
+    script = os.path.abspath(train.__code__.co_filename)
+    _run(launch.Job(script, train.__name__, config_name="train", on_devices=True))
 
-    A `light` job is called as it is, without waiting for torch's import.
-    """
-    gc.disable()  # until the imports are done: it would spend a fifth of their time finding nothing
+
+def run_command(name: str) -> None:
+    """Runs one of the other scripts, such as "predict". This folder has a module for each."""
+    if name == "search":
+        return _search()
+    config_name = "train" if name == "prepare" else name
+    on_devices = name in ("evaluate", "predict", "audit")
+    job = launch.Job(f"{__package__}.{name}", name, config_name, on_devices)
+    return _run(job, needs_torch=name not in ("compare", "cache"))
+
+
+def _search() -> None:
+    if {"-h", "--help"} & set(sys.argv) or len(sys.argv) == 1:
+        print(SEARCH_HELP)
+        return
+    if not importlib.util.find_spec("optuna"):
+        sys.exit("Error: a search needs Optuna: pip install -e '.[search]'")
+    from .search import search
+
+    with exit_at_mistakes():
+        search(sys.argv[1:])
+
+
+def _run(job: launch.Job, needs_torch: bool = True) -> None:
+    # Until the imports are done, the collector would spend a fifth of their time finding nothing.
+    gc.disable()
     _register_resolver()
-    script = launch.Job(os.path.abspath(job.__code__.co_filename), job.__name__, on_devices)
+    config_name = job.config_name
     with exit_at_mistakes():
         sweep = _rewrite_arguments(config_name)
 
@@ -56,11 +87,11 @@ def main(
             if config_name == "train":
                 config["origin"] = _origin(composed, config, HydraConfig.get().overrides.task)
                 config["experiment"] = HydraConfig.get().runtime.choices["experiment"]
-            if light:
-                job(config)
+            if not needs_torch:
+                job.call(config)
             elif sweep:
-                sweep.run_trial(script, config)
-            elif status := launch.run(script, config, isolate=False):
+                sweep.run_trial(job, config)
+            elif status := launch.run(job, config, isolate=False):
                 sys.exit(status)
 
     hydra.main(str(CONFIGS), config_name, version_base="1.3")(run)()
@@ -121,10 +152,11 @@ def compose(experiment: str, *settings: str) -> Config:
     with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
         composed = hydra.compose("train", typed)
     config = _resolved(composed)
-    return config | {"origin": _origin(composed, config, typed), "experiment": experiment}
+    config |= {"origin": _origin(composed, config, typed), "experiment": experiment}
+    return Config.read(config)
 
 
-def _origin(composed: DictConfig, config: Config, typed: Sequence[str]) -> Config:
+def _origin(composed: DictConfig, config: RawConfig, typed: Sequence[str]) -> RawConfig:
     """Where the values came from: the command line and the environment. `job` names this launch."""
     pairs = (text.lstrip("+~").partition("=") for text in typed)
     return {

@@ -1,7 +1,7 @@
 """Refuses config keys that nothing would read, and suggests the nearest that something would.
 
 A section with a `_target_` takes that callable's arguments, so it can be checked only after the
-slow imports, by runs/factory.py. Every other key must stand in train.yaml, and is checked here.
+slow imports, by runs/instantiation.py. Every other key must be in train.yaml, and is checked here.
 """
 
 import re
@@ -15,11 +15,12 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ..errors import UserError, nearest, suggestion
 from ..runs.changes import MODEL_SECTIONS
-from ..runs.config import CONFIGS, Config, defaults, flatten, within
+from ..runs.raw_config import CONFIGS, RawConfig, defaults, flatten, within
 from .overrides import Override
 
 #: Sections whose keys are the arguments of a callable, or a task's own roles.
 OPEN = (
+    "datamodule",
     "model",
     "task",
     "preprocessor",
@@ -33,7 +34,7 @@ OPEN = (
 )
 
 
-def check(config_name: str, typed: list[Override]) -> Config:
+def check(config_name: str, typed: list[Override]) -> RawConfig:
     """Returns the values that the config files give, by their flattened keys."""
     in_files = _compose_groups(config_name, [override for override in typed if override.is_group])
     known = {key for key, _ in flatten(defaults())}
@@ -62,7 +63,7 @@ def check(config_name: str, typed: list[Override]) -> Config:
     return in_files
 
 
-def _compose_groups(config_name: str, groups: list[Override]) -> Config:
+def _compose_groups(config_name: str, groups: list[Override]) -> RawConfig:
     for group in groups:
         options = [file.stem for file in (CONFIGS / group.key).glob("*.yaml")]
         for choice in set(group.choices) - {*options, "null"}:

@@ -4,6 +4,7 @@ Lightning's own launcher starts the other ranks late, reruns the whole command l
 a whole sweep), and leaves them behind if the first is killed. Here one small parent starts them.
 """
 
+import importlib
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -19,20 +20,31 @@ from typing import Any, NamedTuple
 from ..errors import UserError
 from ..runs import devices, launchers, naming
 from ..runs.config import Config
+from ..runs.raw_config import RawConfig
 from ..signals import STOP_SIGNALS, Stopped, handling
 from . import overrides, process
 
 
 class Job(NamedTuple):
-    """A script's function. By name, as a new process or a cluster node cannot import __main__."""
+    """A command's function. It goes by name, since a new process cannot import __main__."""
 
-    script: str
+    #: A script's path, or a module's name.
+    place: str
     function: str
-    #: Whether it runs in a process for each device, or in one.
+    #: The file in configs/ that its config starts from.
+    config_name: str
+    #: Whether it runs in a process for each device, or in a single one.
     on_devices: bool
 
+    def call(self, config: RawConfig) -> None:
+        argument = Config.read(config) if self.config_name == "train" else config
+        if os.path.isabs(self.place):
+            runpy.run_path(self.place)[self.function](argument)
+        else:
+            getattr(importlib.import_module(self.place), self.function)(argument)
 
-def run(job: Job, config: Config, isolate: bool) -> int:
+
+def run(job: Job, config: RawConfig, isolate: bool) -> int:
     """The exit status. With `isolate`, even one process is a child, so its crash is contained."""
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     try:
@@ -54,13 +66,13 @@ def run(job: Job, config: Config, isolate: bool) -> int:
     return status
 
 
-def _supervise(job: Job, config: Config, count: int) -> int:
+def _supervise(job: Job, config: RawConfig, count: int) -> int:
     # Forked ranks share the imports, which take seconds. CUDA does not survive a fork.
     fork = sys.platform == "linux" and config["trainer"]["accelerator"] == "cpu"
     method = multiprocessing.get_start_method(allow_none=True)
     context: Any = multiprocessing.get_context("fork" if fork and method != "spawn" else "spawn")
     if fork:
-        from ..runs import build  # noqa: F401
+        from .. import run  # noqa: F401
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     children = [
@@ -93,7 +105,9 @@ def _supervise(job: Job, config: Config, count: int) -> int:
     return first if first >= 0 else 128 - first
 
 
-def _child(job: Job, config: Config, rank: int, count: int, port: int, method: str | None) -> None:
+def _child(
+    job: Job, config: RawConfig, rank: int, count: int, port: int, method: str | None
+) -> None:
     parent: Any = multiprocessing.parent_process()
 
     def follow_parent() -> None:
@@ -108,13 +122,13 @@ def _child(job: Job, config: Config, rank: int, count: int, port: int, method: s
     sys.exit(_rank(job, config, count > 1))
 
 
-def _rank(job: Job, config: Config, distributed: bool) -> int:
+def _rank(job: Job, config: RawConfig, distributed: bool) -> int:
     rank = int(os.environ["RANK"]) if distributed else 0
     status = 1
     sys.argv[1:] = map(overrides.without_secrets, sys.argv[1:])  # W&B records the command line
     try:
         process.set_up(config.get("trainer", {}), rank, distributed)
-        runpy.run_path(job.script)[job.function](config)
+        job.call(config)
         return 0
     except Stopped as stop:
         if rank == 0:

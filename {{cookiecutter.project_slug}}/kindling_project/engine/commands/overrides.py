@@ -12,7 +12,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-from ..runs.config import CONFIGS
+from ..runs.raw_config import CONFIGS
 from ..secrets import MASK, masked
 
 #: Keys whose values are text, even where they look like a number, a list or a sweep.

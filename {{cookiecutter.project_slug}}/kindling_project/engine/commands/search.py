@@ -19,8 +19,8 @@ from optuna.trial import TrialState
 from ..errors import UserError
 from ..files import locked
 from ..reports.comparison import compare
-from ..runs.config import MACHINE_KEYS, REPEATS, ROOT
 from ..runs.folder import finished_runs
+from ..runs.raw_config import MACHINE_KEYS, REPEATS, ROOT
 from ..terminal import say
 from . import keys, overrides
 from .sweeps import sweep_folder

@@ -9,14 +9,14 @@ from hydra.core.hydra_config import HydraConfig
 
 from ..errors import UserError
 from ..files import local_path
-from ..runs.config import MACHINE_KEYS, Config, short_hash, within
+from ..runs.raw_config import MACHINE_KEYS, RawConfig, short_hash, within
 from ..terminal import is_first_process
 from . import launch
 from .overrides import Override, quoted, unquoted, without_secrets
 
 
 class Sweep:
-    def __init__(self, typed: list[Override], in_files: Config) -> None:
+    def __init__(self, typed: list[Override], in_files: RawConfig) -> None:
         self.folder = sweep_folder(typed, "sweep")
         self.swept = [override.key for override in typed if len(override.choices) > 1]
         self.failed: list[str] = []
@@ -28,7 +28,7 @@ class Sweep:
             self.added.append(f"data.split.fold=range({folds})")
             self.swept.append("data.split.fold")
 
-    def run_trial(self, job: launch.Job, config: Config) -> None:
+    def run_trial(self, job: launch.Job, config: RawConfig) -> None:
         hydra = HydraConfig.get()
         self._remove_hydras_record()
         config["origin"]["references"].pop("run_dir", None)

@@ -1,1 +1,13 @@
-"""Boxes and their annotation formats."""
+"""Boxes and their annotation formats. Only a project with object detection has this folder."""
+
+from .boxes import drawn_boxes
+from .letterbox import Letterboxing
+from .results import in_original_pixels, prediction_columns, write_coco_results
+
+__all__ = [
+    "Letterboxing",
+    "drawn_boxes",
+    "in_original_pixels",
+    "prediction_columns",
+    "write_coco_results",
+]

@@ -4,21 +4,19 @@ Corners are [boxes, 4]: left, top, right and bottom, in pixels.
 """
 
 import json
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
+from torch import Tensor
 
-from ..files import replacing
+from ..preprocessing.hooks import DrawnBox
+from .box_formats import Objects
 
 #: For each EXIF orientation, how to set stored corners upright: swap the axes, mirror x, mirror y.
 TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1)}
 TURNS |= {8: (1, 0, 1)}
 
 
-def parse(cell: str) -> dict[str, Any]:
+def parse(cell: str) -> Objects:
     """A row's `objects`, with a name and a crowd mark for each box. Raises ValueError."""
     try:
         objects = json.loads(cell)
@@ -31,9 +29,7 @@ def parse(cell: str) -> dict[str, Any]:
     return objects
 
 
-def upright_corners(
-    objects: dict[str, Any], width: int, height: int, turn: int, frame: str
-) -> np.ndarray:
+def upright_corners(objects: Objects, width: int, height: int, turn: int, frame: str) -> np.ndarray:
     """`frame` says whether boxes were drawn on the `upright` image or the `stored` one.
 
     With `auto` it is the stored one only where the annotation's own size shows that.
@@ -84,23 +80,7 @@ def areas(corners: np.ndarray) -> np.ndarray:
     return (corners[:, 2:] - corners[:, :2]).clip(0).prod(1)
 
 
-def drawn(kind: str, corners: Any, classes: Any, names: list[str]) -> list[dict[str, Any]]:
+def drawn_boxes(kind: str, corners: Tensor, classes: Tensor, names: list[str]) -> list[DrawnBox]:
     """The `boxes` of a report's picture. `kind` is truth or forecast."""
     pairs = zip(corners.tolist(), classes.tolist(), strict=True)
     return [{"kind": kind, "corners": own, "label": names[n]} for own, n in pairs if n >= 0]
-
-
-def write_coco_results(path: Path, tables: Iterable[pa.Table]) -> int:
-    """predict.py's rows as the list that COCO's tools score. An image with no id gets its name."""
-    count, separator = 0, b""
-    with replacing(path) as file:
-        file.write(b"[")
-        for row in (row for table in tables for row in table.to_pylist()):
-            image_id = json.loads(row["image_id"]) if row.get("image_id") else row["row"]
-            count += 1
-            for box in row.get("prediction") or []:
-                record = {"image_id": image_id, "file_name": row["row"], **box}
-                file.write(separator + json.dumps(record).encode())
-                separator = b",\n"
-        file.write(b"]\n")
-    return count

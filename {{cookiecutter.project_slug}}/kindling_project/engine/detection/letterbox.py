@@ -1,62 +1,68 @@
-"""Images with boxes, fitted whole onto a canvas of one size.
+"""Images with boxes, each fitted whole onto a canvas of one size.
 
-The canvas is the smallest that holds every training image. As it never depends on the batch, a
-row's result is the same beside any other rows.
+The canvas is the smallest that holds every training image. It never depends on the batch, so a
+row's result is the same whichever rows are beside it.
 """
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import cv2
 import numpy as np
 import pyarrow as pa
 import torch
 
 from ..errors import UserError, check_choice, listing
-from ..preprocessing.preprocessor import Stats
-from ..preprocessing.rows import Rows, list_column
+from ..preprocessing.hooks import Description, Picture
+from ..preprocessing.rows import Columns, Rows, Stats, list_column
 from ..preprocessing.targets import Target
-from ..vision import images
+from ..sources.base import Request
+from ..sources.folders import find_class_folders
+from ..vision.cached_images import CachedImages, picture
 from ..vision.image_input import has_processor, input_settings, load_processor
-from ..vision.pictured import Pictured, picture
-from . import boxes
+from ..vision.pixels import File, geometry
+from . import boxes, canvas
+from .annotations import find_annotations
+from .box_formats import Objects
 
-GREY = (114, 114, 114)
-#: A box with less of its area left on the canvas is not trained on.
-LEAST_VISIBLE = 0.3
+#: A box is not trained on if less than this fraction of its area is left on the canvas.
+MIN_VISIBLE = 0.3
 
 
-class Letterboxing(Pictured):
-    """The arguments are explained in configs/experiment/object_detection.yaml."""
+class Letterboxing(CachedImages):
+    """Reads the roles `image` and `objects`. A subclass's `collate` calls `place_on_canvas`.
 
+    The cached column `boxes` holds six numbers for each box: its corners in the upright original's
+    pixels, its class, and whether it marks a crowd.
+    """
+
+    roles = ("image", "objects")
+    answer_roles = ("objects",)
+    layouts = (find_annotations, find_class_folders)
     encode_batch_size = 32
 
     def __init__(
-        self,
-        name: Path,
-        size: int,
-        decoded_cache_gb: float = 16,
-        frame: str = "auto",
-        merge_labels: bool = True,
-        zoom: float = 0.0,
-        flip: float = 0.0,
+        self, name: Path, size: int, decoded_cache_gb: float, frame: str, merge_labels: bool
     ) -> None:
+        super().__init__(name, decoded_cache_gb)
         check_choice("preprocessor.frame", frame, ("auto", "upright", "stored"))
-        if not (size >= 32 and zoom >= 0 and 0 <= flip <= 1):
-            raise UserError("preprocessor: size is 32 or more, zoom 0 or more, and flip 0 to 1.")
-        self.folder, self.size, self.decoded_cache_gb = name, size, decoded_cache_gb
-        self.frame, self.zoom, self.flip = frame, zoom, flip
+        if size < 32:
+            raise UserError("preprocessor.size must be 32 or more.")
+        self.size = size
+        self.frame = frame
         self.classes = Target("classes", merge=merge_labels)
 
-    def cache_key(self) -> object:
-        return self.size, self.decoded_cache_gb, self.frame
+    def adjust_request(self, request: Request) -> Request:
+        """Also asks for `coco`, the ids that a COCO file of results must carry."""
+        optional = request.optional | {"coco": "coco"}
+        return replace(request, optional=optional, metadata_roles=("coco",))
 
     def survey(self, rows: pa.Table) -> Stats:
-        spellings, ids = defaultdict[str, Counter[str]](Counter), defaultdict(set)
+        spellings: dict[str, Counter[str]] = defaultdict(Counter)
+        ids = defaultdict(set)
         for cell in rows["objects"]:
             with suppress(ValueError):
                 objects = boxes.parse(cell.as_py())
@@ -68,64 +74,75 @@ class Letterboxing(Pictured):
         if not spellings:
             raise UserError("No image has a box. Check data.path.")
         keys = sorted(spellings)
-        given = [next(iter(ids[key])) for key in keys if len(ids[key]) == 1]
-        if len(set(given)) != len(keys):
-            given = list(range(1, len(keys) + 1))
+        category_ids = [next(iter(ids[key])) for key in keys if len(ids[key]) == 1]
+        if len(set(category_ids)) != len(keys):
+            category_ids = list(range(1, len(keys) + 1))
         merged = [listing(group) for group in spellings.values() if len(group) > 1]
         settings = input_settings(self.folder)
-        return images.survey(rows["image"], 0.75 * self.size**2, self.decoded_cache_gb) | {
+        return self.survey_images(rows["image"], 0.75 * self.size**2) | {
             "input": {"mean": settings["mean"], "std": settings["std"]},
             "labels": [spellings[key].most_common(1)[0][0] for key in keys],
-            "category_ids": given,
+            "category_ids": category_ids,
             "rarity": np.argsort([spellings[key].total() for key in keys]).tolist(),
             "notes": [f"The classes {names} are read as one." for names in merged],
         }
 
-    def encode(self, rows: pa.Table) -> dict[str, Any]:
-        def short_side(file: dict[str, Any]) -> int:
-            sides = images.geometry(file)[:2]
-            return max(1, round(self.size * min(sides) / max(sides)))
+    def encode_for_prediction(self, rows: pa.Table) -> Columns:
+        columns, _ = self._encode_images(rows)
+        columns["boxes"] = list_column([[]] * len(rows), np.float32)
+        if "coco" in rows.column_names:
+            columns["coco"] = rows["coco"].fill_null("{}")
+        return columns
 
-        files, names = rows["image"].to_pylist(), self.stats["labels"]
-        columns = images.encode(files, self.stats, short_side)
-        found: dict[str, list[Any]] = defaultdict(list)
+    def encode(self, rows: pa.Table) -> Columns:
+        columns, orientations = self._encode_images(rows)
+        names = self.stats["labels"]
         index = {self.classes.identity(name): number for number, name in enumerate(names)}
-        for row, file in enumerate(files):
-            width, height, turn = (1, 1, 1) if columns["reason"][row] else images.geometry(file)
-            marks, faults = np.zeros((0, 6)), dict[str, int]()
-            if not (self.predicting or columns["reason"][row]):
-                cell = rows["objects"][row].as_py()
+        all_boxes, all_faults, strata = [], [], []
+        for row, (width, height) in enumerate(columns["size"].tolist()):
+            found, faults = np.zeros((0, 6)), dict[str, int]()
+            if not columns["reason"][row]:
                 try:
-                    marks, faults = self._marks(cell, index, width, height, turn)
+                    objects = boxes.parse(rows["objects"][row].as_py())
+                    found, faults = self._boxes(objects, index, width, height, orientations[row])
                 except ValueError as error:
                     columns["reason"][row] = str(error)
-            found["size"].append((width, height))
-            found["marks"].append(marks.astype(np.float32).reshape(-1))
-            found["faults"].append(json.dumps([rows["row"][row].as_py(), faults]) if faults else "")
-            present = [n for n, kind in enumerate(self.stats["rarity"]) if kind in marks[:, 4]]
-            found["stratum"].append(min(present, default=len(names)))
-        if self.predicting and "coco" in rows.column_names:
-            columns["coco"] = rows["coco"].fill_null("{}")
+            all_boxes.append(found.astype(np.float32).reshape(-1))
+            all_faults.append(json.dumps([rows["row"][row].as_py(), faults]) if faults else "")
+            # An image is stratified by its rarest class.
+            present = [n for n, kind in enumerate(self.stats["rarity"]) if kind in found[:, 4]]
+            strata.append(min(present, default=len(names)))
         return columns | {
-            "size": np.array(found["size"]),
-            "marks": list_column(found["marks"], np.float32),
-            "faults": found["faults"],
-            "stratum": np.array(found["stratum"]),
+            "boxes": list_column(all_boxes, np.float32),
+            "faults": all_faults,
+            "stratum": np.array(strata),
         }
 
-    def _marks(
-        self, cell: str, index: dict[str, int], width: int, height: int, turn: int
+    def _encode_images(self, rows: pa.Table) -> tuple[Columns, list[int]]:
+        """Returns the image columns with each original's `size`, and the EXIF orientations."""
+
+        def short_side(file: File) -> int:
+            return canvas.short_side(geometry(file)[:2], self.size)
+
+        files = rows["image"].to_pylist()
+        columns = self.encode_images(files, short_side)
+        pairs = zip(files, columns["reason"], strict=True)
+        found = np.array([(1, 1, 1) if reason else geometry(file) for file, reason in pairs])
+        return columns | {"size": found[:, :2]}, found[:, 2].tolist()
+
+    def _boxes(
+        self, objects: Objects, index: dict[str, int], width: int, height: int, orientation: int
     ) -> tuple[np.ndarray, dict[str, int]]:
-        """[boxes, 6]: the corners, the class and the crowd mark."""
-        objects = boxes.parse(cell)
+        """Returns an image's usable boxes as [boxes, 6], and how many have each fault."""
         classes = [index.get(self.classes.identity(name), -1) for name in objects["category"]]
         if -1 in classes:
             name = objects["category"][classes.index(-1)]
             raise ValueError(f"a class is not one of the model's: {name!r}")
-        corners = boxes.upright_corners(objects, width, height, turn, self.frame)
+        corners = boxes.upright_corners(objects, width, height, orientation, self.frame)
         kept, faults = boxes.faults(corners, width, height)
-        unsure = turn > 1 and (turn < 5 or not all(objects.get("size") or [0]) or width == height)
-        if unsure and self.frame == "auto" and len(corners):
+        # The annotation's size shows how it was drawn only if turning the image changes its shape.
+        size_tells = orientation >= 5 and all(objects.get("size") or [0]) and width != height
+        if orientation > 1 and not size_tells and self.frame == "auto" and len(corners):
             faults["are taken as drawn after EXIF rotation (preprocessor.frame)"] = len(corners)
         return np.column_stack([corners, classes, objects["iscrowd"]])[kept], faults
 
@@ -134,83 +151,82 @@ class Letterboxing(Pictured):
         widest = (sizes * self.size / sizes.max(1, keepdims=True)).round().max(0)
         return {"canvas": (32 * np.ceil(widest / 32)).astype(int).tolist()}
 
-    def collate(self, rows: Rows) -> dict[str, Any]:
-        """`image` is uint8 [rows, height, width, 3]. `boxes` [rows, most, 4] are on that canvas,
-        with `classes` [rows, most], where -1 fills up. `scale` is canvas pixels per original one.
+    def fitting_scales(self, rows: Rows) -> np.ndarray:
+        """Returns [rows, 2]: the factors for x and y that fit each original onto the canvas."""
+        scales = canvas.fitting_scales(
+            rows.array("size"), np.array(self.stats["canvas"]), self.size
+        )
+        return scales[:, None].repeat(2, axis=1)
+
+    def place_on_canvas(self, rows: Rows, scales: np.ndarray, shifts: np.ndarray) -> Columns:
+        """Makes a batch in which each original's point (x, y) lies at (x, y) * scale + shift.
+
+          image    uint8 [rows, height, width, 3]
+          boxes    [rows, most boxes, 4], as corners on the canvas
+          classes  [rows, most boxes], padded with -1
+
+        Outside training, it also has what scoring needs: each original's `size`, its `scale`, its
+        `true_boxes` and its `coco` ids.
         """
-        cv2.setNumThreads(0)
-        canvas, sizes = np.array(self.stats["canvas"]), rows.array("size")
-        marks = [flat.reshape(-1, 6) for flat in rows.lists("marks")]
-        batch = torch.empty((len(rows), *canvas[::-1], 3), dtype=torch.uint8)
-        most = max(1, *map(len, marks))
+        canvas_size, sizes = np.array(self.stats["canvas"]), rows.array("size")
+        true_boxes = [flat.reshape(-1, 6) for flat in rows.lists("boxes")]
+        images = torch.empty((len(rows), *canvas_size[::-1], 3), dtype=torch.uint8)
+        most = max(1, *map(len, true_boxes))
         placed = np.tile(np.array([0, 0, 1, 1], np.float32), (len(rows), most, 1))
         classes = np.full(placed.shape[:2], -1)
-        scales = np.minimum(self.size / sizes.max(1), (canvas / sizes).min(1))
-        cached = zip(
-            rows.lists("pixels"), rows.array("height").tolist(), rows.random(4), strict=True
-        )
-        for row, (stored, height, draw) in enumerate(cached):
-            scale, shift = np.full(2, scales[row]), np.zeros(2)
-            if rows.training:
-                scale *= (1 + self.zoom) ** (2 * draw[0] - 1)
-                shift = (canvas - scale * sizes[row]) * draw[1:3] * bool(self.zoom)
-                if draw[3] < self.flip:
-                    scale[0], shift[0] = -scale[0], shift[0] + scale[0] * sizes[row, 0]
-            pixels = images.restore(stored, height, self.stats["jpeg"])
-            _paint(batch[row].numpy(), pixels, scale * sizes[row] / pixels.shape[1::-1], shift)
-            own = marks[row][marks[row][:, 5] == 0]
-            ends = own[:, :4].reshape(-1, 2, 2).clip(0, sizes[row]) * scale + shift
-            moved = np.sort(ends, axis=1).reshape(-1, 4)
-            cut = moved.clip(0, np.tile(canvas, 2))
-            kept = boxes.areas(cut) > LEAST_VISIBLE * boxes.areas(moved)
-            placed[row, : kept.sum()], classes[row, : kept.sum()] = cut[kept], own[kept, 4]
-        result = {
-            "image": batch,
+        for row, image in enumerate(self.images(rows)):
+            canvas.paint(images[row].numpy(), image, scales[row] * sizes[row], shifts[row])
+            own = true_boxes[row][true_boxes[row][:, 5] == 0]  # Crowds are not trained on.
+            points = own[:, :4].reshape(-1, 2, 2).clip(0, sizes[row]) * scales[row] + shifts[row]
+            moved = np.sort(points, axis=1).reshape(-1, 4)
+            visible = moved.clip(0, np.tile(canvas_size, 2))
+            kept = boxes.areas(visible) > MIN_VISIBLE * boxes.areas(moved)
+            placed[row, : kept.sum()] = visible[kept]
+            classes[row, : kept.sum()] = own[kept, 4]
+        batch = {
+            "image": images,
             "boxes": torch.from_numpy(placed),
             "classes": torch.from_numpy(classes),
         }
         if rows.training:
-            return result
+            return batch
         ids = rows.array("coco") if "coco" in rows.examples else ["{}"] * len(rows)
-        return result | {
-            "scale": torch.from_numpy(scales).float(),
+        return batch | {
+            "scale": torch.from_numpy(scales[:, 0]).float(),
             "size": torch.from_numpy(sizes),
-            "marks": marks,
+            "true_boxes": true_boxes,
             "coco": list(map(json.loads, ids)),
         }
 
-    def pictures(self, batch: Any) -> Iterator[dict[str, Any]]:
+    def pictures(self, batch: Columns) -> Iterator[Picture]:
         rows = zip(batch["image"].numpy(), batch["boxes"], batch["classes"], strict=True)
-        for pixels, corners, classes in rows:
-            truth = boxes.drawn("truth", corners, classes, self.stats["labels"])
-            yield picture(pixels, 512) | {"boxes": truth}
+        for image, corners, classes in rows:
+            shown = picture(image, 512)
+            shown["boxes"] = boxes.drawn_boxes("truth", corners, classes, self.stats["labels"])
+            yield shown
 
     def save(self, folder: Path) -> None:
         if has_processor(self.folder):
             size = dict(zip(("max_width", "max_height"), self.stats["canvas"], strict=True))
             load_processor(self.folder, size=size).save_pretrained(folder)
 
-    def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
-        """Of all splits."""
-        every = Rows(train.examples, np.flatnonzero(train.examples.usable))
-        marks, names = every.lists("marks"), self.stats["labels"]
-        counts = np.bincount(np.concatenate(marks)[4::6].astype(int), minlength=len(names))
+    def describe(self, train: Rows) -> Description:
+        """Describes the boxes of all splits, and not only those of training."""
+        every_row = Rows(train.examples, np.flatnonzero(train.examples.usable))
+        all_boxes, names = every_row.lists("boxes"), self.stats["labels"]
+        counts = np.bincount(np.concatenate(all_boxes)[4::6].astype(int), minlength=len(names))
         faulty: dict[str, Counter[str]] = defaultdict(Counter)
-        for row, faults in map(json.loads, filter(None, every.array("faults"))):
+        for row, faults in map(json.loads, filter(None, every_row.array("faults"))):
             for fault, count in faults.items():
                 faulty[fault][row] += count
         facts = {
             "canvas": self.stats["canvas"],
             "boxes": dict(zip(names, counts.tolist(), strict=True)),
-            "images_with_no_box": sum(not len(own) for own in marks),
+            "images_with_no_box": sum(not len(own) for own in all_boxes),
             "faulty_boxes": {fault: dict(rows.most_common(100)) for fault, rows in faulty.items()},
         }
-        return facts, [
-            f"{r.total():,} boxes {fault}: in {listing(r, 3)}." for fault, r in faulty.items()
+        warnings = [
+            f"{rows.total():,} boxes {fault}: in {listing(rows, 3)}."
+            for fault, rows in faulty.items()
         ]
-
-
-def _paint(canvas: np.ndarray, pixels: np.ndarray, scale: np.ndarray, shift: np.ndarray) -> None:
-    """Boxes count from a pixel's edge, and OpenCV from its centre."""
-    matrix = np.column_stack([np.diag(scale), shift + (scale - 1) / 2])
-    cv2.warpAffine(pixels, matrix, canvas.shape[1::-1], canvas, borderValue=GREY)
+        return facts, warnings

@@ -1,23 +1,24 @@
 """What goes beside an exported model: its settings, the code that applies them, and its card."""
 
+import ast
 import re
-import shutil
 from pathlib import Path
 
 from ..files import write_json
 from ..reports.pages import write_page
 from ..runs.trained import TrainedModel
 from ..sources.base import FEATURE
-from ..sources.cells import MISSING
+from ..sources.names import MISSING
 
-USAGE = Path(__file__).parent / "usage"
+ENGINE = Path(__file__).parents[1]
+RELATIVE_IMPORT = re.compile(r"^from (?P<dots>\.+)(?P<module>[\w.]+) import", re.MULTILINE)
 
 
 def describe(model: TrainedModel, folder: Path, library: str, signature: dict[str, str]) -> None:
     run, config = model.run, model.run.config
     sections = (config["preprocessor"] or {}) | config["task"]  # as stored, so without secrets
     if "prefix" in sections:  # usage/ needs the real text, wherever it came from
-        sections["prefix"] = model.config["preprocessor"]["prefix"]
+        sections["prefix"] = model.config.preprocessor.get("prefix")
     settings = {k: v for k, v in sections.items() if not k.endswith(("name", "_target_"))}
     settings |= {k: v for k, v in model.stats.items() if k not in ("notes", "dialect")}
     write_json(folder / "preprocessing.json", settings | {"missing": MISSING})
@@ -41,13 +42,23 @@ def describe(model: TrainedModel, folder: Path, library: str, signature: dict[st
 
 
 def _copy_usage(task: type, folder: Path) -> str | None:
-    """Copies the script named after the task, or a class it derives from. Gives its example."""
-    named = (USAGE / f"{kind.__module__.rpartition('.')[2]}.py" for kind in task.__mro__)
-    if not (script := next(filter(Path.exists, named), None)):
+    """Copies the script that is named after the task or a base class, and returns its example."""
+    modules = [kind.__module__.rpartition(".")[2] for kind in task.__mro__]
+    scripts = [script for module in modules for script in ENGINE.glob(f"*/usage/{module}.py")]
+    if not scripts:
         return None
-    code = script.read_text("utf-8")
     folder.mkdir()
-    shutil.copyfile(script, folder / "__init__.py")
-    for name in re.findall(r"^from \.(\w+) import", code, re.MULTILINE):
-        shutil.copyfile(USAGE / f"{name}.py", folder / f"{name}.py")
-    return code.split('"""')[1]
+    _copy_with_imports(scripts[0], folder / "__init__.py")
+    return ast.get_docstring(ast.parse(scripts[0].read_bytes()), clean=False)
+
+
+def _copy_with_imports(source: Path, target: Path) -> None:
+    """Copies a module, and puts the engine's modules that it imports beside it."""
+
+    def copy_imported(match: re.Match[str]) -> str:
+        parts = match["module"].split(".")
+        imported = source.parents[len(match["dots"]) - 1].joinpath(*parts).with_suffix(".py")
+        _copy_with_imports(imported, target.with_name(imported.name))
+        return f"from .{imported.stem} import"
+
+    target.write_text(RELATIVE_IMPORT.sub(copy_imported, source.read_text("utf-8")), "utf-8")

@@ -1,6 +1,5 @@
 """Writes an export beside its target, checks it against the checkpoint, and then moves it in."""
 
-import importlib
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from ..errors import UserError, check_choice
 from ..files import replacing_folder
 from ..modules.blocks import biased_head
 from ..runs import build
-from ..runs.config import Config
+from ..runs.raw_config import RawConfig
 from ..runs.trained import TrainedModel
 from .description import describe
 
@@ -20,7 +19,9 @@ TOLERANCE = 2e-3
 
 
 @torch.no_grad()
-def export(run_dir: str | Path, output: Path, format: str, overrides: Config) -> tuple[str, float]:
+def export(
+    run_dir: str | Path, output: Path, format: str, overrides: RawConfig
+) -> tuple[str, float]:
     """Returns the format, and the largest difference from the checkpoint's outputs."""
     check_choice("format", format, ("auto", "native", "onnx"))
     if output.exists() and (output.is_file() or any(output.iterdir())):
@@ -31,9 +32,13 @@ def export(run_dir: str | Path, output: Path, format: str, overrides: Config) ->
     format = next(iter(libraries), format) if format == "auto" else format
     if format not in libraries:
         raise UserError(f"This model has no {format} form. Choose format from: {list(libraries)}.")
-    writer = importlib.import_module(f".{format}", __package__)  # a project has those it needs
+    if format == "native":
+        from .native import save_and_run
+    else:
+        from .onnx import save_and_run  # ONNX Runtime's import is slow, and the other needs none.
 
-    preprocessor = build.datamodule(model.config, model.stats).preprocessor
+    preprocessor = build.build_preprocessor(model.config)
+    preprocessor = preprocessor and preprocessor.with_stats(model.stats)
     torch.manual_seed(0)
     traced = task.example(preprocessor, 2, 11)
     probe = task.example(preprocessor, 3, 16)
@@ -43,10 +48,9 @@ def export(run_dir: str | Path, output: Path, format: str, overrides: Config) ->
         _to_the_labels_units(task)
 
     with replacing_folder(output) as folder:
-        found, signature = writer.save_and_run(task, folder, traced, probe)
+        found, signature = save_and_run(task, folder, traced, probe)
         difference = _difference(expected, found)
         if preprocessor:
-            preprocessor.stats = model.stats
             preprocessor.save(folder)
         describe(model, folder, libraries[format], signature)
     return format, difference

@@ -1,1 +1,6 @@
-"""Loads pretrained transformers models."""
+"""Pretrained transformers models. Only a project whose tasks use them has this folder."""
+
+from .cpu import speed_up_dropout
+from .loading import fine_tuning_rate, grow_embeddings, load_transformer
+
+__all__ = ["fine_tuning_rate", "grow_embeddings", "load_transformer", "speed_up_dropout"]

@@ -24,7 +24,7 @@ class QuickDropout(nn.Dropout):
         return drop(input, self.p) if quick else super().forward(input)
 
 
-def quicken_dropout(model: nn.Module) -> None:
+def speed_up_dropout(model: nn.Module) -> None:
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             if type(child) is nn.Dropout:

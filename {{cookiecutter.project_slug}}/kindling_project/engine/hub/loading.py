@@ -1,16 +1,20 @@
 """Loads a transformers model, and refuses arguments that transformers would silently ignore."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoConfig
+from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel
 
 from ..errors import UserError, listing, suggestion
 from ..modules.blocks import computing_size
+from ..preprocessing.rows import Stats
 from ..pretrained import has_weights
 from ..terminal import say
+
+#: Arguments of a model's config, by name.
+Options = dict[str, Any]
 
 #: The options that choose a kernel. Values beyond these can stand for code on the Hub.
 KERNELS = {
@@ -21,15 +25,26 @@ KERNELS = {
 OFTEN_ABSENT = ("pooler", "masked_spec_embed", "class_embed", "score_head")
 
 
-def fine_tuning_rate(model: Any) -> float:
+class Loaded(NamedTuple):
+    """A pretrained network. A model keeps these three under the same names."""
+
+    network: Any
+    #: The names of the parameters that the files did not have, each starting with "network.".
+    new_parameters: set[str]
+    #: The labels of a head that was kept. modules/heads.py matches its rows to the data's labels.
+    pretrained_labels: list[str] | None = None
+
+
+def fine_tuning_rate(model: nn.Module) -> float:
     """An AdamW rate that falls with size: 2e-4 for MiniLM, 3e-5 for BERT-base, 1e-5 for large."""
     return min(5e-4, max(1e-5, 2e-4 * (11e6 / computing_size(model)) ** 0.9))
 
 
 def load_transformer(
-    auto_class: Any, folder: Path, pretrained: bool, options: dict[str, Any], **fixed: Any
-) -> tuple[Any, set[str]]:
-    """The model, in float32 and in training mode, and the names of its new parameters."""
+    auto_class: Any, folder: Path, pretrained: bool, options: Options, outputs: int | None = None
+) -> Loaded:
+    """Loads a model in float32 and in training mode. `options` are arguments of its config."""
+    fixed: Options = {"num_labels": outputs} if outputs else {}
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     except ValueError as error:
@@ -44,7 +59,7 @@ def load_transformer(
     if not pretrained:
         model = auto_class.from_config(config, dtype=torch.float32, **kernels)
         model.register_load_state_dict_pre_hook(_untie_as_saved)
-        return model.train(), set()
+        return Loaded(model.train(), set())
     if not has_weights(folder):
         raise UserError(
             f"{folder} has no weights, or lacks some of their files. Copy them there, or set "
@@ -62,12 +77,11 @@ def load_transformer(
     )
     new = {*found["missing_keys"], *(key[0] for key in found["mismatched_keys"])}
     _check_body_was_loaded(model, new, folder)
-    if len(labels) == fixed.get("num_labels"):
-        model.pretrained_labels = labels  # heads.py puts the head's rows in the data's order
-    return model.train(), new
+    kept_labels = labels if len(labels) == outputs else None
+    return Loaded(model.train(), {f"network.{name}" for name in new}, kept_labels)
 
 
-def _untie_as_saved(model: Any, saved: dict[str, Tensor], prefix: str, *_: Any) -> None:
+def _untie_as_saved(model: nn.Module, saved: dict[str, Tensor], prefix: str, *_: object) -> None:
     """A config may tie weights that the pretrained files keep apart, as Flan-T5's does.
 
     Loading a checkpoint would then write two different tensors into one parameter.
@@ -84,7 +98,9 @@ def _untie_as_saved(model: Any, saved: dict[str, Tensor], prefix: str, *_: Any) 
             setattr(model.get_submodule(layer), attribute, separate)
 
 
-def _configured(folder: Path, stored: Any, options: dict[str, Any], fixed: dict[str, Any]) -> Any:
+def _configured(
+    folder: Path, stored: PreTrainedConfig, options: Options, fixed: Options
+) -> PreTrainedConfig:
     """The config with the options set. A composite model keeps many in its text config."""
     text = stored if stored.is_encoder_decoder else stored.get_text_config()
     for name in options:
@@ -99,7 +115,7 @@ def _configured(folder: Path, stored: Any, options: dict[str, Any], fixed: dict[
     return config
 
 
-def _drop_hub_kernels(config: Any) -> None:
+def _drop_hub_kernels(config: PreTrainedConfig) -> None:
     """A config.json may be a stranger's, and could name a kernel that transformers would fetch."""
     for name, built_in in KERNELS.items():
         if getattr(config, f"_{name}", None) not in (None, *built_in):
@@ -109,7 +125,7 @@ def _drop_hub_kernels(config: Any) -> None:
             _drop_hub_kernels(part)
 
 
-def _check_body_was_loaded(model: Any, new: set[str], folder: Path) -> None:
+def _check_body_was_loaded(model: PreTrainedModel, new: set[str], folder: Path) -> None:
     """transformers fills absent weights with random ones, and only logs it."""
     body = set(model.base_model.parameters())
     absent = {
@@ -129,7 +145,7 @@ def _check_body_was_loaded(model: Any, new: set[str], folder: Path) -> None:
     say(f"Warning: {finding} Those start from random values.")
 
 
-def grow_embeddings(network: Any, stats: dict[str, Any]) -> None:
+def grow_embeddings(network: PreTrainedModel, stats: Stats) -> None:
     """Adds rows for tokens that were added to the tokenizer. Each starts as the mean row."""
     vocabulary, highest_token = stats.get("vocabulary", 0), stats.get("highest_token", 0)
     known = len(network.get_input_embeddings().weight)

@@ -14,7 +14,7 @@ def label_names(stats: Mapping[str, Any]) -> list[str]:
 
 def order_pretrained_head(model: nn.Module, labels: list[str]) -> None:
     """A pretrained head of the right size is kept. Rows for labels that it lacks start anew."""
-    trained_for = getattr(getattr(model, "network", None), "pretrained_labels", labels)
+    trained_for = getattr(model, "pretrained_labels", None) or labels
     if not labels or trained_for == labels:
         return
     new_parameters: Any = model.new_parameters

@@ -9,7 +9,7 @@ from ..preprocessing.encoding import Encoder
 from ..preprocessing.rows import Examples, Rows
 from ..settings import DataSettings
 from ..sources import cells
-from ..sources.base import add_reason
+from ..sources.base import Request, add_reason
 from . import duplicates, inheriting
 from .earlier import Ancestors, OwnSplits
 from .faults import check_dropped
@@ -32,10 +32,16 @@ class Census:
     """Its arrays have one entry for each usable example."""
 
     def __init__(
-        self, source: pa.Table, examples: Examples, encoder: Encoder, settings: DataSettings
+        self,
+        source: pa.Table,
+        examples: Examples,
+        encoder: Encoder,
+        settings: DataSettings,
+        request: Request,
     ) -> None:
         self.source, self.examples = source, examples
         self.encoder, self.settings = encoder, settings
+        self.request = request
         self.index = examples.column("index").to_numpy()
         where = np.full(len(source), -1)
         where[self.index] = np.arange(len(self.index))
@@ -125,7 +131,7 @@ class Census:
                 f"{self.ids[bad[0]].as_py()} has {column[bad[0]].as_py()!r}."
             )
         is_date = cells.to_dates(column).notna()
-        if is_date.any() and not is_date.all() and not self.encoder.preprocessor.needs_all_rows:
+        if is_date.any() and not is_date.all() and not self.request.needs_all_rows:
             date, number = (
                 column[int(row)].as_py() for row in (is_date.argmax(), is_date.argmin())
             )

@@ -8,16 +8,20 @@ import xxhash
 
 from ..errors import UserError, listing
 from ..fingerprints import digest
+from ..preprocessing.preprocessor import Preprocessor
 from ..preprocessing.rows import Rows
 from ..sources.cells import Cells
 from .census import Census
 from .faults import EXAMPLES, dropped_rows
 from .splits import DROPPED, SPLITS, TEST, TRAIN, VALIDATION, Labels
 
+#: The contents of data_report.json.
+Findings = dict[str, Any]
 
-def report(census: Census, all_splits: np.ndarray) -> dict[str, Any]:
+
+def report(census: Census, all_splits: np.ndarray, preprocessor: Preprocessor) -> Findings:
     splits, answers = all_splits[census.usable], census.answers()
-    target, preprocessor = census.encoder.target, census.encoder.preprocessor
+    target = census.encoder.target
     counts = np.bincount(splits, minlength=len(SPLITS))
     counts[DROPPED] += len(census.source) - len(splits)
     content = (
@@ -27,7 +31,7 @@ def report(census: Census, all_splits: np.ndarray) -> dict[str, Any]:
     )
     hashes = [xxhash.xxh3_128_hexdigest(part.tobytes()) for part in content]
     given_test = pc.any(pc.equal(census.cells("split"), "test")).as_py()
-    facts: dict[str, Any] = {
+    facts: Findings = {
         "fingerprint": digest(hashes, target and target.names),
         "rows": dict(zip(SPLITS, counts.tolist(), strict=True)),
         "target": target and target.kind,
@@ -56,7 +60,7 @@ def report(census: Census, all_splits: np.ndarray) -> dict[str, Any]:
 
 def _check_classes(
     names: list[str], labels: Labels, splits: np.ndarray, limit: float
-) -> tuple[dict[str, Any], list[str]]:
+) -> tuple[Findings, list[str]]:
     """Rows per class and split, and warnings about classes that a split lacks."""
     counts = np.zeros((len(SPLITS), len(names)), int)
     np.add.at(counts, (splits[labels.rows], labels.classes), 1)
@@ -86,10 +90,10 @@ def _check_classes(
 
 def _check_copies(
     ids: Cells, copies: np.ndarray, answers: np.ndarray | None, splits: np.ndarray
-) -> tuple[dict[str, Any], list[str]]:
+) -> tuple[Findings, list[str]]:
     """Duplicates, those among them whose answers differ, and those that straddle splits."""
     sizes = np.bincount(copies)
-    facts: dict[str, Any] = {"duplicates": int((sizes - 1).clip(0).sum()), "conflicting_labels": []}
+    facts: Findings = {"duplicates": int((sizes - 1).clip(0).sum()), "conflicting_labels": []}
     warnings = []
     if answers is not None:
         some_answer = np.zeros(len(sizes), answers.dtype)

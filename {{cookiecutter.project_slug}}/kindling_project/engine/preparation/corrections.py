@@ -18,6 +18,7 @@ from ..sources import cells
 from ..sources.base import LEFT_OUT, Part, Request, add_reason
 from ..sources.cells import LIST_MARK, with_column
 from ..sources.files import READERS
+from ..sources.spelling import Dialect
 from ..sources.standard import read_rows
 from .labels import infer_target
 
@@ -34,9 +35,7 @@ def _identity(label: str | None) -> str:
     return f"{float(plain):.9g}" if is_number else Target("classes").identity(text)
 
 
-def correct(
-    rows: pa.Table, path: Path, settings: DataSettings, dialect: dict[str, Any]
-) -> pa.Table:
+def correct(rows: pa.Table, path: Path, settings: DataSettings, dialect: Dialect) -> pa.Table:
     if "label" not in rows.column_names or path.suffix.lower() not in READERS:
         raise UserError("data.corrections needs a task with labels, and a table from audit.py.")
     target, _ = infer_target(rows["label"].filter(rows["reason"].is_null()), settings, dialect)

@@ -16,7 +16,7 @@ from ..fingerprints import code_state
 from ..preprocessing.preprocessor import Preprocessor
 from ..preprocessing.torch_dataset import TorchRows
 from ..sources import cells
-from ..sources.base import FEATURE
+from ..sources.base import FEATURE, Request
 from ..sources.cells import Cells
 
 #: Among a list of inputs, this tells equal rows apart by the order in which they occur.
@@ -31,9 +31,15 @@ class Identities:
     """Gives the hashes of all rows of `source`, and caches them beside the entry `encoded`."""
 
     def __init__(
-        self, source: pa.Table, preprocessor: Preprocessor, cache: Cache, encoded: Path
+        self,
+        source: pa.Table,
+        preprocessor: Preprocessor,
+        request: Request,
+        cache: Cache,
+        encoded: Path,
     ) -> None:
         self.source, self.preprocessor = source, preprocessor
+        self.request = request
         self.cache, self.encoded = cache, encoded
 
     def of(self, inputs: list[str]) -> np.ndarray | None:
@@ -67,7 +73,7 @@ class Identities:
     def ties(self) -> dict[str, np.ndarray]:
         """Each row's group, and the file that it shares with other rows. 0 stands for none."""
         none = np.zeros(len(self.source), np.uint64)
-        role = self.preprocessor.shared_role
+        role = self.request.shared_role
         groups, shared = self.of(["group"]), self.of([role]) if role else None
         return {
             "group": none if groups is None else groups,

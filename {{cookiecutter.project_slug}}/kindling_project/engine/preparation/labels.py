@@ -14,13 +14,13 @@ from ..settings import DataSettings
 from ..sources import cells
 from ..sources.cells import LIST_MARK, Cells
 from ..sources.decoding import given_names
-from ..sources.spelling import decimal_marks
+from ..sources.spelling import Dialect, decimal_marks
 
 MAX_CLASSES = 100_000
 
 
 def infer_target(
-    labels: Cells, settings: DataSettings, dialect: dict[str, Any]
+    labels: Cells, settings: DataSettings, dialect: Dialect
 ) -> tuple[Target, list[str]]:
     """The target, and warnings about spellings that were merged. `dialect` are the files'."""
     tally = pc.value_counts(labels.drop_null())

@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..files import replacing
+from ..preprocessing.rows import Stats
 from ..preprocessing.torch_dataset import TorchRows
 from ..settings import DataSettings
 from .identities import OCCURRENCE, Identities, hash_rows
@@ -68,7 +69,9 @@ class Lineage:
             pq.write_table(table, file, use_dictionary=["inputs", "split", "group", "shared"])
 
     @classmethod
-    def of(cls, identities: Identities, splits: np.ndarray, settings: DataSettings) -> "Lineage":
+    def of(
+        cls, identities: Identities, splits: np.ndarray, stats: Stats, settings: DataSettings
+    ) -> "Lineage":
         """One run's own rows. `splits` has an entry for each row of the source."""
         preprocessor, caveats = identities.preprocessor, []
         if settings.streaming:
@@ -76,8 +79,8 @@ class Lineage:
         if isinstance(preprocessor, TorchRows):
             inputs = ["position"] if preprocessor.is_quick_to_read() else []
         else:
-            answers = (*preprocessor.answer_roles, *preprocessor.extra_roles)
-            inputs = [name for name in preprocessor.stats["inputs"] if name not in answers]
+            answers = (*preprocessor.answer_roles, *identities.request.metadata_roles)
+            inputs = [name for name in stats["inputs"] if name not in answers]
             if settings.split.by == "time" and "time" not in inputs:
                 inputs.append("time")  # the same input at another time is another observation
             if not settings.split.duplicates_together:

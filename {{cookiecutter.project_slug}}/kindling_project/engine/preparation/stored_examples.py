@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,37 +15,41 @@ from ..cache import MANIFEST, Cache
 from ..files import read_json, write_json
 from ..fingerprints import code_state, digest, file_state, section_state
 from ..preprocessing.encoding import Encoder, file_identity
-from ..preprocessing.preprocessor import Preprocessor, Stats
+from ..preprocessing.preprocessor import Preprocessor
+from ..preprocessing.rows import Stats
 from ..pretrained import description_files
 from ..settings import DataSettings
 from ..sources.base import BOOKKEEPING, no_reason
-from ..sources.spelling import decimal_marks
+from ..sources.spelling import Dialect, decimal_marks
 from .faults import check_dropped
 from .labels import infer_target
+from .stored_rows import StoredRows, open_entry
 
 LABEL_SETTINGS = ("target", "label_separator", "label_names", "merge_labels")
 
 
-def store_examples(
-    source: Path,
-    rows: Dataset,
-    preprocessor: Preprocessor,
-    settings: DataSettings,
-    cache: Cache,
-    stats: Stats | None,
-) -> Path:
-    """The cache entry for the `rows` of the entry `source`. Its schema.json holds the stats."""
-    table = rows.data.table
+class StoredExamples(NamedTuple):
+    #: The rows that could be read, encoded.
+    dataset: Dataset
+    #: The cache entry that holds them, and the schema as schema.json.
+    folder: Path
+    rows: StoredRows
+
+
+def store_examples(rows: StoredRows, stats: Stats | None) -> StoredExamples:
+    """With the `stats` of a trained model, the schema is not inferred again."""
+    preprocessor, settings = rows.source.preprocessor, rows.source.settings
+    table = rows.dataset.data.table
 
     def build(folder: Path) -> None:
         check_dropped(table, table["reason"], settings)
-        dialect = read_json(source / "dialect.json")
+        dialect = read_json(rows.folder / "dialect.json")
         if stats:
             found = _for_these_labels(stats, table, settings)
         else:
             found = _infer_schema(preprocessor, table, settings, dialect)
         write_json(folder / "schema.json", found)
-        _encode(rows, Encoder(preprocessor, found), settings.num_proc, folder)
+        _encode(rows, Encoder(preprocessor, found), folder)
 
     files = description_files(preprocessor.folder) if preprocessor.folder else []
     for role in preprocessor.file_roles:
@@ -56,20 +60,21 @@ def store_examples(
     section = {k: v for k, v in (settings.preprocessor or {}).items() if k not in unused}
     key = {
         "section": section_state(section),
-        "rows": source.name,
+        "rows": rows.folder.name,
         # A live feed gives other rows when its entry is built again.
-        "head": settings.streaming and file_state([source / MANIFEST]),
+        "head": settings.streaming and file_state([rows.folder / MANIFEST]),
         "files": file_state(files),
         "stats": stats,
         "labels": [getattr(settings, name) for name in LABEL_SETTINGS],
         "preprocessor": [type(preprocessor).__name__, preprocessor.cache_key()],
         "code": code_state(store_examples, preprocessor),
     }
-    return cache.entry("encoded", key, build)
+    folder = Cache(settings.cache_dir).entry("encoded", key, build)
+    return StoredExamples(open_entry(folder), folder, rows)
 
 
 def _infer_schema(
-    preprocessor: Preprocessor, table: pa.Table, settings: DataSettings, dialect: dict[str, Any]
+    preprocessor: Preprocessor, table: pa.Table, settings: DataSettings, dialect: Dialect
 ) -> Stats:
     """The form of the usable rows. `notes` are for the data report."""
     rows = _without_copying(table, table["reason"].is_null())
@@ -91,7 +96,8 @@ def _for_these_labels(stats: Stats, table: pa.Table, settings: DataSettings) -> 
     return stats | {"target": target | {"decimal": settings.decimal, "marks": marks}}
 
 
-def _encode(rows: Dataset, encoder: Encoder, processes: int | str, folder: Path) -> None:
+def _encode(stored: StoredRows, encoder: Encoder, folder: Path) -> None:
+    rows, processes = stored.dataset, stored.source.settings.num_proc
     table, size = rows.data.table, encoder.preprocessor.encode_batch_size
     # One row first: it gives the columns, and an error here has a plain traceback.
     probe = encoder.encode(table.slice(no_reason(table["reason"]).argmax(), 1))
@@ -99,10 +105,10 @@ def _encode(rows: Dataset, encoder: Encoder, processes: int | str, folder: Path)
     nothing = probe.schema.empty_table()
     if processes == "auto":
         processes = min(ranks.cores(shared=False), len(rows) // (4 * size))
-    arrow, shared = rows.with_format("arrow"), encoder.preprocessor.shared_role
+    arrow, shared = rows.with_format("arrow"), stored.source.request.shared_role
     work = _rows_of_each_file(table[shared]) if shared else arrow
 
-    def encode_batch(batch: pa.Table, index: Any) -> pa.Table:
+    def encode_batch(batch: pa.Table, index: list[int]) -> pa.Table:
         if shared:
             index = pc.list_flatten(batch["rows"]).to_pylist()
             batch = arrow[index]

@@ -1,12 +1,11 @@
 """The first costly stage: every input row as text, cached as a Hugging Face dataset."""
 
-import importlib
 import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,17 +21,25 @@ from ..sources.base import LEFT_OUT, Part, Request, add_reason, no_reason
 from ..sources.cells import with_column
 from ..sources.locate import find_parts
 from ..sources.standard import read_rows, with_whole_paths
+from .corrections import correct
+from .source import Source
 
 
-def store_rows(
-    parts: list[Part], request: Request, settings: DataSettings, cache: Cache, origin: object
-) -> Path:
-    """The cache entry. `origin` is whatever else the rows depend on."""
+class StoredRows(NamedTuple):
+    #: Every input row, usable or not, in the form that sources/standard.py describes.
+    dataset: Dataset
+    #: The cache entry that holds them.
+    folder: Path
+    source: Source
+
+
+def store_rows(source: Source, origin: object) -> StoredRows:
+    """`origin` is whatever else the rows depend on."""
+    parts, request, settings = source.parts, source.request, source.settings
     given = settings.corrections or []
     corrections = [
         Path(file).expanduser() for file in ([given] if isinstance(given, str) else given)
     ]
-    correct: Any = corrections and _corrector()
 
     def build(folder: Path) -> None:
         read = _heads if settings.streaming else read_rows
@@ -61,19 +68,15 @@ def store_rows(
         "files": reads_files and _named_files(parts, request),
         "subset": settings.subset and (settings.subset, settings.split.seed),
         "head": settings.streaming and settings.stream_head,
-        "corrections": correct and [file_state(corrections), code_state(correct)],
+        "corrections": file_state(corrections),
     }
-    return cache.entry("rows", key, build)
+    folder = Cache(settings.cache_dir).entry("rows", key, build)
+    return StoredRows(open_entry(folder), folder, source)
 
 
 def open_entry(folder: Path) -> Dataset:
     pieces = [Dataset.from_file(str(file)) for file in sorted(folder.glob("*.arrow"))]
     return pieces[0] if len(pieces) == 1 else concatenate_datasets(pieces)
-
-
-def _corrector() -> Any:
-    """Only a project whose tasks have labels has the module."""
-    return importlib.import_module(".corrections", __package__).correct
 
 
 def _named_files(parts: list[Part], request: Request) -> str:

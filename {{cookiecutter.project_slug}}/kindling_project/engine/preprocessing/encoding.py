@@ -3,6 +3,7 @@
 Training, evaluation, streams and prediction all go through this, so they cannot drift apart.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,8 @@ import pyarrow.compute as pc
 import xxhash
 
 from ..sources.base import BOOKKEEPING, no_reason
-from .preprocessor import Preprocessor, Stats
-from .rows import Examples, Rows
+from .preprocessor import Preprocessor
+from .rows import Examples, Rows, Stats
 from .targets import Target
 
 
@@ -28,18 +29,27 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    def __init__(self, preprocessor: Preprocessor, stats: Stats) -> None:
-        self.preprocessor = preprocessor
-        preprocessor.stats = stats
+    """With `predicting`, the rows have no answers."""
+
+    def __init__(self, preprocessor: Preprocessor, stats: Stats, predicting: bool = False) -> None:
+        self.preprocessor = preprocessor.with_stats(stats)
+        self.predicting = predicting
         self.target = Target(**stats["target"]) if "target" in stats else None
 
-    def encode(self, rows: pa.Table, index: Any = None) -> pa.Table | None:
-        """The rows that have no reason yet, encoded, with their `index`; None if there are none."""
+    def encode(self, rows: pa.Table, index: Sequence[int] | None = None) -> pa.Table | None:
+        """Encodes the rows that have no `reason` yet, and adds the column `index` to them.
+
+        Returns None if there are no such rows.
+        """
         usable = no_reason(rows["reason"])
         if not usable.any():
             return None
         rows = rows if usable.all() else rows.filter(usable)
-        columns = {name: _column(own) for name, own in self.preprocessor.encode(rows).items()}
+        if self.predicting:
+            encoded = self.preprocessor.encode_for_prediction(rows)
+        else:
+            encoded = self.preprocessor.encode(rows)
+        columns = {name: _column(values) for name, values in encoded.items()}
         reasons = [pa.array(columns.pop("reason", [None] * len(rows)), pa.string())]
         if self.target and "label" in rows.column_names:
             columns["label"], faults = self.target.encode(rows["label"])

@@ -1,12 +1,13 @@
 """What to ask of the sources: a Preprocessor's roles, by the names that `data.columns` gives."""
 
 import copy
-from typing import Any
 
 from ..errors import UserError, suggestion
 from ..settings import DataSettings
 from ..sources.base import FEATURE, Request
-from .preprocessor import Preprocessor, Stats
+from ..sources.spelling import Dialect
+from .preprocessor import Preprocessor
+from .rows import Stats
 
 #: Roles that any task can have. They are read only if `data.columns` names them.
 BY_NAME = ("group", "split")
@@ -37,7 +38,10 @@ def check_settings(preprocessor: Preprocessor, settings: DataSettings, reads_its
 
 
 def make_request(
-    preprocessor: Preprocessor, settings: DataSettings, stats: Stats | None = None
+    preprocessor: Preprocessor,
+    settings: DataSettings,
+    stats: Stats | None = None,
+    predicting: bool = False,
 ) -> Request:
     """The columns to read for training or, given a model's `stats`, those it was trained on."""
     named = {role: str(name) for role, name in settings.columns.items() if name is not None}
@@ -51,37 +55,37 @@ def make_request(
         required = [*preprocessor.roles, *(role for role in (*optional, *BY_NAME) if role in named)]
         required += ["time"] if settings.split.by == "time" else []
     else:
-        optional, required = ["id"], _trained_roles(preprocessor, stats)
-    optional += preprocessor.extra_roles
+        optional, required = ["id"], _trained_roles(preprocessor, stats, predicting)
 
     ignore = settings.columns.get("ignore") or []
     sources = settings.path if isinstance(settings.path, list) else []
     mapped = settings.map or any(isinstance(item, dict) and "map" in item for item in sources)
-    return Request(
+    request = Request(
         required={role: named.get(role, role.removeprefix(FEATURE)) for role in required},
         optional={role: named.get(role, role) for role in optional if role not in required},
         file_roles=dict(preprocessor.file_roles),
-        features=preprocessor.uses_features and stats is None,
         ignore=[str(name) for name in (ignore if isinstance(ignore, list) else [ignore])],
         in_file=not mapped,
         dialect=_trained_dialect(stats, settings) if stats else {},
         typed=("time",) if "label" in preprocessor.answer_roles else ("time", "label"),
-        shared_role=preprocessor.shared_role,
+        for_trained_model=stats is not None,
+        predicting=predicting,
         layouts=preprocessor.layouts,
         readers=preprocessor.readers(),
     )
+    return preprocessor.adjust_request(request)
 
 
-def _trained_dialect(stats: Stats, settings: DataSettings) -> dict[str, Any]:
+def _trained_dialect(stats: Stats, settings: DataSettings) -> Dialect:
     described = {key: value for key, value in settings.training_file.items() if value}
     if "column_names" in described:
         described["classes"] = stats.get("target", {}).get("names", [])
     return copy.deepcopy(stats["dialect"]) | described
 
 
-def _trained_roles(preprocessor: Preprocessor, stats: Stats) -> list[str]:
+def _trained_roles(preprocessor: Preprocessor, stats: Stats, predicting: bool) -> list[str]:
     used = {*stats["inputs"], *{"label"}.intersection(preprocessor.roles)}
-    if preprocessor.predicting:
+    if predicting:
         used -= set(preprocessor.answer_roles)
     roles = [role for role in (*preprocessor.roles, *preprocessor.optional_roles) if role in used]
     return roles + [role for role in stats["inputs"] if role.startswith(FEATURE)]

@@ -1,12 +1,12 @@
-"""Whole batches out of memory-mapped Arrow columns, as NumPy arrays.
+"""Reads whole batches from memory-mapped Arrow columns, as NumPy arrays.
 
-Arrow's own `take` slows down as a table gains chunks. Here each chunk is viewed by NumPy once,
-without a copy, and a batch touches only the chunks that hold its rows.
+Arrow's own `take` slows down as a table gains chunks. Here NumPy views each chunk once, without a
+copy, and a batch touches only the chunks that hold its rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,17 +14,23 @@ from datasets.table import Table
 
 from ..sources.base import no_reason
 
+#: What a Preprocessor found out about the data, as JSON.
+Stats = dict[str, Any]
+#: Arrays, tensors or lists by name, such as encoded columns or a batch.
+Columns = dict[str, Any]
+
+T = TypeVar("T")
+
 
 class Examples:
-    """An encoded table, ready for random access. A mapped one pickles as its files' names."""
+    """An encoded table with fast random access. A memory-mapped one pickles as its file names."""
 
     def __init__(self, table: Table | pa.Table) -> None:
         self.table = table
         self._chunks: dict[str, tuple[np.ndarray, list[Any]]] = {}
-        #: What a preprocessor has worked out from the whole table, once in each process.
-        self.derived: Any = None
+        self._remembered: Columns = {}
 
-    def __reduce__(self) -> tuple[type, tuple[Any]]:
+    def __reduce__(self) -> tuple[type, tuple[Table]]:
         return Examples, (self.table,)
 
     def __len__(self) -> int:
@@ -38,16 +44,22 @@ class Examples:
 
     @property
     def usable(self) -> np.ndarray:
-        """A mask of the rows that encoding found no fault with."""
+        """A mask of the rows in which encoding found no fault."""
         return no_reason(self.column("reason"))
 
     def chunks(self, name: str) -> tuple[np.ndarray, list[Any]]:
-        """Each chunk's first row, and its NumPy view."""
+        """Returns the first row of each of a column's chunks, and a NumPy view of each."""
         if name not in self._chunks:
             chunks = [chunk for chunk in self.column(name).chunks if len(chunk)]
             starts = np.cumsum([0] + [len(chunk) for chunk in chunks[:-1]])
             self._chunks[name] = starts, [_view(chunk) for chunk in chunks]
         return self._chunks[name]
+
+    def remember(self, name: str, compute: Callable[[], T]) -> T:
+        """Computes something from the whole table only once in each process."""
+        if name not in self._remembered:
+            self._remembered[name] = compute()
+        return self._remembered[name]
 
 
 def _view(chunk: pa.Array) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
@@ -59,10 +71,10 @@ def _view(chunk: pa.Array) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
 
 
 class Rows:
-    """Some rows of the examples: what `Preprocessor.collate` and `.fit` receive.
+    """Some encoded rows. `Preprocessor.collate` and `Preprocessor.fit` receive these.
 
-    `seed` and `place` say which global batch these rows belong to and where they stand in it, so a
-    row's random numbers are the same whichever process or worker fetches it.
+    `seed` identifies the global batch, and `place` gives each row's position in it. A row therefore
+    gets the same random numbers whichever process or worker fetches it.
     """
 
     def __init__(
@@ -72,15 +84,22 @@ class Rows:
         training: bool = False,
         seed: Sequence[int] = (0,),
         place: np.ndarray | None = None,
+        predicting: bool = False,
     ) -> None:
-        self.examples, self.index, self.training, self.seed = examples, index, training, seed
+        self.examples = examples
+        self.index = index
+        #: Whether the batch will be trained on, and so should be augmented.
+        self.training = training
+        #: Whether the rows come from `encode_for_prediction`, and so have no answers.
+        self.predicting = predicting
+        self.seed = seed
         self.place = np.arange(len(index)) if place is None else place
 
     def __len__(self) -> int:
         return len(self.index)
 
     def array(self, name: str) -> np.ndarray:
-        """A column of numbers as [rows], or of fixed-size lists as [rows, size]."""
+        """Returns a column of numbers as [rows], or one of fixed-size lists as [rows, size]."""
         starts, chunks = self.examples.chunks(name)
         if len(chunks) == 1:
             return chunks[0].take(self.index, axis=0)
@@ -94,7 +113,7 @@ class Rows:
         return result
 
     def lists(self, name: str) -> list[np.ndarray]:
-        """A column of lists of numbers, as one read-only view for each row."""
+        """Returns a column of lists of numbers, as one read-only array for each row."""
         starts, chunks = self.examples.chunks(name)
         holders = np.searchsorted(starts, self.index, side="right") - 1
         places = self.index - starts[holders]
@@ -104,8 +123,13 @@ class Rows:
             views.append(values[offsets[row] : offsets[row + 1]])
         return views
 
+    def values(self, name: str) -> list[Any]:
+        """Returns a column of any type as Python objects. It is slower than the other two."""
+        column = self.examples.column(name)
+        return [column[row].as_py() for row in self.index.tolist()]
+
     def random(self, count: int) -> np.ndarray:
-        """[rows, count] numbers, uniform in [0, 1). Call it once for a batch: it repeats itself."""
+        """Returns [rows, count] uniform numbers in [0, 1). A second call repeats the first."""
         return np.random.default_rng(self.seed).random((self.place.max() + 1, count))[self.place]
 
     @cached_property
@@ -115,6 +139,6 @@ class Rows:
         return seeds[self.place].tolist()
 
 
-def list_column(items: Sequence[Any], dtype: type = np.int32) -> pa.Array:
-    """Lists, or arrays of `dtype`, of any lengths, as a column that `Rows.lists` can read."""
+def list_column(items: Sequence[object], dtype: type = np.int32) -> pa.Array:
+    """Makes a column for `Rows.lists` from lists or arrays of any lengths."""
     return pa.array(items, pa.large_list(pa.from_numpy_dtype(dtype)))

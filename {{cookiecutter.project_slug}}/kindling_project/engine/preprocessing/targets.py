@@ -15,7 +15,8 @@ import torch
 
 from ..sources import cells
 from ..sources.cells import LIST_MARK, Cells, respell
-from ..sources.spelling import learn_spelling
+from ..sources.names import plain_name
+from ..sources.spelling import Dialect, learn_spelling
 from .rows import Rows, list_column
 
 
@@ -47,7 +48,7 @@ class Target:
         """Equal for spellings of one class. Single letters keep their case: 'a' is not 'A'."""
         if not self.merge:
             return name
-        name = cells.plain_name(name)
+        name = plain_name(name)
         return name.casefold() if len(name) > 1 else name
 
     @cached_property
@@ -57,7 +58,7 @@ class Target:
 
     def numbers(self, labels: pa.Array) -> np.ndarray:
         """A few labels may not show their decimal mark, and are then read as all of them were."""
-        dialect = {"decimal": self.marks}
+        dialect = Dialect(decimal=self.marks)
         rewrites = learn_spelling({"label": labels}, "the data", self.decimal, True, dialect)
         return cells.to_numbers(respell(labels, rewrites["label"]) if rewrites else labels)
 

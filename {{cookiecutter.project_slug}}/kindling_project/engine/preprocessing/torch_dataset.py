@@ -25,8 +25,8 @@ from ..seeding import seed_globals
 from ..settings import DataSettings
 from ..sources.base import SPLIT_NAMES, Part, Request
 from .contents import dataset_contents, file_contents, item_hash
-from .preprocessor import Preprocessor, Stats
-from .rows import Rows
+from .preprocessor import Preprocessor
+from .rows import Rows, Stats
 
 
 def is_torch_dataset(value: object) -> bool:

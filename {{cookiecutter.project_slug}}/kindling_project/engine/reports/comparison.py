@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ..errors import UserError, listing
-from ..runs.config import MACHINE_KEYS, REPEATS, within
 from ..runs.folder import RunFolder, finished_runs
+from ..runs.raw_config import MACHINE_KEYS, REPEATS, within
 from ..table_files import write_table
 from ..terminal import say
 from .folds import tabulate_folds

@@ -7,14 +7,16 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from .. import ranks
-from ..batches.datamodule import DataModule
+from ..batches.batch import Batch
+from ..batches.loader import DataLoader
 from ..files import replacing, write_json
+from ..pipeline import PreparedData
 from ..preparation.export import export_splits
 from ..preprocessing.rows import Rows
 from ..terminal import say, say_data
@@ -22,21 +24,24 @@ from .pages import write_page
 
 
 def report_data(
-    data: DataModule, folder: Path, splits_format: str | None, time_loader: bool = False
+    data: PreparedData, folder: Path, splits_format: str | None, loader: DataLoader | None = None
 ) -> None:
-    """With a `splits_format`, the splits' rows are written too."""
+    """With a `splits_format`, the splits' rows are written too. A `loader` is timed."""
     prepared = data.prepared
-    report = prepared.report | {"notes": data.notes}
+    report = prepared.report | {"notes": data.source.notes}
     report["batch"], pictures = _batch(data)
     report["limits"], warnings = _limits(folder, Path(data.settings.cache_dir).expanduser())
     report["warnings"] = report["warnings"] + warnings
     if data.settings.streaming:
-        report["notes"] = [*data.notes, "These counts are of the stream's head (data.stream_head)."]
+        report["notes"] = [
+            *data.source.notes,
+            "These counts are of the stream's head (data.stream_head).",
+        ]
     say_data(report)
-    if time_loader and not data.settings.streaming:
+    if loader is not None:
         counts = sorted({0, *(n for n in (1, 2, 4, 8) if n <= ranks.cores())})
-        report["loader_rows_per_second"] = _rows_per_second(data, None)
-        speeds = {count: _rows_per_second(data, count) for count in counts}
+        report["loader_rows_per_second"] = _rows_per_second(loader)
+        speeds = {count: _rows_per_second(_with_workers(loader, count)) for count in counts}
         report["loader_rows_per_second_by_workers"] = speeds
         say("Loader: " + ", ".join(f"{v:,.0f} rows/s with {n} workers" for n, v in speeds.items()))
     with (
@@ -50,7 +55,7 @@ def report_data(
         export_splits(prepared, folder / "splits", splits_format)
 
 
-def _batch(data: DataModule) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
+def _batch(data: PreparedData) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
     """The tensors of a training batch, and its pictures with their rows' ids."""
     prepared = data.prepared
     index = np.random.default_rng(0).permutation(prepared.rows("train"))[: data.settings.batch_size]
@@ -89,14 +94,24 @@ def _limits(folder: Path, cache: Path) -> tuple[dict[str, Any], list[str]]:
     return facts | {"sufficient": not warnings}, warnings
 
 
-def _rows_per_second(data: DataModule, workers: int | None) -> float:
+def _with_workers(loader: DataLoader, workers: int) -> DataLoader:
+    return DataLoader(
+        loader.dataset,
+        sampler=loader.sampler,
+        batch_size=None,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        pin_memory=loader.pin_memory,
+    )
+
+
+def _rows_per_second(loader: DataLoader) -> float:
     """Over at least a second, after the batches that workers prefetch."""
-    with closing(data):
-        loader = data.loader("train", on_cpu=not torch.cuda.device_count(), workers=workers)
+    with closing(loader):
         batches = itertools.chain.from_iterable(itertools.repeat(loader))
         for _ in range(2 + 4 * loader.num_workers):
             next(batches)
         rows, start = 0, time.perf_counter()
         while (seconds := time.perf_counter() - start) < 1:
-            rows += len(next(batches)[1].index)
+            rows += len(cast(Batch, next(batches)).shard.index)
     return round(rows / seconds, 1)

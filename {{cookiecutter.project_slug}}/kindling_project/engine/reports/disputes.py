@@ -4,7 +4,6 @@ With folds, a row is judged only by the runs that held it out. Otherwise every r
 model has learnt some of its training rows' errors by heart.
 """
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,35 +15,34 @@ from .. import ranks
 from ..errors import UserError
 from ..preparation.corrections import as_written
 from ..preparation.prepare import Prepared
-from ..preparation.splits import DROPPED, SPLITS, TEST
+from ..preparation.splits import SPLITS
 from ..preprocessing.targets import Target
-from ..runs.config import Config
 from ..runs.folder import finished_runs
+from ..runs.raw_config import RawConfig
 from ..runs.saved import open_config, open_data, open_model
 from ..training.scoring import score
 
 MOST_ROWS = 10_000
 
 
-def find_disputes(folder: Path, overrides: Config) -> pa.Table | None:
+def find_disputes(folder: Path, overrides: RawConfig) -> pa.Table | None:
     """On rank 0, the table for a person to fill in."""
     sums: Any = 0
     counts: Any = 0
     first = None
     for run in finished_runs(folder)[0]:
         config = open_config(run, overrides)
-        data = open_data(config, run)
-        prepared, target = data.prepared, data.prepared.encoder.target
+        datamodule = open_data(config, run, test_rows="held out")
+        prepared = datamodule.data.prepared
+        target = prepared.encoder.target
         if target is None:
             raise UserError("audit.py needs a task whose rows have a class, labels or a number.")
         first = first or prepared
         if not prepared.source.equals(first.source):
             raise UserError(f"The runs in {folder} have different data. Audit one sweep at a time.")
-        held = prepared.report["fold_split"]
-        judged = prepared.splits == SPLITS.index(held) if held else prepared.splits != DROPPED
-        data.prepared = replace(prepared, splits=np.where(judged, TEST, DROPPED))
+        judged = prepared.held_out
         task: Any = open_model(config, run)
-        score(config, run, data, task)
+        score(config, run, datamodule, task)
         if ranks.rank() == 0:
             beliefs = np.zeros((len(judged), target.width))
             beliefs[judged] = _beliefs(task.outputs["logits"].double(), target)

@@ -1,6 +1,5 @@
 """Test rows as a person can judge them: the input, the true answer and the model's."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import pyarrow as pa
 import torch
 from lightning.fabric.utilities import move_data_to_device
 
-from ...tasks.base import Task
+from ..modules.task import BaseTask
 from ..preparation.prepare import Prepared
 from ..preprocessing.encoding import Encoder
 from ..preprocessing.rows import Rows
@@ -22,7 +21,9 @@ MOST_CHARACTERS, MOST_CELLS = 600, 30
 
 
 @torch.inference_mode()
-def show_rows(task: Task, data: Prepared, examples: np.ndarray, size: int) -> list[dict[str, Any]]:
+def show_rows(
+    task: BaseTask, data: Prepared, examples: np.ndarray, size: int
+) -> list[dict[str, Any]]:
     """A card for each example. The model is given `size` rows at a time."""
     cards = []
     for start in range(0, len(examples), size):
@@ -70,11 +71,10 @@ def _cells(record: dict[str, Any], data: Prepared) -> dict[str, Any]:
     return cells
 
 
-def _predictions(task: Task, data: Prepared, source: pa.Table) -> list[dict[str, Any]]:
+def _predictions(task: BaseTask, data: Prepared, source: pa.Table) -> list[dict[str, Any]]:
     """By predict.py's path, so without the answers."""
-    preprocessor = copy.copy(data.encoder.preprocessor)
-    preprocessor.predicting = True
-    encoder = Encoder(preprocessor, data.stats)
+    preprocessor = data.encoder.preprocessor
+    encoder = Encoder(preprocessor, data.stats, predicting=True)
     rows = source.drop_columns([n for n in preprocessor.answer_roles if n in source.column_names])
     try:
         return predict_encoded(task, encoder, encoder.encode_now(rows), len(rows)).to_pylist()

@@ -4,20 +4,24 @@ from typing import Any
 
 import numpy as np
 from lightning import LightningModule
+from torch import Tensor
 
-from ...tasks.base import Task
-from ..batches.datamodule import DataModule
+from ..modules.outputs import Outputs
+from ..modules.task import BaseTask
+from ..pipeline import PreparedData
+from ..preprocessing.targets import Target
 from ..runs.folder import RunFolder
-from . import charts
+from ..training.pace import Pace
+from . import charts, classes
 from .examples import show_rows
 from .intervals import bootstrap
 from .pages import write_page
 
 
-def report_run(run: RunFolder, data: DataModule, module: LightningModule) -> None:
+def report_run(run: RunFolder, data: PreparedData, module: LightningModule) -> None:
     """`module` has the best weights, and has just been tested."""
     scores, pace = run.scores, run.record.get("pace")
-    tested = isinstance(module, Task) and "test/rows" in scores
+    tested = isinstance(module, BaseTask) and "test/rows" in scores
     write_page(
         run.path / "report.html",
         title=run.path.absolute().name,
@@ -31,22 +35,25 @@ def report_run(run: RunFolder, data: DataModule, module: LightningModule) -> Non
     )
 
 
-def _findings(task: Any, data: DataModule) -> dict[str, Any]:
+def _findings(task: Any, data: PreparedData) -> dict[str, Any]:
     outputs, prepared = task.outputs, data.prepared
     examples, target = outputs["example"], prepared.encoder.target
     clusters = np.array(outputs.get("cluster") or prepared.clusters[examples])
     loss_terms = (
         np.ones(len(examples)) if prepared.loss_terms is None else prepared.loss_terms[examples]
     )
-    breakdown = sorted(
-        task.breakdown(outputs).items(), key=lambda item: next(iter(item[1].values()))
-    )
-    score, resampled = task.for_intervals(outputs)
+    is_classifier = target is not None and _has_logits(outputs, target)
+    scores_in_detail = task.breakdown(outputs)
+    if target and is_classifier and not scores_in_detail:
+        scores_in_detail = classes.scores_by_class(outputs, target)
+    breakdown = sorted(scores_in_detail.items(), key=lambda item: next(iter(item[1].values())))
+    quick = is_classifier and classes.quick_resampling(outputs, task.scores)
+    score, resampled = quick or (task.score, outputs)
     found = {
         "intervals": bootstrap(score, resampled, task.scores, clusters, loss_terms),
         "breakdown": breakdown,
     }
-    if target and target.kind == "classes" and "logits" in outputs:
+    if target and is_classifier and target.kind == "classes":
         truth = outputs["labels"].numpy()
         found["confusion"] = charts.confusion(
             truth, outputs["logits"].argmax(1).numpy(), target.names
@@ -60,7 +67,7 @@ def _findings(task: Any, data: DataModule) -> dict[str, Any]:
         worst = order[np.sort(np.unique(clusters[order], return_index=True)[1])][: task.shown_rows]
         typical = order[len(order) // 2 :][: task.shown_rows // 4 or 1]
         shown = np.append(worst, typical)
-        size = data.settings.batch_size // data.micro_batches
+        size = data.settings.batch_size // data.batching.micro_batches
         cards = show_rows(task, prepared, examples[shown], size)
         for card, loss in zip(cards, outputs["losses"][shown].tolist(), strict=True):
             card["loss"] = loss
@@ -71,7 +78,16 @@ def _findings(task: Any, data: DataModule) -> dict[str, Any]:
     return found
 
 
-def _advice(pace: dict[str, float]) -> str | None:
+def _has_logits(outputs: Outputs, target: Target) -> bool:
+    """Says whether the outputs have the `logits` and `labels` of a classifier for this target."""
+    logits, labels = outputs.get("logits"), outputs.get("labels")
+    if not (target.names and isinstance(logits, Tensor) and isinstance(labels, Tensor)):
+        return False
+    label_shape = logits.shape[:1] if target.kind == "classes" else logits.shape
+    return logits.shape[1:] == (target.width,) and labels.shape == label_shape
+
+
+def _advice(pace: Pace) -> str | None:
     if pace["waiting"] < 0.15 or pace["seconds"] * pace["waiting"] < 5:
         return None
     if pace["workers"] < pace["cores"] - 1:

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from .config import PACKAGE, ROOT, Config
 from .folder import RunFolder
+from .raw_config import PACKAGE, ROOT, RawConfig
 
-OWN = tuple(f"{PACKAGE.name}.{part}." for part in ("tasks", "models"))
+OWN = tuple(f"{PACKAGE.name}.{part}." for part in ("datamodule", "tasks", "models"))
 #: The classes of these packages, such as torch.nn.Linear. None of them reads or runs a file.
 LAYER = re.compile(r"(torch\.nn(\.modules(\.[a-z]+)?)?|torchvision\.transforms(\.v2)?)\.[A-Z]\w*")
 #: The project's scripts and tests start commands and write files, and no config needs them.
@@ -25,7 +25,7 @@ TOOLS = ("train", "prepare", "evaluate", "predict", "export", "compare", "search
 TOOLS_FOLDER = "tests"
 
 
-def check_code(config: Config, run: RunFolder) -> None:
+def check_code(config: RawConfig, run: RunFolder) -> None:
     for name in _code_named(config):
         if not (LAYER.fullmatch(name) or _is_trusted(name, run)):
             raise UserError(

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ..batches.datamodule import DataModule
 from ..errors import UserError
+from ..pipeline import PreparedData
 from ..preparation.earlier import Ancestors, OwnSplits, read_listing, split_numbers
 from ..preparation.identities import hash_texts
 from ..preparation.lineage import BY_ID, Lineage, entries
@@ -24,26 +24,26 @@ def earlier_splits(config: Config, run: RunFolder) -> OwnSplits | Ancestors | No
     """What decides the splits of a job in `run`, beside its config."""
     if run.has_begun() and (own := own_splits(run)):
         return own
-    if not config["init_from"]:
+    if not config.init_from:
         return None
-    if not weights_file(config["init_from"]).is_file():
-        raise UserError(f"init_from: {weights_file(config['init_from'])} does not exist.")
-    parent = _folder_of(config["init_from"])
+    if not weights_file(config.init_from).is_file():
+        raise UserError(f"init_from: {weights_file(config.init_from)} does not exist.")
+    parent = _folder_of(config.init_from)
     if parent.path.resolve() == run.path.resolve():
         raise UserError("init_from names this run's own folder. Choose another run_dir.")
-    fold = {f"data.split.{key}": config["data"]["split"][key] for key in ("folds", "fold")}
+    fold = {f"data.split.{key}": getattr(config.data.split, key) for key in ("folds", "fold")}
     same_fold = parent.exists() and fold.items() <= parent.settings.items()
-    return Ancestors(_lineage(parent, config["data"]["cache_dir"]), same_fold)
+    return Ancestors(_lineage(parent, config.data.cache_dir), same_fold)
 
 
-def record_lineage(config: Config, run: RunFolder, data: DataModule) -> None:
+def record_lineage(config: Config, run: RunFolder, data: PreparedData) -> None:
     if (run.path / FILE).exists():
         return
     before = Lineage()
-    if isinstance(data.earlier, Ancestors):
-        before = data.earlier.lineage
-    elif config["init_from"]:  # a run of format 1 is being continued
-        before = _lineage(_folder_of(config["init_from"]), config["data"]["cache_dir"])
+    if isinstance(data.pipeline.earlier_splits, Ancestors):
+        before = data.pipeline.earlier_splits.lineage
+    elif config.init_from:  # a run of format 1 is being continued
+        before = _lineage(_folder_of(config.init_from), config.data.cache_dir)
     before.followed_by(data.prepared.lineage(data.settings)).write(run.path / FILE)
 
 
@@ -72,7 +72,8 @@ def _lineage(run: RunFolder, cache_dir: str, depth: int = 0) -> Lineage:
 def _without_a_record(run: RunFolder, cache_dir: str) -> Lineage:
     """Format 1 kept no hashes. They are made from its data if that is unchanged, else from ids."""
     with suppress(UserError):
-        data = open_data(open_config(run, {"data": {"cache_dir": cache_dir}, "trainer": {}}), run)
+        config = open_config(run, {"data": {"cache_dir": cache_dir}, "trainer": {}})
+        data = open_data(config, run).data
         return data.prepared.lineage(data.settings)
     try:
         listing = read_listing(run.path / "splits.csv", ["row", "split"])

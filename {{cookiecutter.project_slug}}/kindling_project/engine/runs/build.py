@@ -1,89 +1,113 @@
-"""Objects from the config's sections. Below this file, nothing knows Hydra."""
+"""Builds the data module and the task from the config."""
 
 import inspect
-from dataclasses import fields
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import torch
+from datasets import DatasetDict
 from lightning import LightningModule
-from lightning_utilities import apply_to_collection
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from ..batches.datamodule import DataModule
+from ..batches.loader import DataLoader
 from ..errors import UserError
+from ..pipeline import Batching, DataPipeline, PreparedData, TestRows
 from ..preparation.earlier import Ancestors, OwnSplits
-from ..preprocessing.preprocessor import Stats
-from ..preprocessing.request import check_settings
-from ..preprocessing.torch_dataset import TorchRows
-from ..settings import DataSettings
+from ..preprocessing.preprocessor import Preprocessor
+from ..preprocessing.rows import Stats
 from .config import Config
-from .factory import arguments, factory
+from .instantiation import arguments, as_partial, check_section
 
-SECTIONS = ("model", "loss", "optimizer", "scheduler", "task", "preprocessor", "logger", "trainer")
+
+class DataModule(Protocol):
+    """What the engine needs of the LightningDataModule that `datamodule._target_` names."""
+
+    data: PreparedData
+    splits: DatasetDict
+
+    def prepare_data(self) -> None: ...
+    def setup(self, stage: str) -> None: ...
+    def train_dataloader(self) -> DataLoader: ...
+    def val_dataloader(self) -> DataLoader: ...
+    def test_dataloader(self) -> DataLoader: ...
 
 
 def check(config: Config) -> None:
     """Finds unknown arguments and fetches the model, before any time is spent on the data."""
-    for name in SECTIONS:
-        factory(name, config[name])
-    if config["task"] is None:
+    sections = config.model, config.loss, config.optimizer, config.scheduler, config.task
+    for section in (*sections, config.preprocessor, config.logger, config.trainer):
+        check_section(section)
+    if not config.task:
         raise UserError("The experiment needs a task section with a _target_.")
 
 
-def check_data(data: DataModule) -> None:
-    """For a run that has not begun. One that has must be able to go on as it was set up."""
-    preprocessor = data.prepared.encoder.preprocessor
-    check_settings(preprocessor, data.settings, isinstance(preprocessor, TorchRows))
-
-
-def datamodule(
+def build_datamodule(
     config: Config,
+    earlier_splits: OwnSplits | Ancestors | None = None,
     stats: Stats | None = None,
-    test_only: bool = False,
-    earlier: OwnSplits | Ancestors | None = None,
-) -> DataModule:
-    settings = _settings(config["data"] | {"preprocessor": config["preprocessor"]})
-    make = factory("preprocessor", config["preprocessor"])
-    preprocessor = make() if make else None
-    micro_batches = config["trainer"].get("accumulate_grad_batches", 1)
-    if not isinstance(micro_batches, int) or not 1 <= micro_batches <= settings.batch_size:
+    test_rows: TestRows = "test split",
+) -> Any:
+    """Instantiates the `datamodule` section, and gives it the config's DataPipeline."""
+    if not config.datamodule:
+        raise UserError("The experiment needs a datamodule section with a _target_.")
+    make = as_partial(config.datamodule)
+    if "pipeline" not in (arguments(make.func) or ["pipeline"]):
+        raise UserError(
+            f"datamodule._target_: {make.func.__name__} does not take the argument `pipeline`. "
+            "Derive it from this project's DataModule."
+        )
+    micro_batches = config.trainer.get("accumulate_grad_batches", 1)
+    if not isinstance(micro_batches, int) or not 1 <= micro_batches <= config.data.batch_size:
         raise UserError("trainer.accumulate_grad_batches must be from 1 to data.batch_size.")
-    dataset = factory("data.dataset", config["data"]["dataset"])
-    if dataset and settings.path is not None and settings.path not in _bound(dataset):
-        if preprocessor is None:
-            raise UserError("data.dataset takes no path. Give it the argument path: ${data.path}.")
-        dataset = None  # the user's own files take the place of the experiment's dataset
-    seed = config["seed"]
-    return DataModule(
-        settings, preprocessor, dataset, seed, micro_batches, stats, test_only, earlier
+    batching = Batching(
+        seed=config.seed,
+        micro_batches=micro_batches,
+        stream_steps=config.trainer.get("max_steps") or 0,
+        accelerator=config.trainer.get("accelerator", "auto"),
     )
+    preprocessor, dataset = build_preprocessor(config), dataset_factory(config)
+    pipeline = DataPipeline(
+        config.data, preprocessor, dataset, batching, earlier_splits, stats, test_rows
+    )
+    return make(pipeline=pipeline)
 
 
-def _bound(make: "partial[Any]") -> list[Any]:
-    return [*make.args, *make.keywords.values()]
+def set_up(datamodule: DataModule) -> DataModule:
+    """Runs the hooks that Lightning would run, for a command that needs the data before that."""
+    datamodule.prepare_data()
+    datamodule.setup("test")
+    return datamodule
 
 
-def _settings(section: Config) -> Any:
-    values = {own.name: section[own.name] for own in fields(DataSettings) if own.name in section}
-    # The config is resolved already, so a `${` that is left in it is text.
-    values = apply_to_collection(values, str, lambda text: text.replace("${", r"\${"))
-    try:
-        typed = OmegaConf.merge(OmegaConf.structured(DataSettings), values)
-        return OmegaConf.to_object(typed)
-    except OmegaConfBaseException as error:
-        raise UserError(f"data.{error.full_key}: {str(error).splitlines()[0]}.") from error
+def build_preprocessor(config: Config) -> Preprocessor | None:
+    return as_partial(config.preprocessor)() if config.preprocessor else None
 
 
-def task(config: Config, stats: Stats) -> LightningModule:
-    """A Task, or any LightningModule: it is given the sections that its constructor asks for."""
-    torch.manual_seed(config["seed"])
-    make: Any = factory("task", config["task"])
-    given: Config = {
-        name: factory(name, config[name]) for name in ("model", "optimizer", "scheduler")
-    }
-    loss = factory("loss", config["loss"])
-    given |= {"stats": stats, "loss": loss() if loss and inspect.isclass(loss.func) else loss}
+def dataset_factory(config: Config) -> Callable[..., object] | None:
+    """Returns `data.dataset`, unless the user's own `data.path` takes its place."""
+    if not config.dataset:
+        return None
+    make = as_partial(config.dataset)
+    if config.data.path is None or config.data.path in (*make.args, *make.keywords.values()):
+        return make
+    if not config.preprocessor:
+        raise UserError("data.dataset takes no path. Give it the argument path: ${data.path}.")
+    return None
+
+
+def build_task(config: Config, stats: Stats) -> LightningModule:
+    """Instantiates the `task` section, which may name a Task or any LightningModule.
+
+    Its constructor gets those of `stats`, `model`, `optimizer`, `scheduler` and `loss` that it
+    takes. The sections come as partial functions, except that a loss class is instantiated.
+    """
+    torch.manual_seed(config.seed)
+    make = as_partial(config.task)
+    given: dict[str, object] = {"stats": stats}
+    for section in (config.model, config.optimizer, config.scheduler, config.loss):
+        given[section.name] = as_partial(section) if section else None
+    loss = given["loss"]
+    if isinstance(loss, partial) and inspect.isclass(loss.func):
+        given["loss"] = loss()
     wanted = arguments(make.func) or given
     return make(**{name: value for name, value in given.items() if name in wanted})

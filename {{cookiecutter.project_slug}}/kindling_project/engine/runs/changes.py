@@ -1,10 +1,10 @@
 """Which settings may be changed when a saved run is opened. Any other would have no effect."""
 
 from ..errors import UserError, suggestion
-from .config import Config, defaults, flatten, within
+from .raw_config import RawConfig, defaults, flatten, within
 
 #: The sections that describe what was trained. A secret in them may have to be given again.
-MODEL_SECTIONS = ("task", "model", "preprocessor", "loss")
+MODEL_SECTIONS = ("datamodule", "task", "model", "preprocessor", "loss")
 #: The `task` keys that only training reads.
 TRAINING_ONLY = ("new_lr_factor", "label_smoothing", "activation_checkpointing")
 
@@ -20,7 +20,7 @@ DATA_KEYS = {
 }
 
 
-def check_changes(changes: Config, stored: Config, record: Config, use: str) -> None:
+def check_changes(changes: RawConfig, stored: RawConfig, record: RawConfig, use: str) -> None:
     """`stored` is the run's flattened config, and `use` is a key of DATA_KEYS."""
     honoured = [f"data.{key}" for key in DATA_KEYS[use]]
     if use == "evaluate" and "data.columns.objects" in stored:  # YOLO files number their classes

@@ -9,15 +9,18 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from .. import ranks
-from ..batches.datamodule import DataModule
 from ..errors import UserError, listing, setting
 from ..files import locked, remove_partial_files, write_json, writing
+from ..pipeline import PreparedData
+from ..preprocessing.request import check_settings
+from ..preprocessing.torch_dataset import TorchRows
 from ..pretrained import FOLDER_KEYS, copy_description, model_folder
 from ..secrets import hide
 from ..signals import Stopped
-from . import build, continuing, naming, provenance, references
+from . import continuing, naming, provenance, references
 from .config import Config
 from .folder import FORMAT, RESULTS, RunFolder
+from .raw_config import RawConfig
 
 #: What training writes, and a run that starts over must not inherit.
 TRAINING_FILES = ("history.csv", "dropped.jsonl", "tensorboard", "lineage.parquet", *RESULTS)
@@ -39,7 +42,7 @@ def find_run(config: Config) -> RunFolder:
 
 @contextmanager
 def claim(
-    run: RunFolder, config: Config, data: DataModule, status: str = "running"
+    run: RunFolder, config: Config, data: PreparedData, status: str = "running"
 ) -> Iterator[None]:
     """The folder stays locked, and its record says how the job ended."""
     fingerprint = data.fingerprint
@@ -70,20 +73,22 @@ def claim(
             raise
 
 
-def _check_nothing_is_overwritten(run: RunFolder, config: Config, data: DataModule) -> None:
-    names = [*RUN_FILES, "splits"] if config["export_splits"] else RUN_FILES
+def _check_nothing_is_overwritten(run: RunFolder, config: Config, data: PreparedData) -> None:
+    names = [*RUN_FILES, "splits"] if config.export_splits else RUN_FILES
     written = [(run.path / name).resolve() for name in names if (run.path / name).exists()]
     if written and not run.exists():
         raise UserError(
             f"{run.path} holds {listing(path.name for path in written)}, which a run would "
             "overwrite. Choose another run_dir."
         )
-    for file in data.source_files:
+    for file in data.source.files:
         if any(file.is_relative_to(path) for path in written):
             raise UserError(f"The run would overwrite its input, {file}. Choose another run_dir.")
 
 
-def _begin(run: RunFolder, config: Config, data: DataModule, fingerprint: str, status: str) -> None:
+def _begin(
+    run: RunFolder, config: Config, data: PreparedData, fingerprint: str, status: str
+) -> None:
     record = run.record if run.exists() else {}
     if run.has_begun():
         extended = continuing.check_same(run, config, fingerprint)
@@ -91,28 +96,29 @@ def _begin(run: RunFolder, config: Config, data: DataModule, fingerprint: str, s
             return
         continuing.check_resumable(run)
     else:
-        build.check_data(data)
+        # A run that has begun is not checked again, since it must be able to go on as it is.
+        preprocessor = data.source.preprocessor
+        check_settings(preprocessor, data.settings, isinstance(preprocessor, TorchRows))
         record = _start_over(run, record)
 
-    attempt = provenance.environment(config)
+    attempt = provenance.environment(config.trainer)
     record.setdefault("attempts", []).append(attempt)
     record.pop("error", None)
     record |= attempt | {"format": FORMAT, "status": status, "data_fingerprint": fingerprint}
-    record |= {"job": config["origin"]["job"], "has_checkpoint": run.last.exists()}
-    record["data_files"] = [hide(str(file)) for file in data.source_files]
-    settings = {name: section for name, section in config.items() if name != "origin"}
-    stored, hidden = references.stored_form(settings, config["origin"]["references"], record["id"])
+    record |= {"job": config.origin.job, "has_checkpoint": run.last.exists()}
+    record["data_files"] = [hide(str(file)) for file in data.source.files]
+    stored, hidden = references.stored_form(config.raw, config.origin.references, record["id"])
     write_json(run.path / "run.json", record | hidden)
     run.write_config(stored)
 
     for key, place in FOLDER_KEYS.items():
-        name = (config["model"] or {}).get(key)
+        name = config.model.get(key)
         if name and not (run.last.exists() and (run.path / place).is_dir()):
             with writing(run.path):
                 copy_description(model_folder(str(name)), run.path / place)
 
 
-def _start_over(run: RunFolder, record: Config) -> Config:
+def _start_over(run: RunFolder, record: RawConfig) -> RawConfig:
     """Forgets an attempt that saved nothing. Its settings may have been others.
 
     The loggers get a new run too, as MLflow refuses to change a run's parameters.

@@ -1,84 +1,133 @@
-"""The config as a plain dictionary: where its files are, and what kind each key is of."""
+"""The config of a training run, read once into typed sections. configs/train.yaml explains it."""
 
-import hashlib
-import os
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar, cast
 
-import yaml
+from lightning_utilities import apply_to_collection
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
-Config = dict[str, Any]
+from ..errors import UserError, check_choice, escape_interpolation
+from ..settings import DataSettings
+from .raw_config import RawConfig
 
-PACKAGE = Path(__file__).parents[2]
-#: The folder of the scripts, configs and samples. A wheel carries them inside the package.
-ROOT = PACKAGE.parent if (PACKAGE.parent / "configs/train.yaml").is_file() else PACKAGE / "_project"
-CONFIGS = ROOT / "configs"
-
-#: Settings that suit a run to a machine. They do not change what is trained.
-MACHINE_KEYS = (
-    "trainer.accelerator",
-    "trainer.devices",
-    "trainer.num_nodes",
-    "trainer.strategy",
-    "data.num_workers",
-    "data.num_proc",
-    "data.pin_memory",
-    "data.cache_dir",
-)
-#: What may differ when a run continues. The data's place may, as its fingerprint is compared.
-FREE_KEYS = (
-    *MACHINE_KEYS,
-    "run_dir",
-    "extend",
-    "stuck_minutes",
-    "logger",
-    "experiment",
-    "export_splits",
-    "checkpoint.every_n_steps",
-    "checkpoint.every_n_minutes",
-    "data.max_dropped",
-    "data.path",
-    "data.validation_path",
-    "data.test_path",
-    "data.dataset.path",
-    "data.pair.path",
-    "data.files_in",
-    "data.corrections",
-    "task.compile",
-    "task.activation_checkpointing",
-    "trainer.accumulate_grad_batches",
-    "trainer.log_every_n_steps",
-    "trainer.enable_progress_bar",
-    "trainer.profiler",
-    "trainer.enable_model_summary",
-    "trainer.detect_anomaly",
-    "trainer.callbacks",
-)
-#: What may differ too, with `extend`.
-LENGTH_KEYS = ("trainer.max_epochs", "trainer.max_steps", "auto_epochs", "early_stopping")
-#: Runs that differ only in these are repeats of one setting.
-REPEATS = ("seed", "data.split.fold", "data.split.seed")
+T = TypeVar("T")
 
 
-def defaults() -> Config:
-    """train.yaml's own keys, without those of the groups."""
-    config = yaml.safe_load((CONFIGS / "train.yaml").read_bytes())
-    del config["defaults"]
-    return config
+@dataclass(frozen=True)
+class Section:
+    """A section with a `_target_`, whose other keys are that callable's arguments."""
+
+    name: str
+    values: RawConfig | None
+
+    def __bool__(self) -> bool:
+        return self.values is not None
+
+    def get(self, key: str, default: object = None) -> Any:
+        return (self.values or {}).get(key, default)
 
 
-def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, Mapping) and value:
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+@dataclass
+class CheckpointSettings:
+    monitor: str
+    mode: str
+    every_n_steps: int | None
+    every_n_minutes: float
+
+    def __post_init__(self) -> None:
+        check_choice("checkpoint.mode", self.mode, ("auto", "min", "max"))
 
 
-def within(key: str, sections: tuple[str, ...]) -> bool:
-    return any(key == section or key.startswith(f"{section}.") for section in sections)
+@dataclass
+class EarlyStoppingSettings:
+    patience: int | None
 
 
-def short_hash(value: object) -> str:
-    return hashlib.sha256(os.fsencode(repr(value))).hexdigest()[:8]
+@dataclass
+class AutoEpochs:
+    steps: int
+    least: int
+    most: int
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the config's values came from."""
+
+    #: A unique name for this launch, which all of its processes share.
+    job: str = ""
+    #: The keys and values on the command line.
+    typed: dict[str, str] = field(default_factory=dict)
+    #: The values that read environment variables, with those references left unresolved.
+    references: RawConfig = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Config:
+    experiment: str
+    run_dir: str | None
+    seed: int
+    init_from: str | None
+    extend: bool
+    stuck_minutes: float | str | None
+    export_splits: str | None
+
+    data: DataSettings
+    checkpoint: CheckpointSettings
+    early_stopping: EarlyStoppingSettings
+    auto_epochs: AutoEpochs
+
+    datamodule: Section
+    preprocessor: Section
+    #: This is `data.dataset`.
+    dataset: Section
+    task: Section
+    model: Section
+    loss: Section
+    optimizer: Section
+    scheduler: Section
+    logger: Section
+    trainer: Section
+
+    origin: Origin
+    #: All of the above as plain values, for storing them and for comparing them with a run's.
+    raw: RawConfig = field(repr=False)
+
+    @classmethod
+    def read(cls, raw: RawConfig) -> "Config":
+        sections = {
+            own.name: Section(own.name, raw.get(own.name))
+            for own in fields(cls)
+            if own.type is Section and own.name != "dataset"
+        }
+        data = raw["data"] | {"preprocessor": raw["preprocessor"]}
+        return cls(
+            experiment=raw.get("experiment", ""),
+            run_dir=raw["run_dir"],
+            seed=raw["seed"],
+            init_from=raw["init_from"],
+            extend=raw["extend"],
+            stuck_minutes=raw["stuck_minutes"],
+            export_splits=raw["export_splits"],
+            data=_typed(DataSettings, "data", data),
+            checkpoint=_typed(CheckpointSettings, "checkpoint", raw["checkpoint"]),
+            early_stopping=_typed(EarlyStoppingSettings, "early_stopping", raw["early_stopping"]),
+            auto_epochs=_typed(AutoEpochs, "auto_epochs", raw["auto_epochs"]),
+            dataset=Section("data.dataset", raw["data"]["dataset"]),
+            origin=Origin(**raw.get("origin", {})),
+            raw={name: value for name, value in raw.items() if name != "origin"},
+            **sections,
+        )
+
+
+def _typed(kind: type[T], name: str, section: RawConfig) -> T:
+    """Checks a section's values against the fields of a dataclass."""
+    schema = OmegaConf.structured(kind)
+    values = {key: section[key] for key in schema if key in section}
+    # The config is resolved already, so a `${` that is left in it is plain text.
+    values = apply_to_collection(values, str, escape_interpolation)
+    try:
+        return cast(T, OmegaConf.to_object(OmegaConf.merge(schema, values)))
+    except OmegaConfBaseException as error:
+        raise UserError(f"{name}.{error.full_key}: {str(error).splitlines()[0]}.") from error

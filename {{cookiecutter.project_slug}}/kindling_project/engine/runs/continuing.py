@@ -9,9 +9,10 @@ from ..errors import UserError, listing, setting
 from ..pretrained import FOLDER_KEYS, description_files, model_folder
 from ..secrets import masked
 from . import references
-from .config import FREE_KEYS, LENGTH_KEYS, Config, defaults, flatten, within
-from .factory import argument_defaults
+from .config import Config
 from .folder import RunFolder
+from .instantiation import argument_defaults
+from .raw_config import FREE_KEYS, LENGTH_KEYS, RawConfig, defaults, flatten, within
 
 
 def check_same(run: RunFolder, config: Config, fingerprint: str) -> bool:
@@ -22,7 +23,7 @@ def check_same(run: RunFolder, config: Config, fingerprint: str) -> bool:
     if not run.was_trained_on(fingerprint):
         saved = run.record["data_fingerprint"]
         others.append(f"  the data's rows, labels or splits: {saved[-8:]} -> {fingerprint[-8:]}")
-    only_longer = config["extend"] and all(within(key, LENGTH_KEYS) for key in changes)
+    only_longer = config.extend and all(within(key, LENGTH_KEYS) for key in changes)
     if not others and (only_longer or not changes):
         return bool(changes)
     raise UserError(
@@ -47,7 +48,7 @@ def check_resumable(run: RunFolder) -> None:
 def _changed_settings(run: RunFolder, config: Config) -> dict[str, tuple[Any, Any]]:
     """Each key's value in the run and in this job, where they differ."""
     before, record = run.settings, run.record
-    now = dict(flatten({name: section for name, section in config.items() if name != "origin"}))
+    now = dict(flatten(config.raw))
     changes = {}
     for key in before | now:
         if within(key, FREE_KEYS):
@@ -58,7 +59,7 @@ def _changed_settings(run: RunFolder, config: Config) -> dict[str, tuple[Any, An
             old, new = before[key], _default(key, now)
         else:
             old, new = _default(key, now), now[key]
-            typed = within(key, tuple(config["origin"]["typed"]))
+            typed = within(key, tuple(config.origin.typed))
             if not typed and (new == "auto" or old is inspect.Parameter.empty):
                 continue  # an update has added this key, and its code had no other default
         if key not in before or key not in now:
@@ -70,7 +71,7 @@ def _changed_settings(run: RunFolder, config: Config) -> dict[str, tuple[Any, An
     return changes
 
 
-def _default(key: str, settings: Config) -> Any:
+def _default(key: str, settings: RawConfig) -> Any:
     """What a key stands for when a config lacks it. `Parameter.empty` if it cannot be left out."""
     section, _, name = key.rpartition(".")
     if target := settings.get(f"{section}._target_"):
@@ -86,7 +87,7 @@ def _changed_model_files(run: RunFolder, config: Config) -> list[str]:
     """Training reads the tokenizer and settings from model.name, and predicting the run's copy."""
     lines = []
     for key, place in FOLDER_KEYS.items():
-        if (name := (config["model"] or {}).get(key)) and (run.path / place).is_dir():
+        if (name := config.model.get(key)) and (run.path / place).is_dir():
             source = model_folder(str(name))
             changed = [
                 copy.name

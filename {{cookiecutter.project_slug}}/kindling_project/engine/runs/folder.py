@@ -11,8 +11,8 @@ import yaml
 from ..errors import UserError, nearest
 from ..files import local_path, read_json, write_json, write_text
 from ..secrets import MASK, hide
-from .config import Config, flatten
 from .migrations import migrate_config
+from .raw_config import RawConfig, flatten
 
 #: The version of run folders and checkpoints. Raise it when an older release would misread them.
 FORMAT = 2
@@ -74,17 +74,17 @@ class RunFolder:
             if status in ("running", "prepared") or (overrule and status == "failed"):
                 self.update(status="failed", error={"rank": rank, "message": hide(message[:2000])})
 
-    def write_config(self, config: Config) -> None:
+    def write_config(self, config: RawConfig) -> None:
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
         write_text(self.path / "config.yaml", text)
         self.settings = dict(flatten(config))
 
     @property
-    def config(self) -> Config:
+    def config(self) -> RawConfig:
         return migrate_config(yaml.safe_load((self.path / "config.yaml").read_bytes()))
 
     @cached_property
-    def settings(self) -> Config:
+    def settings(self) -> RawConfig:
         """The config, by flattened keys."""
         return dict(flatten(self.config))
 

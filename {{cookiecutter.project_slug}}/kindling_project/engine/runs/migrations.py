@@ -1,6 +1,6 @@
 """Brings the config of a stored run up to date, in memory. Opening a run never rewrites it."""
 
-from .config import PACKAGE, Config
+from .raw_config import PACKAGE, RawConfig
 
 #: Each `_target_` that has moved within the package, with its new place.
 MOVED_TARGETS = {
@@ -11,7 +11,8 @@ MOVED_TARGETS = {
 }
 
 
-def migrate_config(config: Config) -> Config:
+def migrate_config(config: RawConfig) -> RawConfig:
+    config.setdefault("datamodule", {"_target_": f"{PACKAGE.name}.datamodule.DataModule"})
     for section in (config["logger"], config["data"]["dataset"]):
         for old, new in MOVED_TARGETS.items():
             if section and section.get("_target_") == f"{PACKAGE.name}.{old}":

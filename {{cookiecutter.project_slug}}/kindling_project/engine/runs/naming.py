@@ -7,23 +7,24 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import UserError
-from .config import MACHINE_KEYS, Config, short_hash, within
+from .config import Config
 from .folder import RunFolder
+from .raw_config import MACHINE_KEYS, RawConfig, short_hash, within
 
 
 def run_dir(config: Config) -> str:
     """A job that its scheduler starts again gets the same name, and so continues its run."""
-    if config["run_dir"]:
-        return config["run_dir"]
+    if config.run_dir:
+        return config.run_dir
     if job := _restartable_job():
-        typed = config["origin"]["typed"].items()
+        typed = config.origin.typed.items()
         command = sorted(item for item in typed if not within(item[0], MACHINE_KEYS))
-        return f"outputs/{config['experiment']}-job{job}-{short_hash(command)}"
+        return f"outputs/{config.experiment}-job{job}-{short_hash(command)}"
     now = datetime.datetime.now()
-    return f"outputs/{config['experiment']}-{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
+    return f"outputs/{config.experiment}-{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
 
 
-def folder_of_job(config: Config) -> RunFolder | None:
+def folder_of_job(config: RawConfig) -> RunFolder | None:
     """The folder that this launch has claimed, for a process that did not see it chosen."""
     if "origin" not in config:
         return None

@@ -27,7 +27,7 @@ def predict_encoded(task: Any, encoder: Encoder, encoded: Encoded, batch_size: i
         return pa.table({"error": errors})
     outputs, trim = [], Trimmer()
     for start in range(0, len(usable), batch_size):
-        batch = encoder.collate(Rows(examples, usable[start : start + batch_size]))
+        batch = encoder.collate(Rows(examples, usable[start : start + batch_size], predicting=True))
         output = task.predict(move_data_to_device(batch, task.device))
         outputs.append(pa.table(apply_to_collection(output, Tensor, Tensor.tolist)))
         trim()
@@ -37,10 +37,10 @@ def predict_encoded(task: Any, encoder: Encoder, encoded: Encoded, batch_size: i
 
 
 def pieces(
-    tables: Iterator[pa.Table], encoder: Encoder, size: int
+    tables: Iterator[pa.Table], encoder: Encoder, size: int, needs_all_rows: bool
 ) -> Iterator[tuple[pa.Table, Callable[[], Encoded]]]:
     """Each piece's rows, and a function that encodes it. Only its own rank calls that."""
-    if not encoder.preprocessor.needs_all_rows:
+    if not needs_all_rows:
         for table in tables:
             for rows in _slices(table, size):
                 yield rows, partial(encoder.encode_now, rows)

@@ -9,20 +9,20 @@ from typing import Any
 
 import torch
 
-from .config import ROOT, Config
+from .config import Section
+from .raw_config import ROOT
 
 LIBRARIES = ("torch", "lightning", "datasets", "transformers", "torchmetrics", "hydra-core")
 
 
-def environment(config: Config) -> dict[str, Any]:
+def environment(trainer: Section) -> dict[str, Any]:
     commit = None
     with suppress(OSError):
         git = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
         commit = subprocess.run(git, cwd=ROOT, capture_output=True, text=True).stdout.strip()
-    trainer = config["trainer"]
-    hardware = {name: trainer[name] for name in ("accelerator", "devices", "num_nodes")}
+    hardware = {name: trainer.get(name) for name in ("accelerator", "devices", "num_nodes")}
     hardware["device"] = (
-        torch.cuda.get_device_name() if trainer["accelerator"] == "cuda" else platform.machine()
+        torch.cuda.get_device_name() if trainer.get("accelerator") == "cuda" else platform.machine()
     )
     versions = {}
     for name in LIBRARIES:

@@ -18,12 +18,12 @@ from omegaconf.resolvers import oc
 
 from ..errors import UserError
 from ..secrets import MASK, is_secret, masked
-from .config import FREE_KEYS, MACHINE_KEYS, Config, flatten, within
+from .raw_config import FREE_KEYS, MACHINE_KEYS, RawConfig, flatten, within
 
 REFERENCE = re.compile(r"\$\{oc\.env:([^}]+)\}")
 
 
-def find_references(composed: DictConfig, resolved: Config) -> Config:
+def find_references(composed: DictConfig, resolved: RawConfig) -> RawConfig:
     """The values that read the environment, by dotted key, with only that left unresolved."""
 
     def keep(name: str, *default: Any) -> Any:
@@ -56,7 +56,7 @@ def _substitute(value: Any, read: Callable[[str], Any]) -> Any:
     return apply_to_collection(value, str, in_text)
 
 
-def map_values(config: Config, change: Callable[[str, Any], Any], prefix: str = "") -> Config:
+def map_values(config: RawConfig, change: Callable[[str, Any], Any], prefix: str = "") -> RawConfig:
     """A copy in which `change`, given a dotted key and its value, has replaced each value."""
     result = {}
     for key, value in config.items():
@@ -67,7 +67,7 @@ def map_values(config: Config, change: Callable[[str, Any], Any], prefix: str = 
     return result
 
 
-def stored_form(config: Config, references: Config, salt: str) -> tuple[Config, Config]:
+def stored_form(config: RawConfig, references: RawConfig, salt: str) -> tuple[RawConfig, RawConfig]:
     """The config to write, and run.json's entries `from_environment` and `masked`."""
     from_environment: dict[str, str | None] = {}
     masked_keys = []
@@ -98,7 +98,7 @@ def _digest(key: str, value: Any, salt: str) -> str:
     return hashlib.pbkdf2_hmac("sha256", text, salt.encode(), 100_000).hex()
 
 
-def could_be(stored: Any, value: Any, key: str, record: Config) -> bool:
+def could_be(stored: Any, value: Any, key: str, record: RawConfig) -> bool:
     """Whether `value` fits what a run has stored under `key`. A secret may have been rotated."""
     if digest := record["from_environment"].get(key):
         return digest == _digest(key, value, record["id"])
@@ -109,7 +109,7 @@ def could_be(stored: Any, value: Any, key: str, record: Config) -> bool:
     return value is not None and bool(re.fullmatch(pattern, str(value), re.DOTALL))
 
 
-def restore(config: Config, record: Config, given: Collection[str]) -> Config:
+def restore(config: RawConfig, record: RawConfig, given: Collection[str]) -> RawConfig:
     """A stored config with its real values. The keys in `given` hold the user's values already."""
 
     def real(key: str, value: Any) -> Any:

@@ -9,16 +9,18 @@ from typing import Any
 
 from lightning import LightningModule
 
-from ..batches.datamodule import DataModule
 from ..errors import UserError
 from ..files import read_json
+from ..pipeline import TestRows
 from ..preparation.earlier import OwnSplits
 from ..pretrained import FOLDER_KEYS
 from . import build, references, storage
 from .allow_list import check_code
+from .build import DataModule
 from .changes import MODEL_SECTIONS, check_changes
-from .config import MACHINE_KEYS, Config, defaults, flatten
+from .config import Config
 from .folder import RunFolder
+from .raw_config import MACHINE_KEYS, RawConfig, defaults, flatten
 from .storage import ENTRY
 
 #: How the training files were found and cut down. Other files start from the defaults.
@@ -45,7 +47,7 @@ NEW_ROWS = "<the rows to predict on>"
 BUILT_IN_KERNELS = ("eager", "sdpa", "grouped_mm", "batched_mm")
 
 
-def open_config(run: RunFolder, overrides: Config, use: str = "evaluate") -> Config:
+def open_config(run: RunFolder, overrides: RawConfig, use: str = "evaluate") -> Config:
     """The run's config for this machine, with the sections of `overrides` applied.
 
     To `predict` or `export`, the training data's place is left out.
@@ -54,8 +56,7 @@ def open_config(run: RunFolder, overrides: Config, use: str = "evaluate") -> Con
         raise UserError(f"{run.path} has no checkpoints/best.ckpt yet. Train it first.")
     check_changes(overrides, run.settings, record, use)
     saved, changes = run.config, overrides.get("data", {})
-    config = {name: saved[name] for name in ("seed", "experiment", *MODEL_SECTIONS)}
-    config |= {"optimizer": None, "scheduler": None, "logger": None}
+    config = defaults() | {name: saved[name] for name in ("seed", "experiment", *MODEL_SECTIONS)}
     config["data"] = _data_section(saved["data"], changes, use != "evaluate" or "path" in changes)
     if use == "export":
         config["data"] = defaults()["data"]
@@ -76,18 +77,18 @@ def open_config(run: RunFolder, overrides: Config, use: str = "evaluate") -> Con
     given = {name: overrides[name] for name in MODEL_SECTIONS if overrides.get(name)}
     config = references.restore(_merge(config, given), record, dict(flatten(overrides)))
     check_code(config, run)
-    return config
+    return Config.read(config)
 
 
 def with_path(config: Config, path: str | None) -> Config:
     """A config that was opened to predict, with the rows to predict on."""
-    data = config["data"] | {"path": path, "streaming": True}
+    data = config.raw["data"] | {"path": path, "streaming": True}
     if data["dataset"]:
         data["dataset"] = _replace(data["dataset"], NEW_ROWS, path)
-    return config | {"data": data}
+    return Config.read(config.raw | {"data": data})
 
 
-def _data_section(saved: Config, changes: Config, other_rows: bool) -> Config:
+def _data_section(saved: RawConfig, changes: RawConfig, other_rows: bool) -> RawConfig:
     reset = [key for key in saved if f"data.{key}" in MACHINE_KEYS]
     if other_rows:
         reset += SOURCE_KEYS
@@ -108,7 +109,7 @@ def _data_section(saved: Config, changes: Config, other_rows: bool) -> Config:
     return data
 
 
-def _reads_path(data: Config) -> bool:
+def _reads_path(data: RawConfig) -> bool:
     """Whether the section's `dataset` is given its `path` as an argument."""
     return bool(data["path"]) and _replace(data["dataset"], data["path"], None) != data["dataset"]
 
@@ -121,7 +122,7 @@ def _replace(value: Any, old: object, new: object) -> Any:
     return [_replace(item, old, new) for item in value] if isinstance(value, list) else value
 
 
-def _merge(base: Config, changes: Config) -> Config:
+def _merge(base: RawConfig, changes: RawConfig) -> RawConfig:
     nested = {
         k: _merge(base[k], v)
         for k, v in changes.items()
@@ -139,9 +140,10 @@ def own_splits(run: RunFolder) -> OwnSplits | None:
     return OwnSplits(file, warnings, inherits=bool(run.config["init_from"]))
 
 
-def open_data(config: Config, run: RunFolder) -> DataModule:
+def open_data(config: Config, run: RunFolder, test_rows: TestRows = "test split") -> DataModule:
     """The data that the run was trained on, in the same splits."""
-    data = build.datamodule(config, earlier=own_splits(run))
+    datamodule = build.set_up(build.build_datamodule(config, own_splits(run), test_rows=test_rows))
+    data = datamodule.data
     stats, now = storage.load_entry(run.best)["stats"], data.prepared.stats
     # A later release may add statistics, and word its notes on the files differently.
     same_stats = all(now.get(key) == stats[key] for key in stats.keys() - {"notes", "dialect"})
@@ -150,7 +152,7 @@ def open_data(config: Config, run: RunFolder) -> DataModule:
             f"The data or its preprocessing has changed since {run.path} was trained, so its "
             "splits are not known. Restore it, or name the rows to score with data.path."
         )
-    return data
+    return datamodule
 
 
 def open_model(
@@ -158,6 +160,6 @@ def open_model(
 ) -> LightningModule:
     """The module with the best checkpoint's weights."""
     saved = storage.load(run.best, mmap=True)
-    module = module or build.task(config, saved[ENTRY]["stats"])
+    module = module or build.build_task(config, saved[ENTRY]["stats"])
     module.load_state_dict(saved["state_dict"])
     return module

@@ -20,12 +20,15 @@ ENTRY = "run"
 class AtomicCheckpointIO(TorchCheckpointIO):
     """Lightning's own moves the file from the temporary folder, and ignores a PermissionError.
 
+    `storage_options` are entries to add to the checkpoint. Lightning does not ask its callbacks for
+    any when it saves only the weights.
+
     Only rank 0 writes, so a failure waits in `error` until all ranks can be told.
     """
 
-    def __init__(self) -> None:
-        #: Entries to add to each checkpoint. Callbacks are not asked for one of weights only.
-        self.extra: dict[str, Any] = {}
+    def __init__(self, datamodule_name: str) -> None:
+        #: Lightning gives the data module the checkpoint's entry of this name.
+        self.datamodule_name = datamodule_name
         self.error: UserError | None = None
 
     def save_checkpoint(
@@ -34,7 +37,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         try:
             with replacing(Path(path)) as file:
                 try:
-                    torch.save(checkpoint | self.extra, file)
+                    torch.save(checkpoint | (storage_options or {}), file)
                 except RuntimeError as error:  # how torch reports a write that fell short
                     if isinstance(error.__context__, OSError):
                         raise error.__context__ from None
@@ -42,8 +45,11 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         except UserError as error:
             self.error = error
 
-    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        return load(Path(path))
+    def load_checkpoint(self, path: Any, *args: object, **kwargs: object) -> dict[str, Any]:
+        checkpoint = load(Path(path))
+        epoch, step, _ = checkpoint[ENTRY]["position"]
+        checkpoint.setdefault(self.datamodule_name, {}).update(epoch=epoch, step=step)
+        return checkpoint
 
 
 def load(path: Path, mmap: bool = False) -> dict[str, Any]:

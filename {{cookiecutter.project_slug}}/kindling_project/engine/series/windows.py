@@ -1,6 +1,7 @@
 """Windows over one or many series. A row stands for the window that starts to forecast at it."""
 
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,21 +11,34 @@ import torch
 
 from ..errors import UserError, listing
 from ..preprocessing.encoding import hash_cells
-from ..preprocessing.preprocessor import Preprocessor, Stats
-from ..preprocessing.rows import Examples, Rows
+from ..preprocessing.hooks import Description
+from ..preprocessing.preprocessor import Preprocessor
+from ..preprocessing.rows import Columns, Examples, Rows, Stats
 from ..sources import cells
-from ..sources.base import FEATURE
+from ..sources.arrays import find_arrays
+from ..sources.base import FEATURE, Request
 from ..sources.cells import Cells
-from .timeline import Timeline, usual_step
+from .timeline import MONTH, Timeline, usual_step
 
 #: 202401 or 20240131
 COMPACT_DATE = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)?$"
 
 
+class _LaidOut(NamedTuple):
+    timeline: Timeline
+    #: Each example's row in the timeline, which has only the usable ones.
+    places: np.ndarray
+    #: The mean and the standard deviation of each series' forecast columns.
+    scales: np.ndarray
+
+
 class Windowing(Preprocessor):
     """The arguments are explained in configs/experiment/forecasting.yaml."""
 
-    uses_features = needs_all_rows = True
+    roles = ("time",)
+    optional_roles = ("series", "label")
+    answer_roles = ()
+    layouts = (find_arrays,)
     encode_batch_size = 1 << 18
 
     def __init__(self, horizon: int, lookback: int | None, step: str | float | None) -> None:
@@ -36,8 +50,8 @@ class Windowing(Preprocessor):
         if not all(0 < value <= 100_000 for value in (self.horizon, self.lookback)):
             raise UserError("preprocessor.horizon and .lookback are steps, from 1 to 100,000.")
 
-    def cache_key(self) -> object:
-        return self.step
+    def adjust_request(self, request: Request) -> Request:
+        return replace(request, features=not request.for_trained_model, needs_all_rows=True)
 
     def survey(self, rows: pa.Table) -> Stats:
         def has_numbers(name: str) -> bool:
@@ -75,7 +89,7 @@ class Windowing(Preprocessor):
             "notes": [f"Not used, as they hold no numbers: {listing(words)}."] if words else [],
         }
 
-    def encode(self, rows: pa.Table) -> dict[str, Any]:
+    def encode(self, rows: pa.Table) -> Columns:
         names, step = self.stats["columns"], self.stats["step"]
         times, reasons = self._times(rows["time"])
         if self.stats["pooled"]:  # hours make up a day from midnight, wherever the file begins
@@ -109,7 +123,7 @@ class Windowing(Preprocessor):
         reasons[other_kind] = f"its time is of another kind than the series' {kind}"
         return times, reasons
 
-    def _check_step(self, series: np.ndarray, times: np.ndarray) -> None:
+    def _check_step(self, series: np.ndarray, times: np.ndarray, predicting: bool) -> None:
         """Refuses rows that come much more or less often than the model's steps."""
         order, step = np.lexsort((times, series)), self.stats["step"]
         gaps = np.diff(times[order])[np.diff(series[order]) == 0]
@@ -117,7 +131,7 @@ class Windowing(Preprocessor):
             return
         usual = np.quantile(gaps, 0.5, method="lower")
         finer = usual < 0.75 * step and not self.step  # with preprocessor.step, rows are averaged
-        coarser = len(gaps) > 2 and gaps.min() > 1.5 * step and (self.predicting or not self.step)
+        coarser = len(gaps) > 2 and gaps.min() > 1.5 * step and (predicting or not self.step)
         if finer or coarser:
             shown = [pd.Timedelta(seconds=n) if self.stats["dates"] else n for n in (usual, step)]
             raise UserError(
@@ -137,20 +151,20 @@ class Windowing(Preprocessor):
         lengths = {"lookback": self.lookback, "horizon": self.horizon}
         return lengths | {"scales": scales, "other_scale": np.array(overall).tolist()}
 
-    def _laid_out(self, examples: Examples) -> tuple[Timeline, np.ndarray, np.ndarray]:
-        """The usable rows' timeline, each example's row in it, and each series' scale."""
-        if examples.derived is None:
-            usable = examples.usable
-            rows = Rows(examples, np.flatnonzero(usable))
-            known = self.stats["scales"]
-            series, names = pd.factorize(rows.array("name"), sort=True)
-            self._check_step(series, rows.array("time"))
-            scales = np.array([known.get(name, self.stats["other_scale"]) for name in names])
-            values = (rows.array("values") - scales[series, 0]) / scales[series, 1]
-            margin = self.lookback + self.horizon
-            line = Timeline(series, rows.array("time"), values, self.stats["step"], margin)
-            examples.derived = line, usable.cumsum() - 1, scales[..., : self.stats["outputs"]]
-        return examples.derived
+    def _laid_out(self, examples: Examples, predicting: bool = False) -> _LaidOut:
+        return examples.remember("timeline", lambda: self._lay_out(examples, predicting))
+
+    def _lay_out(self, examples: Examples, predicting: bool) -> _LaidOut:
+        usable = examples.usable
+        rows = Rows(examples, np.flatnonzero(usable))
+        series, names = pd.factorize(rows.array("name"), sort=True)
+        self._check_step(series, rows.array("time"), predicting)
+        known = self.stats["scales"]
+        scales = np.array([known.get(name, self.stats["other_scale"]) for name in names])
+        values = (rows.array("values") - scales[series, 0]) / scales[series, 1]
+        margin = self.lookback + self.horizon
+        timeline = Timeline(series, rows.array("time"), values, self.stats["step"], margin)
+        return _LaidOut(timeline, usable.cumsum() - 1, scales[..., : self.stats["outputs"]])
 
     def loss_terms(self, examples: Examples, splits: np.ndarray) -> np.ndarray:
         line, usable = self._laid_out(examples)[0], examples.usable
@@ -160,16 +174,16 @@ class Windowing(Preprocessor):
         )
         return loss_terms
 
-    def collate(self, rows: Rows) -> dict[str, Any]:
+    def collate(self, rows: Rows) -> Columns:
         """A row is the first target in training, and the last known step when predicting."""
-        line, places, scales = self._laid_out(rows.examples)
+        line, places, scales = self._laid_out(rows.examples, rows.predicting)
         own = places[rows.index]
-        first = line.slot[own] + self.predicting
+        first = line.slot[own] + rows.predicting
         windows = torch.from_numpy(
             line.windows(first - self.lookback, self.lookback + self.horizon)
         )
-        batch: dict[str, Any] = {"history": windows[:, : self.lookback]}
-        if not self.predicting:
+        batch: Columns = {"history": windows[:, : self.lookback]}
+        if not rows.predicting:
             batch["future"] = windows[:, self.lookback :, : self.stats["outputs"]]
         if rows.training:
             return batch
@@ -181,8 +195,8 @@ class Windowing(Preprocessor):
             "cluster": clusters,
         }
 
-    def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
-        """Of all splits."""
+    def describe(self, train: Rows) -> Description:
+        """Describes the series over all splits, and not only over training."""
         line, names = self._laid_out(train.examples)[0], self.stats["columns"]
         missing = np.isnan(line.values[line.slot]).sum(0).tolist()
         backwards = np.diff(line.slot[np.argsort(line.series, kind="stable")]) < 0
@@ -204,7 +218,7 @@ class Windowing(Preprocessor):
         return facts, [f"{facts[key]:,} {text}." for key, text in handling.items() if facts[key]]
 
 
-def _deviation(values: Any) -> Any:
+def _deviation(values: pd.DataFrame | pd.api.typing.DataFrameGroupBy) -> pd.DataFrame:
     """NaN for a constant column, where rounding would leave a tiny one."""
     return values.std(ddof=0).where(values.max() > values.min())
 
@@ -218,3 +232,23 @@ def _names(rows: pa.Table) -> Cells:
     if "series" not in rows.column_names:
         return pa.repeat("", len(rows))
     return cells.to_names(rows["series"].fill_null(""))
+
+
+def column_names(stats: Stats) -> list[str]:
+    """Returns the names of the columns that are forecast."""
+    return [name.removeprefix(FEATURE) for name in stats["columns"][: stats["outputs"]]]
+
+
+def next_times(times: np.ndarray, stats: Stats) -> np.ndarray | list[str]:
+    """Returns the time one step after each of `times`, as a number or an ISO date."""
+    step = stats["step"]
+    if not stats["dates"]:
+        return times + step
+    dates = pd.to_datetime((times * 1000).round(), unit="ms")
+    months = round(step / MONTH)
+    if months and abs(step / MONTH - months) < 1e-9:
+        later = dates + pd.DateOffset(months=months)
+        later = later.where(~dates.is_month_end, later + pd.offsets.MonthEnd(0))
+    else:
+        later = dates + pd.Timedelta(seconds=step)
+    return [date.isoformat() for date in later]

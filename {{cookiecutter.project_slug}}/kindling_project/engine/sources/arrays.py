@@ -13,8 +13,9 @@ import pyarrow as pa
 
 from ..errors import UserError, listing
 from ..fingerprints import file_state
-from .base import SPLIT_NAMES, Part, Request, column_key
+from .base import SPLIT_NAMES, Part, Request
 from .files import Finder, name_splits
+from .names import column_key
 from .records import to_column
 
 SUFFIXES = (".npy", ".h5", ".hdf5")

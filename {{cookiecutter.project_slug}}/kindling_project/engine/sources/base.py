@@ -1,7 +1,6 @@
 """What a source is asked for, and what it gives."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +13,8 @@ import pyarrow.compute as pc
 from ..errors import UserError, listing, nearest, setting
 from ..settings import ReadingSettings
 from .cells import Cells
+from .names import column_key
+from .spelling import Dialect
 
 #: A reader may add columns of these names: a row's default id, and why it cannot be used.
 ROW, REASON = "\0row", "\0reason"
@@ -45,31 +46,36 @@ def split_named(path: str) -> str | None:
     return None
 
 
-def column_key(name: object) -> str:
-    """Equal for 'Ticket Text', 'ticket_text' and ' TICKET-TEXT '."""
-    text = unicodedata.normalize("NFKC", str(name)).casefold()
-    return re.sub(r"[\s_-]+", "_", text.strip(" \t\r\n\ufeff"))
-
-
 @dataclass
 class Request:
-    """The columns that a task wants. Both mappings go from a role to a column's name."""
+    """What a task asks of the sources. `required` and `optional` map roles to column names."""
 
     required: dict[str, str]
     optional: dict[str, str]
+    #: The roles whose cells are files, each with its suffixes.
     file_roles: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    features: bool = False
-    ignore: list[str] = field(default_factory=list)
-    #: False where a function of the user's makes the columns, so that a file need not hold them.
-    in_file: bool = True
-    #: The roles that hold numbers or dates, beside the features.
-    typed: tuple[str, ...] = ("time",)
-    #: See Preprocessor.
+    #: A file role whose files many rows share. All rows of one file are encoded together.
     shared_role: str | None = None
+    #: Roles that describe a row, and are no input of the model.
+    metadata_roles: tuple[str, ...] = ()
+    #: Whether all other columns are wanted too. They arrive as "feature:<name>".
+    features: bool = False
+    #: The columns that must not become features.
+    ignore: list[str] = field(default_factory=list)
+    #: False if a function of the user's makes the columns, so that a file need not hold them.
+    in_file: bool = True
+    #: The roles that hold numbers or dates, apart from the features.
+    typed: tuple[str, ...] = ("time",)
+    #: Whether a batch also reads rows outside it, so that the data cannot be streamed.
+    needs_all_rows: bool = False
+    #: Whether the rows are for a model that is trained already.
+    for_trained_model: bool = False
+    #: Whether the rows are to be predicted, and so need no answers.
+    predicting: bool = False
     layouts: tuple["Layout", ...] = field(default=(), repr=False)
     readers: Mapping[str, "Reader"] = field(default_factory=dict, repr=False)
-    #: How earlier files spelt things, for a file too small to show it. See spelling.py.
-    dialect: dict[str, Any] = field(default_factory=dict)
+    #: How earlier files spelt numbers and dates, for a file that is too small to show it.
+    dialect: Dialect = field(default_factory=Dialect)
 
     @property
     def columns(self) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Cells are text. These read them as names, numbers, dates and lists."""
 
 import json
-import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeAlias
@@ -11,11 +10,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .names import MISSING, category_key
+
 Respell = Callable[[list[str]], list[str]]
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
-MISSING = ["", "?", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "nan", "nat", "null", "none"]
-MISSING += ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "inf", "-inf", "infinity"]
 PLAIN = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 ISO_DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}.*)?$"
 #: Joins the members of a cell that was a list in its file.
@@ -31,15 +30,9 @@ def is_missing(cells: Cells) -> np.ndarray:
     return pc.is_in(pc.utf8_lower(cells.fill_null("")), pa.array(MISSING)).to_numpy(False)
 
 
-def plain_name(text: str) -> str:
-    """Without the differences that typing and other programs bring, but for the letters' case."""
-    text = " ".join(unicodedata.normalize("NFKC", text).split()).rstrip(".") or text
-    return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdecimal() else text
-
-
 def to_names(cells: Cells) -> Cells:
     """Equal for the spellings of one category, group or series, such as 'Acme' and 'ACME.'."""
-    return respell(cells, lambda texts: [plain_name(text).casefold() for text in texts])
+    return respell(cells, lambda texts: list(map(category_key, texts)))
 
 
 def respell(cells: Cells, rewrite: Respell) -> Cells:

@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 
 from ..errors import UserError
 from . import cells
-from .base import LEFT_OUT, REASON, column_key
+from .base import LEFT_OUT, REASON
 from .cells import Cells
+from .names import column_key
 from .records import from_records
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}

@@ -79,7 +79,8 @@ class Finder:
             return parts
         if not path.name.lower().endswith(archives.SUFFIXES):
             reader = self.readers.get(suffix(path.name), self.readers[".txt"])
-            if reader is grids.read_delimited and not self.settings.encoding:
+            is_text = suffix(path.name) == ".txt" or reader is grids.read_delimited
+            if is_text and not self.settings.encoding:
                 self._note_encoding(path)
             read = partial(reader, path, self.request, self.settings)
         elif archives.is_webdataset(path):

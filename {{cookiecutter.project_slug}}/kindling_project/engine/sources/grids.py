@@ -15,8 +15,9 @@ import pyarrow as pa
 
 from ..errors import UserError, listing, setting
 from ..settings import ReadingSettings
-from .base import CELL_BYTES, MAX_CELL_CHARACTERS, REASON, Request, column_key, in_batches
+from .base import CELL_BYTES, MAX_CELL_CHARACTERS, REASON, Request, in_batches
 from .decoding import open_text, read_lines
+from .names import column_key
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50

@@ -21,10 +21,11 @@ from ..files import read_json, write_json
 from ..fingerprints import code_state, digest
 from ..settings import DataSettings
 from . import cells
-from .base import LEFT_OUT, REASON, ROW, Part, Request, add_reason, column_key
+from .base import LEFT_OUT, REASON, ROW, Part, Request, add_reason
 from .cells import respell, with_column
 from .files import Finder, list_files
 from .locate import at_path, find_parts
+from .names import column_key
 from .spelling import learn_spelling
 from .standard import as_text, with_whole_paths
 

@@ -9,7 +9,7 @@ import unicodedata
 import warnings
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import TypedDict
 
 import pandas as pd
 import pyarrow as pa
@@ -29,12 +29,27 @@ AMOUNT = re.compile(
 )
 
 
+class Dialect(TypedDict, total=False):
+    """How the files that were read so far spell things. A run stores it with its statistics."""
+
+    #: The decimal marks that they showed: "point", "comma" or both.
+    decimal: list[str]
+    day_first: bool
+    #: The columns that hold words, and never numbers or dates.
+    words: list[str]
+    #: For a trained model's new files: the names that were given to a training file with no
+    #: header, the model's classes, and whether the training file was a .txt file.
+    column_names: list[str]
+    classes: list[str]
+    was_txt: bool
+
+
 def learn_spelling(
     columns: dict[str, Cells],
     place: str,
     decimal: str | None,
     day_first: bool | None,
-    dialect: dict[str, Any],
+    dialect: Dialect,
     assumed: dict[str, str] | None = None,
 ) -> dict[str, Respell]:
     """How to rewrite each column that needs it. A file that can be read two ways is refused.
@@ -134,7 +149,7 @@ def _plain_numbers(style: str, values: list[str]) -> list[str]:
 
 
 def _date_format(
-    values: list[str], place: str, day_first: bool | None, dialect: dict[str, Any]
+    values: list[str], place: str, day_first: bool | None, dialect: Dialect
 ) -> str | None:
     examples = [value for value in values[:200] if re.search(r"\d\D+\d", value)][::10]
     if not examples or re.match(ISO_DATE, examples[0]):

@@ -29,10 +29,10 @@ from .base import (
     Part,
     Request,
     add_reason,
-    column_key,
     split_named,
 )
 from .cells import LIST_MARK, Cells, Respell, respell
+from .names import column_key
 from .records import FILE
 from .spelling import learn_spelling
 

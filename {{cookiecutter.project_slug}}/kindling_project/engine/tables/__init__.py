@@ -1,1 +1,5 @@
-"""Tables of features."""
+"""Tables of features. Only a project with the tabular task has this folder."""
+
+from .columns import TableColumns
+
+__all__ = ["TableColumns"]

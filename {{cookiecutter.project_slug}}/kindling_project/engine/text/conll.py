@@ -11,6 +11,7 @@ import pyarrow as pa
 from ..settings import ReadingSettings
 from ..sources.base import REASON, Request
 from ..sources.decoding import open_text, read_lines
+from ..sources.grids import read_delimited
 from ..sources.records import from_records
 
 SUFFIXES = (".conll", ".conllu", ".iob", ".bio", ".annotated")
@@ -40,3 +41,9 @@ def read_tagged(path: Path, request: Request, settings: ReadingSettings) -> Iter
         lines = (line.strip(" \t\r\n") for line in read_lines(text, path))
         rows = (sentence(group) for filled, group in itertools.groupby(lines, bool) if filled)
         yield from from_records((row for row in rows if any(row.values())), request.batch_rows)
+
+
+def read_txt(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
+    """A .txt file is in CoNLL's form for training, and has a text on each line for prediction."""
+    reader = read_delimited if request.predicting else read_tagged
+    return reader(path, request, settings)

@@ -1,75 +1,80 @@
-"""Packs a random batch of sequences, so that the model computes almost no padding.
+"""Turns sequences of different lengths into a batch, by packing or by padding.
 
-Sorting rows by length would save the same work, but it changes which rows share a batch, and that
-costs accuracy. Packing leaves the batch as it is.
+Packing lays several sequences end to end in each row, so that the model computes almost no padding.
+Sorting the data by length would save the same work. But it would change which sequences share a
+batch, and that costs accuracy.
 """
 
 import heapq
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..preprocessing.preprocessor import Stats
+
+class _Layout(NamedTuple):
+    rows: int
+    width: int
+    #: For each sequence, its offset within its packed row, and that row.
+    places: list[tuple[int, int]]
+
+    @property
+    def cost(self) -> float:
+        """Fewer rows are filled more evenly, but attention costs more in a wide row."""
+        return self.rows * self.width * (1 + self.width / 2000)
 
 
 def pack(**columns: list[np.ndarray]) -> dict[str, Tensor]:
-    """Lays sequences end to end in lines that are about as wide as the longest one.
+    """Packs sequences into rows that are about as wide as the longest sequence.
 
-    Each column holds one array for each sequence, and comes back as [lines, width]. With them come
-      segments   [lines, width]  the sequence that a slot belongs to, or -1 for padding
-      positions  [lines, width]  a slot's place in its sequence
-      starts     [sequences]  where each begins in the flattened lines
-      real       [sequences, longest]  the attention mask that the padded batch would have
+    Each column has one array for each sequence, and is returned as [rows, width]. These are added:
+      segments   [rows, width]         The sequence that each token belongs to, or -1 for padding.
+      positions  [rows, width]         Each token's position in its sequence.
+      starts     [sequences]           Where each sequence begins in the flattened rows.
+      real       [sequences, longest]  The attention mask that the padded batch would have.
     """
     sizes = [len(sequence) for sequence in next(iter(columns.values()))]
-    full = sum(sizes) // max(sizes)
-    order = np.argsort(sizes, kind="stable")[::-1].tolist()
-    layouts = (
-        _deal(sizes, order, n) for n in range(max(1, full - 2), min(full + 1, len(sizes)) + 1)
-    )
-    # Fewer lines are filled more evenly, but attention costs more in a wide one.
-    slots, width, places = min(layouts, key=lambda layout: layout[0] * (1 + layout[1] / 2000))
-    starts = np.array([line * width + load for load, line in places])
+    full_rows = sum(sizes) // max(sizes)
+    longest_first = np.argsort(sizes, kind="stable")[::-1].tolist()
+    counts = range(max(1, full_rows - 2), min(full_rows + 1, len(sizes)) + 1)
+    layouts = [_assign(sizes, longest_first, count) for count in counts]
+    rows, width, places = min(layouts, key=lambda layout: layout.cost)
+
+    starts = np.array([row * width + offset for offset, row in places])
     real = np.arange(max(sizes)) < np.array(sizes)[:, None]
     segments, positions = real.nonzero()
     taken = starts[segments] + positions
-    packed = np.zeros((len(columns) + 2, slots), np.int64)
+    packed = np.zeros((len(columns) + 2, rows * width), np.int64)
     packed[0] = -1
     for number, values in enumerate((segments, positions, *map(np.concatenate, columns.values()))):
         packed[number, taken] = values
     names = ("segments", "positions", *columns)
-    arrays = dict(zip(names, packed.reshape(len(names), -1, width), strict=True))
-    return {k: torch.from_numpy(v) for k, v in (arrays | {"starts": starts, "real": real}).items()}
+    arrays = dict(zip(names, packed.reshape(len(names), rows, width), strict=True))
+    arrays |= {"starts": starts, "real": real}
+    return {name: torch.from_numpy(values) for name, values in arrays.items()}
 
 
-def _deal(sizes: list[int], order: list[int], lines: int) -> tuple[int, int, list[tuple[int, int]]]:
-    """Each to the emptiest line. Gives the slots, the width, and each one's offset and line."""
-    loads, places = [(0, line) for line in range(lines)], [(0, 0)] * len(sizes)
-    for sequence in order:
-        load, line = places[sequence] = loads[0]
-        heapq.heapreplace(loads, (load + sizes[sequence], line))
-    width = max(loads)[0]
-    return lines * width, width, places
+def _assign(sizes: list[int], longest_first: list[int], rows: int) -> _Layout:
+    """Assigns each sequence, longest first, to the emptiest row."""
+    loads = [(0, row) for row in range(rows)]
+    places = [(0, 0)] * len(sizes)
+    for sequence in longest_first:
+        load, row = places[sequence] = loads[0]
+        heapq.heapreplace(loads, (load + sizes[sequence], row))
+    return _Layout(rows, max(loads)[0], places)
 
 
-def packed_positions(batch: dict[str, Tensor], places: list[np.ndarray]) -> Tensor:
-    """Where the given places within each sequence lie in a packed batch's flattened lines."""
-    pairs = zip(batch["starts"].tolist(), places, strict=True)
+def packed_positions(batch: dict[str, Tensor], positions: list[np.ndarray]) -> Tensor:
+    """Turns positions within each sequence into positions in a packed batch's flattened rows."""
+    pairs = zip(batch["starts"].tolist(), positions, strict=True)
     return torch.from_numpy(np.concatenate([start + own.astype(int) for start, own in pairs]))
 
 
-def try_packing(model: Any, stats: Stats, first_only: bool = False) -> Any:
-    """Lets a model test itself on a packed batch, at each sequence's first and last token."""
-    longest = min(stats["max_length"], 32 if getattr(model, "causal", False) else 160)
-    generator = np.random.default_rng(0)
-    sizes = [longest, max(1, longest // 2), min(3, longest), 1]
-    probe = pack(input_ids=[generator.integers(5, 20, size) for size in sizes])
-    probe["label_positions"] = packed_positions(
-        probe, [np.array([0] if first_only else [0, n - 1]) for n in sizes]
-    )
-    if hasattr(model, "find_offset"):
-        model.fit_vocabulary(stats)
-        model.find_offset(probe, stats["max_length"])
-    return model
+def pad(sequences: list[np.ndarray], value: int, left: bool = False) -> tuple[Tensor, Tensor]:
+    """Returns the sequences as [sequences, longest], and their attention mask."""
+    sizes = np.array([len(sequence) for sequence in sequences])
+    real = np.arange(sizes.max())[:: -1 if left else 1] < sizes[:, None]
+    padded = np.full(real.shape, value)
+    padded[real] = np.concatenate(sequences)
+    return torch.from_numpy(padded), torch.from_numpy(real).long()

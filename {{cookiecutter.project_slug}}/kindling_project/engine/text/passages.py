@@ -10,6 +10,7 @@ import pyarrow as pa
 from ..settings import ReadingSettings
 from ..sources.base import Reader, Request
 from ..sources.decoding import open_text, read_lines
+from ..sources.grids import read_delimited
 from ..sources.records import from_records
 
 
@@ -17,6 +18,9 @@ def read_passages(
     path: Path, request: Request, settings: ReadingSettings, limit: int
 ) -> Iterator[pa.Table]:
     """Whole lines, up to `limit` characters. A blank line ends a passage that is half full."""
+    if request.predicting:  # Each line is then a text of its own.
+        yield from read_delimited(path, request, settings)
+        return
     name = request.columns["text"]
 
     def passages(lines: Iterable[str]) -> Iterator[str]:

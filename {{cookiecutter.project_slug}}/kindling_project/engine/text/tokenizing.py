@@ -1,22 +1,26 @@
-"""Texts to tokens, by a pretrained model's own tokenizer."""
+"""The base of the text preprocessors, which holds a pretrained model's own tokenizer."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer, BatchEncoding, PreTrainedTokenizerBase
 
 from ..errors import UserError
-from ..preprocessing.preprocessor import Preprocessor, Stats
-from ..preprocessing.rows import Rows, list_column
-from .packing import pack
+from ..preprocessing.hooks import Description
+from ..preprocessing.preprocessor import Preprocessor
+from ..preprocessing.rows import Rows, Stats
+from ..sources.cells import LIST_MARK, items
+
+#: A text is cut to this many characters for each token that fits. That is far more than any
+#: tokenizer puts into a token, and it spares the tokenizer a cell that holds a whole book.
+CHARACTERS_PER_TOKEN = 100
 
 
-def load_tokenizer(folder: Path) -> Any:
+def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except (OSError, ValueError, TypeError) as error:
@@ -26,39 +30,37 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
-def length_limit(folder: Path, tokenizer: Any, wanted: int) -> int:
-    """`wanted`, or what the model can take if that is less."""
-    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    config = config if config.is_encoder_decoder else config.get_text_config()
-    positions = getattr(config, "max_position_embeddings", wanted)
-    return min(wanted, tokenizer.model_max_length, positions - 2 * ("roberta" in config.model_type))
-
-
-def describe_lengths(rows: Rows, limit: int) -> tuple[dict[str, Any], list[str]]:
-    """From the columns `input_ids` and `cut`. Without the latter, a full row counts as cut."""
-    lengths = pc.list_value_length(rows.examples.column("input_ids")).to_numpy()[rows.index]
-    cut = int((rows.array("truncated") if "truncated" in rows.examples else lengths >= limit).sum())
-    median, high = np.quantile(lengths, [0.5, 0.95])
-    tokens = {"median": int(median), "95th percentile": int(high), "most": int(lengths.max())}
-    warning = f"{cut:,} training rows are cut at {limit} tokens (preprocessor.max_length)."
-    return {"tokens": tokens, "truncated_rows": cut}, [warning] if cut else []
-
-
-def were_truncated(encoded: Any, limit: int) -> np.ndarray:
-    """For each text of a tokenizer's truncated batch, whether it lost tokens."""
-    cut = np.array([len(tokens) >= limit for tokens in encoded["input_ids"]], bool)
-    if encoded.is_fast:  # only these tokenizers can tell a text that fits exactly
-        for row in np.flatnonzero(cut).tolist():
-            cut[row] = bool(encoded.encodings[row].overflowing)
-    return cut
+def references(cell: str) -> list[str]:
+    """Returns the texts in a cell that was a list. Text that only looks like a list is one text."""
+    return items(cell) if LIST_MARK in cell else [cell]
 
 
 class Tokenizing(Preprocessor):
-    """What every text task starts from: the model's tokenizer, and a length that it can take."""
+    """Has the model's `tokenizer`, and a `max_length` that the model can take."""
 
     def __init__(self, name: Path, max_length: int) -> None:
-        self.folder, self.tokenizer = name, load_tokenizer(name)
-        self.max_length = length_limit(name, self.tokenizer, max_length)
+        self.folder = name
+        self.tokenizer = load_tokenizer(name)
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if not config.is_encoder_decoder:
+            config = config.get_text_config()
+        positions = getattr(config, "max_position_embeddings", max_length)
+        if "roberta" in config.model_type:  # Its first two positions are reserved.
+            positions -= 2
+        self.max_length = min(max_length, self.tokenizer.model_max_length, positions)
+        self.max_characters = CHARACTERS_PER_TOKEN * self.max_length
+
+    def texts(self, column: pa.ChunkedArray) -> list[str]:
+        """Returns a column as strings for the tokenizer."""
+        return pc.utf8_slice_codeunits(column.fill_null(""), 0, self.max_characters).to_pylist()
+
+    def were_truncated(self, encoded: BatchEncoding) -> np.ndarray:
+        """Says for each text of the tokenizer's output whether it lost tokens."""
+        full = np.array([len(tokens) >= self.max_length for tokens in encoded["input_ids"]], bool)
+        if encoded.is_fast:  # Only these tokenizers can tell that a text fits exactly.
+            for row in np.flatnonzero(full).tolist():
+                full[row] = bool(encoded.encodings[row].overflowing)
+        return full
 
     def survey(self, rows: pa.Table) -> Stats:
         return {"max_length": self.max_length, "vocabulary": len(self.tokenizer)}
@@ -69,48 +71,30 @@ class Tokenizing(Preprocessor):
         highest = [pc.max(pc.list_flatten(train.examples.column(name))).as_py() for name in names]
         return {"highest_token": max(filter(None, highest), default=0)}
 
-    def describe(self, train: Rows) -> tuple[dict[str, Any], list[str]]:
-        return describe_lengths(train, self.max_length)
+    def describe(self, train: Rows) -> Description:
+        lengths = pc.list_value_length(train.examples.column("input_ids")).to_numpy()[train.index]
+        if "truncated" in train.examples:
+            count = int(train.array("truncated").sum())
+        else:
+            count = int((lengths >= self.max_length).sum())
+        median, high = np.quantile(lengths, [0.5, 0.95])
+        tokens = {"median": int(median), "95th percentile": int(high), "most": int(lengths.max())}
+        warning = (
+            f"{count:,} training rows are cut at {self.max_length} tokens "
+            "(preprocessor.max_length)."
+        )
+        return {"tokens": tokens, "truncated_rows": count}, [warning] if count else []
 
     def save(self, folder: Path) -> None:
         self.tokenizer.model_max_length = self.max_length
         self.tokenizer.save_pretrained(folder)
 
     def example(self, rows: int, length: int, pairs: bool = False) -> dict[str, Tensor]:
-        """Random tokens, as the tokenizer would give them. The first row is padded."""
+        """Makes up random tokens in the tokenizer's form. The first row is padded."""
         tokens = torch.randint(5, len(self.tokenizer), (rows, min(length, self.max_length)))
         inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
-        tokens[0, -1], inputs["attention_mask"][0, -1] = self.tokenizer.pad_token_id or 0, 0
+        tokens[0, -1] = self.tokenizer.pad_token_id or 0
+        inputs["attention_mask"][0, -1] = 0
         if pairs and "token_type_ids" in self.tokenizer.model_input_names:
             inputs["token_type_ids"] = torch.randint_like(tokens, 2)
         return inputs
-
-
-class WholeTexts(Tokenizing):
-    """A text, or a pair, for a model that gives one answer for all of it."""
-
-    def encode(self, rows: pa.Table) -> dict[str, Any]:
-        roles = [role for role in ("text", "text_pair") if role in rows.column_names]
-        texts = [cut_cells(rows[role], self.max_length) for role in roles]
-        encoded = self.tokenizer(
-            *texts, truncation=True, max_length=self.max_length, return_attention_mask=False
-        )
-        tokens = encoded["input_ids"]
-        columns = {
-            "input_ids": list_column([ids or [0] for ids in tokens]),
-            "truncated": were_truncated(encoded, self.max_length),
-            "reason": [None if ids else "no tokens" for ids in tokens],
-        }
-        if len(texts) > 1 and "token_type_ids" in encoded:
-            columns["token_type_ids"] = list_column(encoded["token_type_ids"], np.int8)
-        return columns
-
-    def collate(self, rows: Rows) -> dict[str, Any]:
-        names = [name for name in ("input_ids", "token_type_ids") if name in rows.examples]
-        batch = pack(**{name: rows.lists(name) for name in names})
-        return batch | {"label_positions": batch["starts"]}
-
-
-def cut_cells(cells: pa.ChunkedArray, max_length: int) -> list[str]:
-    """Far more than fits. It spares the tokenizer a cell that holds a whole book."""
-    return pc.utf8_slice_codeunits(cells.fill_null(""), 0, 100 * max_length).to_pylist()

@@ -8,7 +8,7 @@ import signal
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning import LightningModule, Trainer
@@ -17,7 +17,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from .. import ranks
 from ..errors import UserError
 from ..runs.folder import FORMAT, RESULTS, RunFolder
-from ..runs.storage import ENTRY
+from ..runs.storage import ENTRY, AtomicCheckpointIO
 from ..signals import STOP_SIGNALS, Stopped, handling
 from ..terminal import say
 from .best_score import BestScore
@@ -122,21 +122,21 @@ class Checkpoints(Checkpoint):
         shards = [getattr(p, "to_local", p.detach)() for p in trainer.lightning_module.parameters()]
         sums = torch.stack([shard.sum(dtype=torch.float32) for shard in shards])
         if ranks.all_sum(not sums.isfinite().all())[0]:
-            raise UserError(self.loss.explain("The weights are not finite after", trainer))
+            raise UserError(self.loss.explain("The weights are not finite after"))
         for logger in trainer.loggers:
             ranks.on_rank_zero(logger.save)
         if path == self.run.best and trainer.is_global_zero:
             for name in RESULTS:
                 (self.run.path / name).unlink(missing_ok=True)
-        files: Any = trainer.strategy.checkpoint_io
-        files.extra[ENTRY] = {
+        entry = {
             "format": FORMAT,
             "stats": self.stats,
             "position": tuple(self.position),
             "validation": self.best.scores,
             "monitor": self.best.chosen_by,
         }
-        trainer.save_checkpoint(path, weights_only=weights_only)
+        trainer.save_checkpoint(path, weights_only=weights_only, storage_options={ENTRY: entry})
+        files = cast(AtomicCheckpointIO, trainer.strategy.checkpoint_io)
         if error := ranks.on_rank_zero(lambda: files.error):
             raise error
 

@@ -1,45 +1,79 @@
-"""How long a run trains and validates. The config counts whole batches, and Lightning micro_batches."""
+"""Works out how long a run trains and validates.
+
+The config's limits count global batches, while Lightning's count micro-batches.
+"""
 
 import math
-from typing import Any
+from typing import TypedDict
 
-from ..batches.datamodule import DataModule
+from torch.utils.data import DataLoader
+
 from ..errors import UserError
+from ..runs.build import DataModule
 from ..runs.config import Config
 
 
-def trainer_limits(config: Config, data: DataModule) -> dict[str, Any]:
-    section, micro_batches = config["trainer"], data.micro_batches
-    epochs, steps = section["max_epochs"], section["max_steps"]
-    steps = None if steps == -1 else steps
-    for key, value in (("max_epochs", epochs), ("max_steps", steps)):
-        if value not in (None, "auto", -1) and not (isinstance(value, int) and value > 0):
-            raise UserError(f"trainer.{key}={value} must be a whole number above 0.")
-    interval = section["val_check_interval"]
-    if data.settings.streaming:
+class Limits(TypedDict):
+    """These are arguments of Lightning's Trainer."""
+
+    max_epochs: int
+    max_steps: int
+    limit_train_batches: int
+    limit_val_batches: int
+    val_check_interval: int
+
+
+def trainer_limits(config: Config, datamodule: DataModule) -> Limits:
+    section, micro_batches = config.trainer, datamodule.data.batching.micro_batches
+    epochs, steps = _length(config, "max_epochs"), _length(config, "max_steps")
+    interval = section.get("val_check_interval")
+    if isinstance(interval, str):
+        raise UserError("trainer.val_check_interval must be a number of batches or a fraction.")
+    if config.data.streaming:
         if not steps:
             raise UserError("A stream has no epochs. Set trainer.max_steps.")
-        data.stream_steps, epochs, interval = steps, 1, interval or 0.1
-    per_epoch = limited(section["limit_train_batches"], data.plan("train").steps)
-    if epochs in (None, "auto", -1):
-        auto = config["auto_epochs"]
-        enough = min(max(math.ceil(auto["steps"] / per_epoch), auto["least"]), auto["most"])
-        epochs = math.ceil(steps / per_epoch) if steps else enough
-    if isinstance(interval, str):
-        raise UserError("trainer.val_check_interval must be a number of batches or a share.")
-    in_epoch = section["check_val_every_n_epoch"] is not None or isinstance(interval, float | None)
-    validations = data.plan("validation").steps
-    return {
-        "max_epochs": epochs,
-        "max_steps": min(steps or math.inf, epochs * per_epoch),
-        "limit_train_batches": micro_batches * per_epoch,
-        "val_check_interval": micro_batches
-        * (limited(interval, per_epoch) if in_epoch else interval),
-        "limit_val_batches": micro_batches * limited(section["limit_val_batches"], validations),
-    }
+        epochs, interval = 1, interval or 0.1
+
+    train_loader = datamodule.train_dataloader()
+    per_epoch = limited(section.get("limit_train_batches"), train_loader, micro_batches)
+    if epochs is None and steps:
+        epochs = math.ceil(steps / per_epoch)
+    elif epochs is None:
+        auto = config.auto_epochs
+        epochs = min(max(math.ceil(auto.steps / per_epoch), auto.least), auto.most)
+
+    # Without check_val_every_n_epoch, Lightning counts a whole-number interval across epochs.
+    if section.get("check_val_every_n_epoch") is not None or isinstance(interval, float | None):
+        interval = _at_most(interval, per_epoch)
+    val_loader = datamodule.val_dataloader()
+    validations = limited(section.get("limit_val_batches"), val_loader, micro_batches)
+    return Limits(
+        max_epochs=epochs,
+        max_steps=min(steps or epochs * per_epoch, epochs * per_epoch),
+        limit_train_batches=micro_batches * per_epoch,
+        limit_val_batches=micro_batches * validations,
+        val_check_interval=micro_batches * interval,
+    )
 
 
-def limited(limit: float | None, available: int) -> int:
+def limited(limit: float | None, loader: DataLoader, micro_batches: int) -> int:
+    """Returns how many of a loader's global batches a `limit_*_batches` setting allows."""
+    return _at_most(limit, len(loader) // micro_batches)
+
+
+def _at_most(limit: float | None, available: int) -> int:
+    """As in Lightning, a float is a fraction and an integer is a count."""
+    if limit is None:
+        return available
     if isinstance(limit, float):
         limit = max(int(limit * available), limit > 0)
-    return available if limit is None else min(limit, available)
+    return min(limit, available)
+
+
+def _length(config: Config, key: str) -> int | None:
+    value = config.trainer.get(key)
+    if value in (None, "auto", -1):
+        return None
+    if not isinstance(value, int) or value <= 0:
+        raise UserError(f"trainer.{key}={value} must be a whole number above 0.")
+    return value

@@ -14,9 +14,10 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from ..errors import UserError
 from ..runs import storage
-from ..runs.config import FREE_KEYS, LENGTH_KEYS, Config, within
-from ..runs.factory import factory
+from ..runs.config import Section
 from ..runs.folder import RunFolder
+from ..runs.instantiation import as_partial
+from ..runs.raw_config import FREE_KEYS, LENGTH_KEYS, within
 from ..table_files import write_table
 
 
@@ -90,11 +91,11 @@ def _is_unknown_to_mlflow(logger: MLFlowLogger, run: RunFolder) -> bool:
         return True
 
 
-def chosen_loggers(config: Config, run: RunFolder, step: int) -> list[Logger]:
-    if not (make := factory("logger", config["logger"])):
+def chosen_loggers(section: Section, run: RunFolder, step: int) -> list[Logger]:
+    if not section:
         return []
     try:
-        logger = make(run, step)
+        logger = as_partial(section)(run, step)
     except ModuleNotFoundError as error:
         raise UserError(f"The logger is not installed: {error}") from error
     if not step:  # from the saved config, which holds no secrets
@@ -103,9 +104,9 @@ def chosen_loggers(config: Config, run: RunFolder, step: int) -> list[Logger]:
     return [logger]
 
 
-def log_test_scores(config: Config, run: RunFolder, scores: dict[str, float]) -> None:
+def log_test_scores(section: Section, run: RunFolder, scores: dict[str, float]) -> None:
     step = storage.load(run.last, mmap=True)["global_step"]
-    for logger in chosen_loggers(config, run, step):
+    for logger in chosen_loggers(section, run, step):
         logger.log_metrics({k: v for k, v in scores.items() if k.startswith("test/")}, step)
         logger.finalize("success")
 

@@ -1,15 +1,28 @@
 """Follows the training loss."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from ...tasks.base import Task
 from .. import ranks
+from ..batches.batch import Batch, Shard
+from ..batches.loader import DataLoader
 from ..errors import UserError, listing
+from ..modules.task import BaseTask
 from .loggers import log
+
+
+def shard_of(batch: object, trainer: Trainer) -> Shard:
+    """An ordinary LightningModule gets plain batches, so its shard is asked of the loader."""
+    if isinstance(batch, Batch):
+        return batch.shard
+    loader = trainer.train_dataloader
+    if not isinstance(loader, DataLoader) or loader.latest_shard is None:
+        raise UserError("The data module's train_dataloader must return the engine's DataLoader.")
+    return loader.latest_shard
 
 
 class TrainingLoss(Callback):
@@ -18,11 +31,14 @@ class TrainingLoss(Callback):
     Losses stay on the device until they are logged or a checkpoint is due, so no step waits for it.
     """
 
-    def __init__(self, every: int) -> None:
+    #: The shard of the latest batch.
+    shard: Shard
+
+    def __init__(self, every: int, row_ids: Callable[[Shard], list[str]]) -> None:
         self.every = every
-        self.waiting: list[tuple[torch.Tensor, int, Any]] = []
+        self.row_ids = row_ids
+        self.waiting: list[tuple[torch.Tensor, int, Shard]] = []
         self.sum, self.steps, self.step = 0.0, 0, 0
-        self.shard: Any = None
 
     def state_dict(self) -> dict[str, Any]:
         return {"sum": self.sum, "steps": self.steps}
@@ -33,18 +49,24 @@ class TrainingLoss(Callback):
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.step = trainer.global_step
 
-    def on_before_backward(self, trainer: Trainer, module: LightningModule, loss: Any) -> None:
+    def on_train_batch_start(
+        self, trainer: Trainer, module: LightningModule, batch: object, index: int
+    ) -> None:
+        self.shard = shard_of(batch, trainer)
+
+    def on_before_backward(
+        self, trainer: Trainer, module: LightningModule, loss: torch.Tensor
+    ) -> None:
         """An ordinary module does not weight its shard of an uneven batch, so that is done here."""
-        weight = trainer.datamodule.shard.weight  # type: ignore[attr-defined]
-        if weight != 1 and not isinstance(module, Task):
+        weight = self.shard.weight
+        if weight != 1 and not isinstance(module, BaseTask):
             loss.register_hook(lambda gradient: gradient * weight)
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
     ) -> None:
-        self.shard = trainer.datamodule.shard  # type: ignore[attr-defined]
         if outputs and "loss" in outputs:
-            loss = outputs["loss"] * (1 if isinstance(module, Task) else self.shard.weight)
+            loss = outputs["loss"] * (1 if isinstance(module, BaseTask) else self.shard.weight)
             self.waiting.append((loss, self.step + 1, self.shard))
         if trainer.global_step > self.step:
             self.step, self.steps = trainer.global_step, self.steps + 1
@@ -61,11 +83,11 @@ class TrainingLoss(Callback):
             for loss, (_, step, shard) in zip(losses, waiting, strict=True):
                 if not math.isfinite(loss):
                     self.step, self.shard = step, shard
-                    raise UserError(self.explain(f"The loss is {loss} at", trainer))
+                    raise UserError(self.explain(f"The loss is {loss} at"))
                 self.sum += loss / trainer.world_size
 
-    def explain(self, problem: str, trainer: Trainer) -> str:
-        rows = trainer.datamodule.row_ids(self.shard)  # type: ignore[attr-defined]
+    def explain(self, problem: str) -> str:
+        rows = self.row_ids(self.shard)
         return (
             f"{problem} step {self.step:,}, whose rows are {listing(rows, 64)}. Check those rows, "
             "or lower optimizer.lr; debug=anomaly finds the operation. Checkpoints are unharmed."

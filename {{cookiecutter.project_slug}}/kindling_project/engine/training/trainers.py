@@ -1,27 +1,29 @@
-"""Lightning's Trainer from the `trainer` section, with its `auto` values settled."""
+"""The arguments of Lightning's Trainer: the `trainer` section, with its `auto` values settled."""
 
 import signal
 import sys
 from typing import Any
 
 import torch
+from hydra.utils import get_object
 from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
-from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint, RichModelSummary, RichProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import LayerSync
-from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.strategies import DDPStrategy, Strategy
 from torch import nn
 
 from .. import ranks
-from ..batches.datamodule import DataModule
 from ..errors import UserError
 from ..modules.blocks import computing_size
-from ..runs.config import Config
-from ..runs.factory import factory
+from ..runs.build import DataModule
+from ..runs.config import Section
+from ..runs.instantiation import as_partial
 from ..runs.storage import AtomicCheckpointIO
 from .length import limited
+
+TrainerArguments = dict[str, Any]
 
 #: Lightning's arguments that would undo the batch plan or the checkpoints, and what to use instead.
 TAKEN_OVER = {
@@ -48,42 +50,70 @@ def precision(accelerator: str, module: nn.Module) -> str:
     return "bf16-mixed" if native and not depthwise else "32-true"  # those are slower in bfloat16
 
 
+def check_trainer(section: Section) -> None:
+    if get_object(section.get("_target_")) is not Trainer:
+        raise UserError("trainer._target_ must be lightning.Trainer. Build another in train.py.")
+    for key in TAKEN_OVER.keys() & (section.values or {}):
+        raise UserError(f"trainer.{key} is managed by the project. Use {TAKEN_OVER[key]}.")
+
+
 def for_training(
-    config: Config,
+    section: Section,
     module: LightningModule,
-    limits: dict[str, Any],
+    datamodule: DataModule,
     callbacks: list[Callback],
     loggers: list[Logger],
-) -> Trainer:
-    make: Any = factory("trainer", config["trainer"])
-    for key in TAKEN_OVER.keys() & make.keywords.keys():
-        raise UserError(f"trainer.{key} is managed by the project. Use {TAKEN_OVER[key]}.")
-    options = make.keywords | limits
-    on_gpus = config["trainer"]["accelerator"] == "cuda"
-    if options["precision"] == "auto":
-        options["precision"] = precision(options["accelerator"], module)
-    if options["sync_batchnorm"] is True and ranks.world_size() > 1 and not on_gpus:
+) -> TrainerArguments:
+    arguments = dict(as_partial(section).keywords)
+    if arguments["precision"] == "auto":
+        arguments["precision"] = precision(arguments["accelerator"], module)
+    arguments["strategy"] = _strategy(arguments["strategy"])
+
+    plugins: list[object] = [
+        AtomicCheckpointIO(type(datamodule).__qualname__),
+        *(arguments.get("plugins") or []),
+    ]
+    sync_batchnorm = arguments.pop("sync_batchnorm")
+    if sync_batchnorm and ranks.world_size() > 1 and arguments["accelerator"] == "cuda":
+        plugins.append(SyncedBatchNorm())
+    elif sync_batchnorm is True and ranks.world_size() > 1:
         raise UserError("torch has SyncBatchNorm for GPUs only. Set trainer.sync_batchnorm=auto.")
-    if options.pop("sync_batchnorm") and on_gpus and ranks.world_size() > 1:
-        options["plugins"] = [SyncedBatchNorm(), *(options.get("plugins") or [])]
-    options["strategy"] = _strategy(options["strategy"])
-    summary = [RichModelSummary(max_depth=2)] if options.pop("enable_model_summary") else []
-    options["callbacks"] = [*callbacks, *summary, *(options.get("callbacks") or [])]
-    return _trainer(options | {"logger": loggers})
+
+    summary = [RichModelSummary(max_depth=2)] if arguments["enable_model_summary"] else []
+    callbacks = [*callbacks, *summary, *(arguments.get("callbacks") or [])]
+    return arguments | {"logger": loggers} | _fixed(section, callbacks, plugins)
 
 
-def for_scoring(config: Config, data: DataModule, callbacks: list[Callback]) -> Trainer:
-    section = config["trainer"]
-    options = {key: section[key] for key in ("accelerator", "devices", "num_nodes")}
-    batches = limited(section.get("limit_test_batches"), data.plan("test").steps)
-    options |= {
+def for_testing(
+    section: Section, datamodule: DataModule, callbacks: list[Callback]
+) -> TrainerArguments:
+    """Testing is always in float32 and unsharded, however the model was trained."""
+    micro_batches = datamodule.data.batching.micro_batches
+    loader = datamodule.test_dataloader()
+    batches = limited(section.get("limit_test_batches"), loader, micro_batches)
+    return {
+        **{key: section.get(key) for key in ("accelerator", "devices", "num_nodes")},
         "strategy": "ddp" if ranks.world_size() > 1 else "auto",
-        "limit_test_batches": data.micro_batches * batches,
-        "enable_progress_bar": section["enable_progress_bar"],
+        "limit_test_batches": micro_batches * batches,
         "logger": False,
-        "callbacks": [*callbacks, _PlainTermination()],
+        **_fixed(section, [*callbacks, _PlainTermination()], []),
     }
-    return _trainer(options)
+
+
+def _fixed(section: Section, callbacks: list[Callback], plugins: list[object]) -> TrainerArguments:
+    # The processes exist already, so Lightning must not start its own or adopt those of SLURM.
+    cluster = TorchElasticEnvironment() if ranks.world_size() > 1 else LightningEnvironment()
+    has_bar = section.get("enable_progress_bar")
+    if has_bar == "auto":
+        has_bar = sys.stdout.isatty()
+    return {
+        "plugins": [cluster, *plugins],
+        "callbacks": [*callbacks, RichProgressBar()] if has_bar else callbacks,
+        "enable_progress_bar": has_bar,
+        "enable_model_summary": False,
+        "use_distributed_sampler": False,
+        "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
+    }
 
 
 class SyncedBatchNorm(LayerSync):
@@ -100,11 +130,11 @@ class SyncedBatchNorm(LayerSync):
 class _PlainTermination(Callback):
     """Lightning's SIGTERM handler can hang in a collective, and scoring has nothing to save."""
 
-    def on_test_start(self, *_: Any) -> None:
+    def on_test_start(self, *_: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _strategy(name: Any) -> Any:
+def _strategy(name: str | Strategy) -> str | Strategy:
     if ranks.world_size() == 1:
         return "auto"
     if name == "fsdp":
@@ -114,22 +144,3 @@ def _strategy(name: Any) -> Any:
     if name == "auto":  # without the search, a parameter that a step leaves unused is an error
         return DDPStrategy(find_unused_parameters=True, gradient_as_bucket_view=True)
     return name
-
-
-def _trainer(options: dict[str, Any]) -> Trainer:
-    # The processes exist already, so Lightning must not start its own or adopt SLURM's.
-    cluster = TorchElasticEnvironment() if ranks.world_size() > 1 else LightningEnvironment()
-    bar = options["enable_progress_bar"]
-    bar = sys.stdout.isatty() if bar == "auto" else bar
-    fixed = {
-        "plugins": [cluster, AtomicCheckpointIO(), *(options.get("plugins") or [])],
-        "callbacks": options["callbacks"] + ([RichProgressBar()] if bar else []),
-        "enable_progress_bar": bar,
-        "enable_model_summary": False,
-        "use_distributed_sampler": False,
-        "enable_checkpointing": any(isinstance(item, Checkpoint) for item in options["callbacks"]),
-    }
-    try:
-        return Trainer(**options | fixed)
-    except (MisconfigurationException, ValueError, TypeError) as error:
-        raise UserError(f"In the trainer section: {error}") from error

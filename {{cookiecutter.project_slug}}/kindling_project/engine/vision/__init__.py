@@ -1,1 +1,20 @@
-"""What the image tasks share."""
+"""What the image tasks share. Only a project with an image task has this folder."""
+
+from .backbones import is_timm, load_classifier, load_timm
+from .cached_images import dataset_of_arrays
+from .layers import GridPool, Normalise
+from .pixels import centre_crop
+from .square_images import SharedImages, SquareImages, apply_transforms
+
+__all__ = [
+    "GridPool",
+    "Normalise",
+    "SharedImages",
+    "SquareImages",
+    "apply_transforms",
+    "centre_crop",
+    "dataset_of_arrays",
+    "is_timm",
+    "load_classifier",
+    "load_timm",
+]

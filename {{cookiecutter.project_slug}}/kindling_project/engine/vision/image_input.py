@@ -2,14 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import transformers
 
 from ..errors import UserError
+from .pixels import InputSettings
 
 
-def input_settings(folder: Path | None) -> dict[str, Any]:
+def input_settings(folder: Path | None) -> InputSettings:
     """The size, centre crop and normalisation that a model was trained with."""
     if folder is None:
         return {"size": 32, "crop": 1.0, "mean": [0.5] * 3, "std": [0.5] * 3}
@@ -32,7 +32,7 @@ def has_processor(folder: Path | None) -> bool:
     return folder is not None and (folder / "preprocessor_config.json").exists()
 
 
-def load_processor(folder: Any, **changes: Any) -> Any:
+def load_processor(folder: Path | None, **changes: object) -> "transformers.BaseImageProcessor":
     load = transformers.AutoImageProcessor.from_pretrained  # a second of imports, on first use
     try:
         return load(folder, trust_remote_code=False, **changes)

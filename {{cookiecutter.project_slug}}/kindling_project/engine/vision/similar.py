@@ -7,9 +7,10 @@ More blocks mean more sorts, but fewer unrelated hashes that agree by chance.
 
 import itertools
 
+import cv2
 import numpy as np
 
-from ..preparation.duplicates import connect
+from ..preparation.duplicates import connect, number
 
 #: Hashes that differ in at most this many of their 64 bits are near-duplicates.
 NEAR_BITS = 4
@@ -64,3 +65,26 @@ def _join_near(
         left, right = clusters[order[near]], clusters[order[near + gap]]
         pairs.append((left[left != right], right[left != right]))
     return connect(len(hashes), pairs)[clusters], not len(waiting)
+
+
+def near_duplicates(hashes: np.ndarray) -> tuple[np.ndarray, int, bool]:
+    """Returns a number for each row that its near-duplicates share, how many rows merely look
+    alike, and whether the search was complete.
+
+    A cluster that holds over 5% of the data is not a set of copies, but what a fixed camera gives.
+    Keeping it together would decide the split, so its rows count as different.
+    """
+    distinct, which = np.unique(hashes, return_inverse=True)
+    clusters, complete = near_clusters(distinct)
+    clusters = clusters[which]
+    alike = np.bincount(clusters)[clusters] > max(10, 0.05 * len(hashes))
+    clusters[alike] = len(hashes) + np.flatnonzero(alike)
+    return number(clusters), int(alike.sum()), complete
+
+
+def perceptual_hash(image: np.ndarray) -> int:
+    """Returns 64 bits that survive resizing and compression, from the lowest frequencies."""
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    small = cv2.resize(grey, (32, 32), interpolation=cv2.INTER_AREA)
+    frequencies = cv2.dct(small.astype(np.float32))[:8, :8]
+    return int.from_bytes(np.packbits(frequencies > np.median(frequencies)).tobytes())

@@ -1,0 +1,73 @@
+"""One process's part of a global batch, and the batch that is made from it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.fabric.utilities import move_data_to_device
+from torch.utils.data._utils.pin_memory import pin_memory
+
+
+class Shard:
+    """The rows of a global batch that one process gets for one micro-batch.
+
+    Multiply each shard's mean loss by its `weight`, and average over all processes and
+    micro-batches. The result is the mean loss of the global batch, however unevenly it divides.
+
+    A shard with no rows of its own is a filler. It borrows a row, so that all processes run the
+    same collectives, and its weight is 0.
+    """
+
+    def __init__(
+        self, batch: np.ndarray, terms: np.ndarray, seed: tuple[int, ...], part: int, parts: int
+    ) -> None:
+        #: The example numbers of the whole global batch.
+        self.batch = batch
+        self.seed = seed
+        self.part = part
+        self.parts = parts
+        self.is_filler = part >= len(batch)
+        #: The positions of this shard's rows in the global batch, and their example numbers.
+        self.place = np.zeros(1, int) if self.is_filler else np.arange(part, len(batch), parts)
+        self.index = batch[self.place]
+        self.weigh(terms)
+
+    def weigh(self, terms: np.ndarray) -> None:
+        """Sets the weight, given the number of loss terms in each row of the global batch."""
+        self.row_terms = terms[self.part :: self.parts]
+        self.loss_terms = float(self.row_terms.sum())
+        self.weight = self.loss_terms * self.parts / max(float(terms.sum()), 1.0)
+
+    def double(self) -> None:
+        """Repeats every row, since BatchNorm cannot train on a single one. No mean changes."""
+        self.place = self.place.repeat(2)
+        self.index = self.index.repeat(2)
+
+
+@dataclass(init=False)
+class Batch:
+    """What `collate` returned, with the shard that it was made from. Indexing reaches `inputs`."""
+
+    # The shard is no field of the dataclass, because Lightning searches the fields for tensors.
+    inputs: Any
+
+    def __init__(self, inputs: object, shard: Shard) -> None:
+        self.inputs = inputs
+        self.shard = shard
+
+    def __getitem__(self, key: str | int) -> Any:
+        return self.inputs[key]
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(move_data_to_device(self.inputs, device), self.shard)
+
+    def pin_memory(self) -> "Batch":
+        return Batch(pin_memory(self.inputs), self.shard)
+
+
+def unpack(batch: object) -> tuple[Any, Shard | None]:
+    """Returns the inputs and the shard. A batch from a plain DataLoader has no shard."""
+    if isinstance(batch, Batch):
+        return batch.inputs, batch.shard
+    return batch, None

@@ -1,0 +1,90 @@
+"""torch's DataLoader, made safe for stop signals, and the number of workers for this machine."""
+
+import atexit
+import signal
+import time
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch.utils.data
+
+from .. import ranks
+from ..signals import STOP_SIGNALS
+from .batch import Batch, Shard
+from .dataset import BatchDataset
+from .stream import StreamShard
+
+_open_loaders: "weakref.WeakSet[DataLoader]" = weakref.WeakSet()
+
+
+class DataLoader(torch.utils.data.DataLoader):
+    """torch's DataLoader, with workers that outlive a stop signal which is sent to the whole job.
+
+    The step in hand can then end, and be saved. It yields each batch as a `Batch`, which carries
+    its shard. With `plain_batches`, it yields just what `collate` returned.
+    """
+
+    def __init__(self, dataset: Any, plain_batches: bool = False, **options: Any) -> None:
+        if 0 < options.get("num_workers", 0) <= 2:
+            options.setdefault("prefetch_factor", 4)
+        options.setdefault("worker_init_fn", _ignore_interrupts)
+        super().__init__(dataset, **options)
+        self.plain_batches = plain_batches
+        #: The shard of the batch that it yielded last.
+        self.latest_shard: Shard | None = None
+        #: For how many seconds its consumer has waited for batches.
+        self.waited = 0.0
+
+    def __iter__(self) -> Iterator[object]:  # type: ignore[override]
+        _open_loaders.add(self)
+        return self._timed(self._start_workers())
+
+    def _timed(self, batches: Iterator[Batch]) -> Iterator[object]:
+        asked = time.perf_counter()
+        for batch in batches:
+            self.waited += time.perf_counter() - asked
+            if isinstance(batch.shard, StreamShard):
+                batch.shard.weigh_among_ranks()
+            self.latest_shard = batch.shard
+            yield batch.inputs if self.plain_batches else batch
+            asked = time.perf_counter()
+
+    def _start_workers(self) -> Iterator[Batch]:
+        if not hasattr(signal, "pthread_sigmask"):
+            return super().__iter__()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # The workers inherit this.
+        try:
+            return super().__iter__()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def close(self) -> None:
+        if self._iterator is not None:
+            self._iterator._shutdown_workers()  # type: ignore[attr-defined]
+            self._iterator = None
+
+
+@atexit.register
+def close_loaders() -> None:
+    """Ends all persistent workers. At exit, Python would send them SIGTERM, and wait for ever."""
+    for loader in list(_open_loaders):
+        loader.close()
+
+
+def _ignore_interrupts(worker: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # This is for Windows, which has no signal masks.
+
+
+def choose_workers(batches: BatchDataset, plan: Iterable[Shard], on_cpu: bool) -> int:
+    """Chooses none if the model needs the cores, or if a batch is quicker to make than to send."""
+    spare_cores = ranks.cores() // 8 if on_cpu else ranks.cores() - 1
+    if not spare_cores or (shard := next(iter(plan), None)) is None:
+        return 0
+    batches[shard]  # The first batch also maps the files, so it is not timed.
+    start = time.perf_counter()
+    batches[shard]
+    seconds = time.perf_counter() - start
+    if seconds < 0.0005:
+        return 0
+    return min(spare_cores, 2 if seconds < 0.005 else 8)

@@ -1,0 +1,25 @@
+"""What predict.py does."""
+
+from pathlib import Path
+
+from .. import ranks
+from ..runs.raw_config import RawConfig
+from ..runs.trained import TrainedModel
+from ..table_files import write_table
+from ..terminal import say, say_truncated, with_progress
+
+
+def predict(config: RawConfig) -> None:
+    output = Path(config["output"]).expanduser()
+    model = TrainedModel(config["run_dir"], config["trainer"], config["bfloat16"], config)
+    batches = model.batches(config["input"], output)
+    batches = with_progress(batches, config["trainer"]["enable_progress_bar"])
+    write = getattr(model.task, "writers", {}).get(output.suffix.lower(), write_table)
+    # The other ranks get no rows, but must do their part of the work.
+    rows = write(output, batches) if ranks.rank() == 0 else len(list(batches))
+    for note in model.notes:
+        say(note)
+    say(f"Wrote {output}. Rows: {rows:,}.")
+    say_truncated(model.truncated)
+    if model.failed:
+        say(f"Warning: no prediction for {model.failed:,}, such as row {model.first_failure}")

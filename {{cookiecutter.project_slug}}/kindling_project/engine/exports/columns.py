@@ -1,0 +1,20 @@
+"""Reads a table's columns for an exported model, by the names that its settings have.
+
+export.py copies this file into the export's `usage` folder.
+"""
+
+import numpy as np
+
+from ..sources.names import MISSING, column_key
+from .runtime import Row
+
+
+def column(rows: list[Row], name: str) -> list[str | None]:
+    """Returns a column's cells as text, with None for those that are missing."""
+    given = {column_key(own): own for own in rows[0]}[column_key(name.removeprefix("feature:"))]
+    cells = [str(row[given]).strip() for row in rows]
+    return [None if cell.lower() in MISSING else cell for cell in cells]
+
+
+def numbers(rows: list[Row], name: str) -> np.ndarray:
+    return np.array([np.nan if cell is None else float(cell) for cell in column(rows, name)])

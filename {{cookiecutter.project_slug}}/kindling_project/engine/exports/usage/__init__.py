@@ -1,1 +1,0 @@
-"""Code that export.py copies beside a model. It must not import the rest of this project."""

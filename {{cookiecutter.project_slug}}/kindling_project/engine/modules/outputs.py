@@ -1,0 +1,88 @@
+"""Collects what `step` returned for a whole split, on rank 0 and in the order of the rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from lightning.pytorch.utilities.data import extract_batch_size
+from lightning_utilities import apply_to_collection
+from torch import Tensor
+
+from .. import ranks
+from ..batches.batch import Shard
+from ..memory import Trimmer
+
+#: What a task's `step` and `predict` return: tensors or lists by name, with an item for each row.
+Outputs = dict[str, Any]
+
+
+class _Step(NamedTuple):
+    examples: np.ndarray
+    loss_terms: float
+    outputs: Outputs
+
+
+class OutputCollector:
+    def __init__(self) -> None:
+        self.steps: list[_Step] = []
+        self.plain_rows = 0
+        self.trim = Trimmer()
+
+    def add(self, outputs: Outputs, inputs: object, shard: Shard | None) -> None:
+        if shard is not None and shard.is_filler:
+            return
+        outputs = apply_to_collection(outputs, Tensor, Tensor.cpu)
+        if shard is None:
+            self._add_plain(outputs, inputs)
+        else:
+            if "losses" in outputs and len(outputs["losses"]) != len(shard.index):
+                outputs["losses"] = _mean_of_each_row(outputs["losses"], shard.row_terms)
+            self.steps.append(_Step(shard.index, shard.loss_terms, outputs))
+        self.trim()
+
+    def _add_plain(self, outputs: Outputs, inputs: Any) -> None:
+        """Numbers the rows of a plain DataLoader as a DistributedSampler deals them out."""
+        lengths = [len(values) for name, values in outputs.items() if name != "loss"]
+        count = min(lengths) if lengths else extract_batch_size(inputs)
+        own = np.arange(self.plain_rows, self.plain_rows + count)
+        self.plain_rows += count
+        self.steps.append(_Step(own * ranks.world_size() + ranks.rank(), count, outputs))
+
+    def gather(self) -> Outputs:
+        """Returns the outputs of all ranks on rank 0, with their `example` numbers."""
+        steps = [step for own in ranks.gather(self.steps) for step in own]
+        if not steps:
+            return {}
+        examples = np.concatenate([step.examples for step in steps])
+        order = np.argsort(examples)
+        counted = [step for step in steps if step.loss_terms]
+        total = sum(float(step.outputs["loss"]) * step.loss_terms for step in counted)
+        outputs: Outputs = {"example": examples[order]}
+        for name in steps[0].outputs.keys() - {"loss"}:
+            parts = [step.outputs.pop(name) for step in steps]
+            if isinstance(parts[0], Tensor):
+                outputs[name] = _concatenate_in_order(parts, order)
+            else:
+                items = [item for part in parts for item in part]
+                outputs[name] = [items[row] for row in order]
+        outputs["loss"] = total / max(1, sum(step.loss_terms for step in counted))
+        return outputs
+
+
+def _mean_of_each_row(losses: Tensor, terms: np.ndarray) -> Tensor:
+    """Turns one loss for each term, such as each token, into one for each row."""
+    sums = np.add.reduceat(losses.numpy(), terms.cumsum() - terms)
+    return torch.from_numpy(sums / terms)
+
+
+def _concatenate_in_order(parts: list[Tensor], order: np.ndarray) -> Tensor:
+    """Returns torch.cat(parts)[order]. It empties `parts` as it goes, to avoid a second copy."""
+    if sum(map(len, parts)) != len(order):
+        raise ValueError("Each output of `step`, except `loss`, needs an item for each row.")
+    places = list(torch.from_numpy(np.argsort(order)).split([len(part) for part in parts]))
+    result = parts[0].new_empty(len(order), *parts[0].shape[1:])
+    trim = Trimmer()
+    while parts:
+        result[places.pop()] = parts.pop().to(result.dtype)
+        trim()
+    return result

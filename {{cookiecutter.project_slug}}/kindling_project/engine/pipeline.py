@@ -1,0 +1,219 @@
+"""The stages that a data module calls, from a path to the parts of a DataLoader."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Literal
+
+import numpy as np
+import torch
+from datasets import Dataset, DatasetDict
+
+from . import ranks
+from .batches.batch import Shard
+from .batches.dataset import BatchDataset
+from .batches.loader import choose_workers
+from .batches.plan import BatchPlan
+from .batches.stream import StreamBatches, StreamPlan, StreamShard, check_streaming
+from .batches.views import example_numbers, view_splits
+from .errors import UserError
+from .fingerprints import digest, function_state
+from .preparation.census import class_labels
+from .preparation.earlier import Ancestors, OwnSplits
+from .preparation.prepare import Prepared, split_and_fit
+from .preparation.source import MakeDataset, Source, find_source
+from .preparation.stored_examples import StoredExamples, store_examples
+from .preparation.stored_rows import StoredRows, store_rows
+from .preprocessing.preprocessor import Preprocessor
+from .preprocessing.rows import Stats
+from .preprocessing.torch_dataset import TorchRows
+from .settings import DataSettings
+from .sources.standard import read_rows
+
+#: Which rows the test loader gives. evaluate.py scores "all" rows of other data, and audit.py
+#: judges those that are "held out".
+TestRows = Literal["test split", "all", "held out"]
+#: With `data.overfit`, an epoch repeats its one batch this many times.
+OVERFIT_STEPS = 25
+
+
+@dataclass(frozen=True)
+class Batching:
+    """What the batches depend on, apart from the `data` section."""
+
+    seed: int = 0
+    #: The number of micro-batches that gradient accumulation cuts each batch into.
+    micro_batches: int = 1
+    #: A stream has one long epoch of this many steps.
+    stream_steps: int = 0
+    accelerator: str = "auto"
+
+
+@dataclass(frozen=True)
+class DataPipeline:
+    """Has the three stages before training. Each is cached, and one process builds it for all."""
+
+    settings: DataSettings
+    preprocessor: Preprocessor | None
+    #: Makes the rows in code, in place of reading `settings.path`.
+    make_dataset: MakeDataset | None = None
+    batching: Batching = Batching()
+    #: What this run, or the run of its `init_from`, has decided about the splits.
+    earlier_splits: OwnSplits | Ancestors | None = None
+    #: A trained model's statistics. With them, nothing is fitted.
+    stats: Stats | None = None
+    test_rows: TestRows = "test split"
+
+    def read(self) -> StoredRows:
+        """Reads the source into a `datasets.Dataset`. A faulty row is kept, with a reason."""
+        source = find_source(self.settings, self.preprocessor, self.make_dataset, self.stats)
+        if self.settings.streaming and self.stats is None:
+            check_streaming(self.settings, source.request)
+        if self.test_rows == "all":
+            source = replace(source, parts=[replace(part, split="test") for part in source.parts])
+        origin = None
+        if isinstance(make := self.make_dataset, partial):
+            # A dataset's own fingerprint covers its arguments, but a stream has no fingerprint.
+            origin = function_state(make if self.settings.streaming else make.func)
+        return store_rows(source, origin)
+
+    def encode(self, rows: StoredRows) -> StoredExamples:
+        """Runs the preprocessor's `survey`, and then its `encode` inside `Dataset.map`."""
+        return store_examples(rows, self.stats)
+
+    def split(self, examples: StoredExamples) -> "PreparedData":
+        """Makes the splits that the data lacks, and runs the preprocessor's `fit` on train."""
+        prepared = split_and_fit(examples, self.stats, self.earlier_splits)
+        return PreparedData(self, examples.rows.source, prepared)
+
+
+class PreparedData:
+    """The split and encoded data, with what a DataLoader needs for it."""
+
+    def __init__(self, pipeline: DataPipeline, source: Source, prepared: Prepared) -> None:
+        self.pipeline = pipeline
+        self.settings = pipeline.settings
+        self.batching = pipeline.batching
+        self.source = source
+        self.prepared = prepared
+
+    @property
+    def stats(self) -> Stats:
+        """What the preprocessor found, such as the classes. The task is built from these."""
+        return self.prepared.stats
+
+    def dataset_dict(self) -> DatasetDict:
+        """Returns the splits as views of the cache. For a stream, they hold only its head."""
+        rows = {name: self.prepared.rows(name) for name in ("train", "validation", "test")}
+        if self.pipeline.test_rows == "held out":
+            rows["test"] = np.flatnonzero(self.prepared.held_out)
+        return view_splits(self.prepared, rows)
+
+    def batches(self, training: bool) -> BatchDataset | StreamBatches:
+        """Returns a torch Dataset that maps each of the sampler's shards to a collated batch."""
+        if training and self.settings.streaming:
+            return StreamBatches(self.prepared)
+        augment = training and not self.settings.overfit
+        return BatchDataset(self.prepared.examples, self.prepared.encoder, augment)
+
+    def sampler(
+        self, split: Dataset, training: bool, start: tuple[int, int] = (0, 0), sharded: bool = True
+    ) -> BatchPlan | StreamPlan:
+        """Returns the DistributedSampler for a split of `dataset_dict`.
+
+        `start` is the epoch and the step at which a resumed run continues. Unless `sharded`, every
+        process evaluates all rows.
+        """
+        settings, batching = self.settings, self.batching
+        rows = example_numbers(split, self.prepared)
+        if training and settings.streaming:
+            return self._stream_plan(first_step=start[1])
+        strata = None
+        if settings.overfit:
+            shuffled = np.random.default_rng(0).permutation(self.prepared.rows("train"))
+            rows = np.tile(shuffled[: settings.batch_size], OVERFIT_STEPS if training else 1)
+        elif training and settings.sampler == "balanced":
+            rows, strata = self._with_strata(rows)
+        if not training and not sharded:
+            micro_batch_size = -(-settings.batch_size // batching.micro_batches)
+            return BatchPlan(rows, micro_batch_size, training=False)
+        return BatchPlan(
+            rows,
+            settings.batch_size,
+            training=training,
+            seed=batching.seed,
+            rank=ranks.rank(),
+            world_size=ranks.world_size(),
+            micro_batches=batching.micro_batches,
+            loss_terms=self.prepared.loss_terms,
+            strata=strata,
+            visit_all=settings.visit_all,
+            start=start,
+        )
+
+    def _with_strata(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        labels = class_labels(self.prepared.examples)
+        if not len(labels.rows):
+            raise UserError("data.sampler=balanced needs classes. Use data.sampler=shuffle.")
+        inside = np.zeros(len(self.prepared.examples), bool)
+        inside[rows] = True
+        return np.flatnonzero(inside), labels.within(inside).rarest(int(inside.sum()))
+
+    def _stream_plan(self, first_step: int) -> StreamPlan:
+        parts = [part for part in self.source.parts if part.split == "train"]
+        request = replace(self.source.request, dialect=self.stats["dialect"])
+        earlier = self.pipeline.earlier_splits
+        return StreamPlan(
+            read=partial(read_rows, parts, request, self.settings, as_stream=True),
+            head=self.prepared,
+            settings=self.settings,
+            seed=self.batching.seed,
+            steps=self.batching.stream_steps,
+            micro_batches=self.batching.micro_batches,
+            first=first_step,
+            held_out_before=earlier.held_out_hashes() if earlier else {},
+        )
+
+    def num_workers(
+        self, batches: BatchDataset | StreamBatches, sampler: BatchPlan | StreamPlan
+    ) -> int:
+        """Returns `data.num_workers`. For `auto`, it times a batch and counts the free cores."""
+        if self.settings.num_workers != "auto":
+            return int(self.settings.num_workers)
+        on_cpu = self._accelerator == "cpu"
+        if isinstance(batches, BatchDataset):
+            return choose_workers(batches, sampler, on_cpu)
+        # A stream is scattered by collectives, so all ranks must prefetch equally far.
+        spare_cores = ranks.cores() // 4 if on_cpu else ranks.cores() - 1
+        return ranks.on_rank_zero(lambda: min(8, spare_cores))
+
+    @property
+    def pin_memory(self) -> bool:
+        """Returns `data.pin_memory`, where `auto` means on a GPU."""
+        if self._accelerator == "mps":  # It shares its memory with the host.
+            return False
+        if self.settings.pin_memory == "auto":
+            return self._accelerator != "cpu"
+        return bool(self.settings.pin_memory)
+
+    @property
+    def _accelerator(self) -> str:
+        if self.batching.accelerator not in ("auto", "gpu"):
+            return self.batching.accelerator
+        return "cuda" if torch.cuda.device_count() else "cpu"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the rows, their labels or their splits, but not with where they are kept."""
+        fingerprint = self.prepared.report["fingerprint"]
+        if self.settings.streaming:
+            names = [part.name for part in self.source.parts if part.split == "train"]
+            sizes = [os.path.getsize(name) for name in names if os.path.isfile(name)]
+            fingerprint = digest(fingerprint, sizes)
+        if isinstance(self.source.preprocessor, TorchRows):
+            return f"{fingerprint}-{self.source.preprocessor.contents}"
+        return fingerprint
+
+    def row_ids(self, shard: Shard) -> list[str]:
+        """Returns the ids of all rows in the global batch that a shard belongs to."""
+        return shard.ids if isinstance(shard, StreamShard) else self.prepared.ids(shard.batch)

@@ -1,0 +1,87 @@
+"""Finds where a job's rows come from, without reading them yet."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from ..errors import UserError
+from ..preprocessing.preprocessor import Preprocessor
+from ..preprocessing.request import make_request
+from ..preprocessing.rows import Stats
+from ..preprocessing.torch_dataset import TorchRows, is_torch_dataset
+from ..secrets import hide
+from ..seeding import seed_globals
+from ..settings import DataSettings
+from ..sources.base import Part, Request
+from ..sources.locate import find_parts
+from ..sources.pairing import find_pairs
+
+#: `data.dataset`. It returns a Hugging Face or torch Dataset, a generator, or a mapping of those.
+MakeDataset = Callable[..., object]
+
+
+@dataclass(frozen=True)
+class Source:
+    parts: list[Part]
+    request: Request
+    preprocessor: Preprocessor
+    settings: DataSettings
+    #: Sentences for the data report, such as which files were passed over.
+    notes: list[str]
+
+    @property
+    def files(self) -> list[Path]:
+        """The tables and other single files that are read. No command may overwrite them."""
+        settings = self.settings
+        names: list[object] = [part.name for part in self.parts]
+        paths = settings.path, settings.validation_path, settings.test_path, settings.corrections
+        for given in paths:
+            names += given if isinstance(given, list) else [given]
+        names += [settings.pair.path, settings.label_names]
+        expanded = {os.path.expanduser(name) for name in names if isinstance(name, str)}
+        return sorted({Path(path).resolve() for path in expanded if os.path.isfile(path)})
+
+
+def find_source(
+    settings: DataSettings,
+    preprocessor: Preprocessor | None,
+    make_dataset: MakeDataset | None,
+    stats: Stats | None = None,
+    predicting: bool = False,
+) -> Source:
+    """With a trained model's `stats`, it asks for the columns that the model was trained on."""
+    dataset = make_dataset and _call(make_dataset, settings, training=False)
+    if make_dataset and is_torch_dataset(dataset):
+        augmented = dataset
+        if _takes(make_dataset, "training"):
+            augmented = _call(make_dataset, settings, training=True)
+        rows = TorchRows(dataset, augmented, settings)
+        return Source(*rows.source(), rows, settings, [])
+    if preprocessor is None:
+        raise UserError("The experiment needs a preprocessor, or a torch Dataset as data.dataset.")
+    request = make_request(preprocessor, settings, stats, predicting)
+    find = find_pairs if settings.pair.path else find_parts
+    parts, notes = find(settings, request, dataset)
+    return Source(parts, request, preprocessor, settings, list(map(hide, notes)))
+
+
+def _takes(function: MakeDataset, argument: str) -> bool:
+    return argument in inspect.signature(function).parameters
+
+
+def _call(make: MakeDataset, settings: DataSettings, training: bool) -> object:
+    seed_globals(settings.split.seed)  # A dataset that is drawn at random is the same on all ranks.
+    if _takes(make, "training"):
+        make = partial(make, training=training)
+    dataset = make()
+    paths = {"validation": settings.validation_path, "test": settings.test_path}
+    if any(paths.values()) and is_torch_dataset(dataset):
+        if isinstance(dataset, Mapping) or not _takes(make, "path"):
+            raise UserError("data.dataset needs a `path` argument to read splits from files.")
+        return {"train": dataset} | {name: make(path=path) for name, path in paths.items() if path}
+    if isinstance(dataset, Iterator):  # A generator must be made again for each pass.
+        return make
+    return dict(dataset) if isinstance(dataset, Mapping) else dataset

@@ -1,0 +1,118 @@
+"""What language models that generate text share: decoding, and a loss that needs little memory."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+from transformers import AutoModelForCausalLM, GenerationConfig
+from transformers.utils import ModelOutput
+
+from ..hub.loading import Options
+from . import experts
+from .packed_model import Packed, PackedModel
+from .tokenizing import load_tokenizer
+
+#: The most logits that are held at once. Beyond that, each chunk's logits are computed again for
+#: the gradient. A GPU needs larger chunks to stay busy.
+CHUNK_LOGITS = {"cpu": 1 << 23, "gpu": 1 << 26}
+
+
+def perplexity(loss: float) -> float:
+    return math.exp(min(loss, 700))  # A larger exponent would overflow.
+
+
+class TextGenerator:
+    """Gives a model `generate`. The model needs the attributes `network` and `folder`."""
+
+    network: Any
+    folder: Path
+
+    def set_up_generation(self) -> None:
+        """Keeps only the special tokens of the model's generation config.
+
+        Its other settings, such as those for sampling, suit the task that it had before.
+        """
+        self.tokenizer = load_tokenizer(self.folder)
+        stored = self.network.generation_config
+        if (self.folder / "generation_config.json").exists():
+            stored = GenerationConfig.from_pretrained(self.folder)
+        end = self.tokenizer.eos_token_id
+        known = stored.eos_token_id
+        ends = {end, *(known if isinstance(known, list) else [known])} - {None}
+        kept = {key: value for key, value in stored.to_dict().items() if key.endswith("_token_id")}
+        kept["bad_words_ids"] = stored.bad_words_ids  # Marian must never give its padding token.
+        kept |= {"eos_token_id": sorted(ends), "pad_token_id": end}
+        self.network.generation_config = GenerationConfig(**kept)
+
+    def generate(self, batch: dict[str, Tensor], **options: object) -> list[str]:
+        """Returns a new text for each row. `options` go to transformers' `generate`."""
+        if not hasattr(self, "tokenizer"):
+            self.set_up_generation()
+        inputs = {name: batch[name] for name in ("input_ids", "attention_mask")}
+        tokens = self.network.generate(**inputs, **options)
+        start = 0 if self.network.config.is_encoder_decoder else batch["input_ids"].shape[1]
+        return self.tokenizer.batch_decode(tokens[:, start:], skip_special_tokens=True)
+
+
+class PackedCausalModel(PackedModel, TextGenerator):
+    """Takes a packed batch, and gives a loss for each of its `labels`.
+
+    Logits are computed only at the `label_positions`, a chunk at a time. A subclass says in
+    `token_losses` what a chunk of them costs.
+    """
+
+    causal = True
+
+    def __init__(self, name: Path, pretrained: bool, options: Options) -> None:
+        super().__init__(AutoModelForCausalLM, name, pretrained, experts.balancing_options(options))
+        self.balances_experts = experts.wants_balancing(self.network)
+
+    def token_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, batch: Packed) -> Tensor:
+        if self.offset is None:
+            output = self.network(**self._padded_inputs(batch), use_cache=False)
+            logits = self._at_label_positions(output.logits, batch)
+            losses = self.token_losses(logits.float(), batch["labels"])
+        else:
+            output = self._body(batch)
+            states = output[0].flatten(0, 1)[batch["label_positions"]]
+            losses = self._chunked_losses(states, batch["labels"])
+        if self.training and self.balances_experts:
+            return losses + self._balancing_losses(output, batch)
+        return losses
+
+    def logits(self, batch: Packed) -> Tensor:
+        """Takes the same path as the loss, so a model that rescales its logits fails its test."""
+        if self.offset is None:
+            return super().logits(batch)
+        states = self._body(batch)[0].flatten(0, 1)[batch["label_positions"]]
+        return self.network.get_output_embeddings()(states)
+
+    def _body(self, batch: Packed) -> ModelOutput:
+        return self.network.base_model(**self._packed_inputs(batch), use_cache=False)
+
+    def _chunked_losses(self, states: Tensor, labels: Tensor) -> Tensor:
+        most = CHUNK_LOGITS["cpu" if labels.is_cpu else "gpu"]
+        size = max(1, most // self.text_config.vocab_size)
+        if len(labels) <= size:
+            return self._head_losses(states, labels)
+        chunks = zip(states.split(size), labels.split(size), strict=True)
+        losses = [checkpoint(self._head_losses, *chunk, use_reentrant=False) for chunk in chunks]
+        return torch.cat(losses)
+
+    def _head_losses(self, states: Tensor, labels: Tensor) -> Tensor:
+        return self.token_losses(self.network.get_output_embeddings()(states).float(), labels)
+
+    def _balancing_losses(self, output: ModelOutput, batch: Packed) -> Tensor:
+        """Gives each label the load-balancing loss of its sequence."""
+        sequences = batch["segments"]
+        if self.offset is None:
+            numbers = torch.arange(len(batch["real"]), device=sequences.device)
+            sequences = numbers[:, None].where(batch["real"], -1)
+        losses = experts.balancing_losses(self.network, output.router_logits, sequences)
+        return losses[batch["segments"].flatten()[batch["label_positions"]]]

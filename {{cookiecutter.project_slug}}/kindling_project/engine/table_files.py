@@ -33,7 +33,7 @@ def write_table(path: Path, tables: Iterable[pa.Table]) -> int:
             for table in itertools.chain([first], tables):
                 count += len(table)
                 for row in table.to_pylist():
-                    file.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")
+                    file.write(json.dumps(row, ensure_ascii=False, default=str).encode() + b"\n")
         else:
             kind = pyarrow.csv.CSVWriter if suffix == ".csv" else pq.ParquetWriter
             with kind(file, first.schema) as writer:

@@ -22,8 +22,7 @@ from ..preprocessing.encoding import Encoder, file_identity, hash_cells, input_k
 from ..preprocessing.rows import Rows
 from ..settings import DataSettings
 from ..sources.base import LEFT_OUT, Request, add_reason, is_left_out, no_reason
-from ..sources.cells import to_names, with_column
-from ..sources.records import FILE
+from ..sources.cells import FILE, concatenate, to_names, with_column
 from .batch import Batch, Shard
 
 
@@ -123,7 +122,7 @@ class StreamPlan:
             waiting.append(table)
             count += len(table)
             while count >= block:
-                rows = pa.concat_tables(waiting)
+                rows = concatenate(waiting)
                 waiting, count = [rows.slice(block)], count - block
                 shuffled = rows.slice(0, block).take(generator.permutation(block))
                 yield from (shuffled.slice(start, size) for start in range(0, block, size))

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ..errors import UserError, check_choice
 from ..sources.base import BOOKKEEPING, FEATURE
-from ..sources.cells import LIST_MARK, items
+from ..sources.cells import FILE, LIST_MARK, items
 from ..table_files import FORMATS, write_table
 from .prepare import Prepared
 from .splits import DROPPED, SPLITS
@@ -42,7 +42,7 @@ def _batches(
                 )
             elif name in lists:
                 column = pa.array(map(items, column.to_pylist()), pa.list_(pa.string()))
-            elif pa.types.is_struct(column.type) and format != "parquet":
+            elif column.type == FILE and format != "parquet":
                 if pc.count(pc.struct_field(column, "bytes")).as_py():
                     raise UserError(
                         f"The {name} files are inside the data, so use export_splits=parquet."

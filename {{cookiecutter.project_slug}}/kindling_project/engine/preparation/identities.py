@@ -95,8 +95,10 @@ def hash_texts(texts: Cells) -> np.ndarray:
 
 def _hash_column(name: str, column: pa.ChunkedArray) -> np.ndarray:
     """Equal for what saving a file again changes: 1 and 1.0, line ends, case and missing values."""
-    if pa.types.is_struct(column.type):
+    if column.type == cells.FILE:
         return np.array([_hash_file(file.as_py()) for file in column], np.uint64)
+    if column.type != pa.string():
+        column = cells.as_text(column)
     if name == "group":
         return hash_texts(cells.to_names(column))
     if not name.startswith((FEATURE, "time", "label")):

@@ -18,7 +18,7 @@ from ..fingerprints import code_state, file_state, function_state
 from ..settings import DataSettings, ReadingSettings
 from ..sources import custom
 from ..sources.base import LEFT_OUT, Part, Request, add_reason, no_reason
-from ..sources.cells import with_column
+from ..sources.cells import common_schema, convert, with_column
 from ..sources.locate import find_parts
 from ..sources.standard import read_rows, with_whole_paths
 from .corrections import correct
@@ -88,6 +88,35 @@ def _named_files(parts: list[Part], request: Request) -> str:
     )
 
 
+def _write(path: Path, tables: Iterable[pa.Table]) -> None:
+    """Writes batches as one table. It is rewritten if their columns turn out to differ in type."""
+    pieces: list[Path] = []
+    empty_tables = []
+    for schema, batches in itertools.groupby(tables, lambda table: table.schema):
+        pieces.append(path.with_suffix(f".{len(pieces)}"))
+        empty_tables.append(schema.empty_table())
+        _write_stream(pieces[-1], schema, batches)
+    if len(pieces) == 1:
+        pieces[0].replace(path)
+        return
+    schema = common_schema(empty_tables)
+    written = (table for piece in pieces for table in _read_and_remove(piece))
+    _write_stream(path, schema, (convert(table, schema) for table in written))
+
+
+def _write_stream(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    with path.open("wb") as file, pa.ipc.new_stream(file, schema) as writer:
+        for table in tables:
+            writer.write_table(table)
+
+
+def _read_and_remove(path: Path) -> Iterator[pa.Table]:
+    with path.open("rb") as file:
+        for batch in pa.ipc.open_stream(file):
+            yield pa.Table.from_batches([batch])
+    path.unlink()
+
+
 def _heads(parts: list[Part], request: Request, settings: DataSettings) -> Iterator[pa.Table]:
     """The first `stream_head` training rows, and the other splits whole if they surely end."""
     for split, group in itertools.groupby(parts, lambda part: part.split):
@@ -113,11 +142,3 @@ def _leave_out(rows: pa.Table, settings: DataSettings) -> pa.ChunkedArray:
         outside[shuffled[settings.subset :]] = True
         reasons = add_reason(reasons, outside, f"{LEFT_OUT}: outside data.subset")
     return reasons
-
-
-def _write(path: Path, tables: Iterable[pa.Table]) -> None:
-    tables = iter(tables)
-    first = next(tables)
-    with path.open("wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
-        for table in itertools.chain([first], tables):
-            writer.write_table(table)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from ..sources.base import BOOKKEEPING, no_reason
+from ..sources.cells import FILE, as_text
 from .preprocessor import Preprocessor
 from .rows import Examples, Rows, Stats
 from .targets import Target
@@ -104,7 +105,10 @@ def file_identity(file: dict[str, Any] | None) -> str | None:
 def hash_cells(rows: pa.Table, names: list[str]) -> np.ndarray:
     keys = np.zeros(len(rows), np.uint64)
     for name in names:
-        if rows[name].type == pa.string():
-            cells = rows[name].fill_null("").to_numpy(False)
+        column = rows[name]
+        if column.type != FILE:
+            # Text is hashed, so that a table has the same keys in every file format.
+            text = column if column.type == pa.string() else as_text(column)
+            cells = text.fill_null("").to_numpy(False)
             keys = keys * np.uint64(1_000_003) + pd.util.hash_array(cells, categorize=False)
     return keys

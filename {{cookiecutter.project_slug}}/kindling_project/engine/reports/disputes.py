@@ -20,6 +20,7 @@ from ..preprocessing.targets import Target
 from ..runs.folder import finished_runs
 from ..runs.raw_config import RawConfig
 from ..runs.saved import open_config, open_data, open_model
+from ..sources.cells import FILE, as_text
 from ..training.scoring import score
 
 MOST_ROWS = 10_000
@@ -97,7 +98,7 @@ def _table(data: Prepared, examples: np.ndarray, beliefs: np.ndarray) -> pa.Tabl
         "drop": empty,
         "split": pa.array(["held out" if held else split for split in splits], text),
     }
-    inputs = [name for name in data.stats["inputs"] if source[name].type == text]
+    inputs = [name for name in data.stats["inputs"] if source[name].type != FILE]
     return pa.table(
-        columns | {name: pc.utf8_slice_codeunits(source[name], 0, 2000) for name in inputs}
+        columns | {name: pc.utf8_slice_codeunits(as_text(source[name]), 0, 2000) for name in inputs}
     )

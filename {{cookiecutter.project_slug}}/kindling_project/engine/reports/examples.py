@@ -13,7 +13,7 @@ from ..preprocessing.encoding import Encoder
 from ..preprocessing.rows import Rows
 from ..runs.predicting import predict_encoded
 from ..sources.base import BOOKKEEPING, FEATURE
-from ..sources.cells import LIST_MARK, items
+from ..sources.cells import FILE, LIST_MARK, items
 from .charts import line_chart
 from .pages import number
 
@@ -56,8 +56,9 @@ def show_rows(
 def _cells(record: dict[str, Any], data: Prepared) -> dict[str, Any]:
     cells = {
         name.removeprefix(FEATURE): items(cell) if LIST_MARK in cell else cell
-        for name, cell in record.items()
-        if isinstance(cell, str) and name not in (*BOOKKEEPING, "position")
+        for name in data.source.column_names
+        if data.source[name].type != FILE and name not in (*BOOKKEEPING, "position")
+        if (cell := "" if record[name] is None else str(record[name]))
     }
     words = cells.get("text")
     tags = cells.get("label")

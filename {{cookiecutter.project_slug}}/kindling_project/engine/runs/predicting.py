@@ -15,6 +15,7 @@ from ..memory import Trimmer
 from ..preprocessing.encoding import Encoded, Encoder
 from ..preprocessing.rows import Rows
 from ..sources.base import no_reason
+from ..sources.cells import concatenate
 
 PIECE_BYTES = 1 << 21
 
@@ -45,7 +46,7 @@ def pieces(
             for rows in _slices(table, size):
                 yield rows, partial(encoder.encode_now, rows)
         return
-    rows = pa.concat_tables(tables)
+    rows = concatenate(list(tables))
     examples, usable, errors = encoder.encode_now(rows)
     before = np.append(0, no_reason(errors).cumsum())
     for start in range(0, len(rows), size):

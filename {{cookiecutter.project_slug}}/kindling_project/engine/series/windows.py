@@ -60,7 +60,7 @@ class Windowing(Preprocessor):
 
         label = [name for name in rows.column_names if name == "label"]
         offered = label + [name for name in rows.column_names if name.startswith(FEATURE)]
-        compact = pc.all(pc.match_substring_regex(rows["time"], COMPACT_DATE)).as_py()
+        compact = _are_compact_dates(rows["time"])
         column = _spelt_out(rows["time"]) if compact else rows["time"]
         columns, times = list(filter(has_numbers, offered)), cells.to_times(column)
         if not columns or columns[: len(label)] != label:
@@ -223,8 +223,17 @@ def _deviation(values: pd.DataFrame | pd.api.typing.DataFrameGroupBy) -> pd.Data
     return values.std(ddof=0).where(values.max() > values.min())
 
 
+def _are_compact_dates(times: Cells) -> bool:
+    if cells.holds_dates(times):
+        return False
+    return pc.all(pc.match_substring_regex(cells.as_text(times), COMPACT_DATE)).as_py()
+
+
 def _spelt_out(times: Cells) -> Cells:
-    dates = pc.replace_substring_regex(times, COMPACT_DATE, r"\1-\2-\3")
+    """Rewrites compact dates as ISO dates."""
+    if cells.holds_dates(times):
+        return times
+    dates = pc.replace_substring_regex(cells.as_text(times), COMPACT_DATE, r"\1-\2-\3")
     return pc.replace_substring_regex(dates, "-$", "-01")
 
 

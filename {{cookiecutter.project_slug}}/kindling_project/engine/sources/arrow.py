@@ -15,6 +15,7 @@ from ..fingerprints import file_state
 from ..settings import DataSettings, ReadingSettings
 from .base import Part, Request, split_named
 from .cells import with_column
+from .names import column_key
 from .records import from_records
 
 
@@ -47,15 +48,15 @@ def dataset_parts(
         elif not settings.streaming:
             raise UserError(f"{name} has no length, so it needs data.streaming=true.")
         if endless := not isinstance(rows, datasets.Dataset | datasets.IterableDataset):
-            read = partial(_read_generator, rows, settings.batch_size)
+            read = partial(_read_generator, rows, settings.batch_size, request)
         else:
             read = partial(_read_dataset, rows, request)
         parts.append(Part(f"{name} ({key})", read, state, split, Path.cwd(), endless=endless))
     return parts
 
 
-def _read_generator(rows: Any, batch_rows: int) -> Iterator[pa.Table]:
-    return from_records(rows() if callable(rows) else rows, batch_rows)
+def _read_generator(rows: Any, batch_rows: int, request: Request) -> Iterator[pa.Table]:
+    return from_records(rows() if callable(rows) else rows, batch_rows, request.native_columns)
 
 
 def _read_dataset(dataset: Any, request: Request) -> Iterator[pa.Table]:
@@ -63,7 +64,7 @@ def _read_dataset(dataset: Any, request: Request) -> Iterator[pa.Table]:
     size = dataset.data.nbytes / (len(dataset) or 1) if isinstance(dataset, datasets.Dataset) else 0
     rows = request.rows_of(len(dataset.features or ()), size)
     for table in dataset.with_format("arrow").iter(rows):
-        yield _name_classes(table, dataset.features or {})
+        yield _name_classes(table, dataset.features or {}, request)
 
 
 def read_parquet(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
@@ -74,14 +75,17 @@ def read_parquet(path: Path, request: Request, settings: ReadingSettings) -> Ite
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         size = max((own.total_byte_size / (own.num_rows or 1) for own in groups), default=0)
         for batch in file.iter_batches(request.rows_of(len(schema), size)):
-            yield _name_classes(pa.table(batch), features)
+            yield _name_classes(pa.table(batch), features, request)
 
 
-def _name_classes(table: pa.Table, features: Mapping[str, Any]) -> pa.Table:
+def _name_classes(table: pa.Table, features: Mapping[str, object], request: Request) -> pa.Table:
     """Replaces ClassLabel indices by names. -1, the Hub's mark for no label, becomes null."""
     for name, feature in features.items():
         classes = getattr(feature, "feature", feature)
-        if isinstance(classes, datasets.ClassLabel):
+        if (
+            isinstance(classes, datasets.ClassLabel)
+            and column_key(name) not in request.native_columns
+        ):
             column = table[name].combine_chunks()
             indices = column if classes is feature else column.values
             names = pa.array(classes.names).take(pc.if_else(pc.less(indices, 0), None, indices))

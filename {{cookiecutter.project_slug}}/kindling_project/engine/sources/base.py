@@ -66,6 +66,8 @@ class Request:
     in_file: bool = True
     #: The roles that hold numbers or dates, apart from the features.
     typed: tuple[str, ...] = ("time",)
+    #: The roles whose columns keep any type that the source has, such as lists of numbers.
+    native_roles: tuple[str, ...] = ()
     #: Whether a batch also reads rows outside it, so that the data cannot be streamed.
     needs_all_rows: bool = False
     #: Whether the rows are for a model that is trained already.
@@ -80,6 +82,11 @@ class Request:
     @property
     def columns(self) -> dict[str, str]:
         return self.optional | self.required
+
+    @property
+    def native_columns(self) -> set[str]:
+        """The keys of the columns of `native_roles`."""
+        return {column_key(self.columns[r]) for r in self.native_roles if r in self.columns}
 
     @property
     def batch_rows(self) -> int:

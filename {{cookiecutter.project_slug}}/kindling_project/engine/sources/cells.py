@@ -1,4 +1,8 @@
-"""Cells are text. These read them as names, numbers, dates and lists."""
+"""Reads a column's cells as numbers, dates, names or lists.
+
+A column holds text, unless its source had a type for it, as Parquet has for numbers and dates.
+Every function here takes either kind, and gives the same result for both.
+"""
 
 import json
 from collections.abc import Callable
@@ -12,38 +16,85 @@ import pyarrow.compute as pc
 
 from .names import MISSING, category_key
 
-Respell = Callable[[list[str]], list[str]]
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
+#: Gives the usual spelling of each of some texts.
+Respell = Callable[[list[str]], list[str]]
 
+#: A number with no separator but a decimal point.
 PLAIN = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 ISO_DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}.*)?$"
-#: Joins the members of a cell that was a list in its file.
+#: Follows each member of a list that is held as text.
 LIST_MARK = "\x1f"
+#: A cell that holds a file, by its content or its name. Hugging Face datasets use the same form.
+FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+
+
+def holds_text(cells: Cells) -> bool:
+    return cells.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def holds_numbers(cells: Cells) -> bool:
+    return pa.types.is_integer(cells.type) or cells.type in (pa.float32(), pa.float64())
+
+
+def holds_dates(cells: Cells) -> bool:
+    return pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
 
 
 def mostly(matches: int, total: int) -> bool:
-    """Whether so few cells differ from the rest that they must be slips."""
+    """Says whether so few cells differ from the rest that they must be mistakes."""
     return 2 * matches > total and total - matches <= max(1, 0.05 * total)
 
 
 def is_missing(cells: Cells) -> np.ndarray:
+    if holds_numbers(cells):
+        return ~pc.is_finite(cells).fill_null(False).to_numpy(False)
+    if holds_dates(cells):
+        return cells.is_null().to_numpy(False)
     return pc.is_in(pc.utf8_lower(cells.fill_null("")), pa.array(MISSING)).to_numpy(False)
 
 
+def as_text(cells: Cells) -> Cells:
+    """Returns trimmed strings. A list is joined by LIST_MARK, and deeper values become JSON."""
+    kind = cells.type
+    item = getattr(kind, "value_type", None) if pa.types.is_nested(kind) else None
+    if item is not None and not pa.types.is_nested(item):
+        joined = pc.binary_join(cells.cast(pa.list_(pa.string())), LIST_MARK)
+        # The closing mark tells a list of one from a plain cell, and an empty list from no list.
+        return pc.binary_join_element_wise(joined, "", LIST_MARK)
+    if pa.types.is_nested(kind):
+        values = cells.to_pylist()
+        return pa.array([json.dumps(v, default=str) if v else None for v in values], pa.string())
+    text = pc.utf8_trim_whitespace(without_nan(cells).cast(pa.string()))
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def without_nan(cells: Cells) -> Cells:
+    """Replaces NaN by null."""
+    return pc.if_else(pc.is_nan(cells), None, cells) if pa.types.is_floating(cells.type) else cells
+
+
 def to_names(cells: Cells) -> Cells:
-    """Equal for the spellings of one category, group or series, such as 'Acme' and 'ACME.'."""
-    return respell(cells, lambda texts: list(map(category_key, texts)))
+    """Gives one name to the spellings of a category, group or series, as 'Acme' and 'ACME.'."""
+    text = cells if holds_text(cells) else as_text(cells)
+    return respell(text, lambda texts: list(map(category_key, texts)))
 
 
 def respell(cells: Cells, rewrite: Respell) -> Cells:
+    """Rewrites each distinct text once."""
     distinct = pc.unique(cells).drop_null()
     return pa.array(rewrite(distinct.to_pylist()), pa.string()).take(pc.index_in(cells, distinct))
 
 
 def to_numbers(cells: Cells) -> np.ndarray:
-    """float64, with NaN for each cell that is not a plain, finite number."""
+    """Returns float64, with NaN for each cell that is not a plain, finite number."""
+    if holds_dates(cells):
+        return np.full(len(cells), np.nan)
+    if cells.type == pa.float32():
+        # Widening would turn 0.1 into 0.10000000149. Its digits give what a CSV file would hold.
+        cells = cells.cast(pa.string())
     try:
-        numbers = cells.cast(pa.float64())
+        numbers = cells.cast(pa.float64(), safe=False)
     except pa.ArrowInvalid:
         numbers = pc.if_else(pc.match_substring_regex(cells, PLAIN), cells, None).cast(pa.float64())
     values = numbers.to_numpy(zero_copy_only=False)
@@ -51,19 +102,23 @@ def to_numbers(cells: Cells) -> np.ndarray:
 
 
 def to_dates(cells: Cells) -> pd.DatetimeIndex:
-    """In UTC, with NaT for each cell that is not an ISO date."""
+    """Returns times in UTC, with NaT for each cell that is not an ISO date."""
+    if holds_dates(cells):
+        return pd.to_datetime(cells.to_numpy(False), utc=True)
+    if holds_numbers(cells):
+        return pd.to_datetime(np.full(len(cells), np.datetime64("NaT", "us")), utc=True)
     cells = pc.if_else(pc.match_substring_regex(cells, ISO_DATE), cells, None)
     return pd.to_datetime(cells.to_numpy(False), format="ISO8601", errors="coerce", utc=True)
 
 
 def to_times(cells: Cells) -> np.ndarray:
-    """A date's seconds since 1970, a number as it is, and NaN for anything else."""
+    """Returns a date's seconds since 1970, a number as it is, and NaN for anything else."""
     seconds = (to_dates(cells) - pd.Timestamp(0, tz="UTC")).total_seconds().to_numpy()
     return np.where(np.isnan(seconds), to_numbers(cells), seconds)
 
 
 def items(cell: str | None) -> list[str]:
-    """The members of a cell that was a list, or is one written as JSON. Else the cell alone."""
+    """Returns the members of a cell that was a list, or is one in JSON. Any other is one member."""
     if cell and cell.startswith("[") and LIST_MARK not in cell:
         with suppress(ValueError, RecursionError):
             members = json.loads(cell)
@@ -76,3 +131,33 @@ def items(cell: str | None) -> list[str]:
 def with_column(table: pa.Table, name: str, column: Cells) -> pa.Table:
     """Replaces the column of that name."""
     return table.set_column(table.column_names.index(name), name, column)
+
+
+def concatenate(tables: list[pa.Table]) -> pa.Table:
+    """Joins batches whose files had different types for a column. Such a column becomes text."""
+    schema = common_schema(tables)
+    return pa.concat_tables(convert(table, schema) for table in tables)
+
+
+def common_schema(tables: list[pa.Table]) -> pa.Schema:
+    types = {}
+    for name in tables[0].column_names:
+        kinds = {table[name].type for table in tables} - {pa.null()} or {pa.null()}
+        if len(kinds) == 1:
+            types[name] = kinds.pop()
+            continue
+        types[name] = pa.string()
+        if all(map(pa.types.is_nested, kinds)):  # A batch of empty lists does not show its type.
+            with suppress(pa.ArrowException):
+                schemas = [pa.schema({name: kind}) for kind in kinds]
+                types[name] = pa.unify_schemas(schemas, promote_options="permissive")[0].type
+    return pa.schema(types)
+
+
+def convert(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    for field in schema:
+        column = table[field.name]
+        if column.type != field.type:
+            converted = as_text(column) if field.type == pa.string() else column.cast(field.type)
+            table = with_column(table, field.name, converted)
+    return table

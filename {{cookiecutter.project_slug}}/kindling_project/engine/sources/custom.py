@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from ..errors import UserError
 from . import cells
-from .base import LEFT_OUT, REASON
+from .base import LEFT_OUT, REASON, Request
 from .cells import Cells
 from .names import column_key
 from .records import from_records
@@ -31,7 +31,7 @@ def find_function(name: str) -> Callable[[dict[str, Any]], Any]:
         ) from error
 
 
-def apply_map(table: pa.Table, name: str) -> pa.Table:
+def apply_map(table: pa.Table, name: str, request: Request) -> pa.Table:
     """The function gets a row's dictionary, and returns changed cells or None to leave it out."""
     function = find_function(name)
 
@@ -41,7 +41,7 @@ def apply_map(table: pa.Table, name: str) -> pa.Table:
         changes = function({key: cell for key, cell in row.items() if not key.startswith("\0")})
         return row | ({REASON: f"{LEFT_OUT}: by {name}"} if changes is None else changes)
 
-    return next(from_records(map(mapped, table.to_pylist()), len(table)))
+    return next(from_records(map(mapped, table.to_pylist()), len(table), request.native_columns))
 
 
 def parse_filter(text: str | None) -> list[tuple[str, str, str]]:

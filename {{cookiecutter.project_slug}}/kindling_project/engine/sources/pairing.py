@@ -22,12 +22,12 @@ from ..fingerprints import code_state, digest
 from ..settings import DataSettings
 from . import cells
 from .base import LEFT_OUT, REASON, ROW, Part, Request, add_reason
-from .cells import respell, with_column
+from .cells import as_text, respell, with_column
 from .files import Finder, list_files
 from .locate import at_path, find_parts
 from .names import column_key
 from .spelling import learn_spelling
-from .standard import as_text, with_whole_paths
+from .standard import with_whole_paths
 
 #: 2024-05-01_12-30-05.250 or 20240501T123005, anywhere in a file's name.
 STAMP = re.compile(

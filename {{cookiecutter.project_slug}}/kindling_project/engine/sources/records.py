@@ -3,7 +3,7 @@
 import io
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +13,32 @@ import pyarrow as pa
 from ..errors import UserError, listing
 from ..settings import ReadingSettings
 from .base import CELL_BYTES, REASON, Request, in_batches
+from .cells import FILE
 from .decoding import open_text, read_lines, read_text
-
-#: A cell that holds a file, by content or by name. Hugging Face datasets use the same form.
-FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+from .names import column_key
 
 
-def from_records(records: Iterable[Any], batch_rows: int) -> Iterator[pa.Table]:
-    """Dictionaries as tables, with no type guessed: "007" and 7 in one column stay as they are."""
+def from_records(
+    records: Iterable[object], batch_rows: int, native: Collection[str] = ()
+) -> Iterator[pa.Table]:
+    """Turns dictionaries into tables of text, so that "007" and 7 in one column stay as they are.
+
+    The columns whose keys are in `native` keep their Python types.
+    """
     for batch in in_batches(records, batch_rows, _size):
         rows = [row if isinstance(row, Mapping) else {REASON: "not a record"} for row in batch]
-        names = dict.fromkeys(name for row in rows for name in row)
-        yield pa.table({str(name): to_column([row.get(name) for row in rows]) for name in names})
+        columns = {}
+        for name in dict.fromkeys(name for row in rows for name in row):
+            convert = _native_column if native and column_key(name) in native else to_column
+            columns[str(name)] = convert([row.get(name) for row in rows])
+        yield pa.table(columns)
+
+
+def _native_column(values: list[object]) -> pa.Array:
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError, UnicodeError):  # They have no one type.
+        return to_column(values)
 
 
 def _size(value: Any) -> int:
@@ -71,8 +85,10 @@ def _text(value: Any) -> str | None:
 
 def read_records(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
     """JSON Lines, an array of records, or an object around one. Numbers keep their spelling."""
+    native = request.native_columns
+    number = None if native else str
     parse = json.JSONDecoder(
-        parse_float=str, parse_int=str, parse_constant=lambda _: None, strict=False
+        parse_float=number, parse_int=number, parse_constant=lambda _: None, strict=False
     ).decode
 
     def parse_line(line: str) -> Any:
@@ -96,7 +112,7 @@ def read_records(path: Path, request: Request, settings: ReadingSettings) -> Ite
                 records = _unwrap(records, path)
             if not isinstance(records, list):
                 raise UserError(f"{path} holds one value. It should hold a list of records.")
-        yield from from_records(records, request.batch_rows)
+        yield from from_records(records, request.batch_rows, native)
 
 
 def _unwrap(value: dict[str, Any], path: Path) -> list[Any]:

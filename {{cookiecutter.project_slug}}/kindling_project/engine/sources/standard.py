@@ -1,12 +1,12 @@
 """Reads any source as batches of one form, in which every input row appears, usable or not.
 
 Columns: `row` (its id), `file`, `split` (as given), `reason` (why it cannot be used, or null), one
-for each role, and "feature:<name>" for a table's other columns. Cells are trimmed strings or null,
-with numbers and dates spelt in one way. File roles hold {bytes, path}.
+for each role, and "feature:<name>" for the other columns. Text is trimmed, and is null if empty.
+Features and times keep their type if the source has numbers or dates. If it has them as text, they
+are spelt in one way. File roles hold {bytes, path}.
 """
 
 import itertools
-import json
 import os
 from collections.abc import Iterator
 from functools import partial
@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from ..errors import UserError, suggestion
 from ..secrets import hide
 from ..settings import ReadingSettings
-from . import ahead, custom
+from . import ahead, cells, custom
 from .base import (
     BOOKKEEPING,
     FEATURE,
@@ -31,9 +31,8 @@ from .base import (
     add_reason,
     split_named,
 )
-from .cells import LIST_MARK, Cells, Respell, respell
+from .cells import FILE, Cells, Respell, as_text, holds_text, respell
 from .names import column_key
-from .records import FILE
 from .spelling import learn_spelling
 
 
@@ -81,14 +80,14 @@ def read_rows(
 
 def _text_columns(part: Part, keys: list[str], table: pa.Table) -> dict[str, Cells]:
     batch = _Batch(table, part)
-    return {key: column for key in keys if _is_text(column := batch.column(key))}
+    return {key: column for key in keys if holds_text(column := batch.column(key))}
 
 
 def _tables(part: Part, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
     try:
         for table in filter(len, part.read()):
             for function in filter(None, (part.map, settings.map)):
-                table = custom.apply_map(with_whole_paths(table, part, request), function)
+                table = custom.apply_map(with_whole_paths(table, part, request), function, request)
             yield table
     except (OSError, pa.ArrowInvalid) as error:
         raise UserError(f"Cannot read {part.name}: {error}") from error
@@ -97,7 +96,7 @@ def _tables(part: Part, request: Request, settings: ReadingSettings) -> Iterator
 def with_whole_paths(table: pa.Table, part: Part, request: Request) -> pa.Table:
     """So that a function of the user's can open the files. The path as given stays the row's id."""
     for number, name in enumerate(table.column_names):
-        if request.is_file_column(name) and _is_text(table[name]):
+        if request.is_file_column(name) and holds_text(table[name]):
             if ROW not in table.column_names and not request.shared_role:
                 table = table.append_column(ROW, table[name])
             paths = [path and _whole_path(part, path) for path in as_text(table[name]).to_pylist()]
@@ -155,15 +154,25 @@ class _Batch:
         column = as_text(self.column(key))
         return respell(column, self.spelling[key]) if key in self.spelling else column
 
+    def cells(self, role: str, key: str, request: Request) -> Cells:
+        """Returns a column in its own type where the task can use that, and otherwise as text."""
+        column = self.column(key)
+        if role in request.native_roles:
+            keeps_type = not holds_text(column) and not pa.types.is_dictionary(column.type)
+        else:
+            is_typed = cells.holds_numbers(column) or cells.holds_dates(column)
+            keeps_type = is_typed and role.startswith((FEATURE, *request.typed))
+        return cells.without_nan(column) if keeps_type else self.text(key)
+
     def may_hold_text(self, keys: list[str]) -> bool:
         """A JSON key that the first records lack may hold text later."""
-        return any(key not in self.columns or _is_text(self.column(key)) for key in keys)
+        return any(key not in self.columns or holds_text(self.column(key)) for key in keys)
 
     def files(self, key: str) -> pa.Array:
         column = self.column(key)
         if pa.types.is_struct(column.type):
             files = column.to_pylist()
-        elif _is_text(column):
+        elif holds_text(column):
             files = [path and {"path": path} for path in self.text(key).to_pylist()]
         else:
             files = [content and {"bytes": content} for content in column.to_pylist()]
@@ -191,10 +200,11 @@ class _Batch:
         for role, key in roles.items():
             if role in request.file_roles:
                 values[role] = self.files(key)
-                names_row = role != request.shared_role and _is_text(self.column(key))
+                names_row = role != request.shared_role and holds_text(self.column(key))
                 ids += [self.text(key)] if names_row else []
             else:
-                values[role] = self.text(key)
+                values[role] = self.cells(role, key, request)
+            if holds_text(values[role]):
                 long = pc.greater(pc.binary_length(values[role]), 4 * MAX_CELL_CHARACTERS)
                 reason = add_reason(reason, long, f"too long: {role}")
             if role in request.required and not role.startswith((FEATURE, "label", "id", "split")):
@@ -207,25 +217,3 @@ class _Batch:
             named = respell(given, lambda texts: [split_named(t) or "train" for t in texts])
             split = named.fill_null("train")
         return pa.table(dict(zip(BOOKKEEPING, (row, files, split, reason), strict=True)) | values)
-
-
-def _is_text(column: Cells) -> bool:
-    return column.type in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def as_text(column: Cells) -> Cells:
-    """Any column as trimmed strings. Lists are joined by LIST_MARK; deeper values become JSON."""
-    kind = column.type
-    item = getattr(kind, "value_type", None) if pa.types.is_nested(kind) else None
-    if item is not None and not pa.types.is_nested(item):
-        items = column.cast(pa.list_(pa.string()))
-        joined = pc.binary_join(items, LIST_MARK)
-        # The closing mark tells a list of one from a plain cell, and an empty list from none.
-        return pc.binary_join_element_wise(joined, "", LIST_MARK)
-    if pa.types.is_nested(kind):
-        values = column.to_pylist()
-        return pa.array([json.dumps(v, default=str) if v else None for v in values], pa.string())
-    if pa.types.is_floating(kind):
-        column = pc.if_else(pc.is_nan(column), None, column)
-    column = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    return pc.if_else(pc.equal(column, ""), None, column)

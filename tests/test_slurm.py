@@ -126,7 +126,6 @@ def test_four_ranks_are_requeued_every_time(lab):
         wait_until(lambda: call("squeue", "-h", "-o%T") in ("PENDING", ""), 120)
         assert call("squeue", "-h", "-o%T")
         signalled.update(entry["pid"] for entry in seen(lab))
-        call("scontrol", "update", f"job={job}", "StartTime=now")
     call("scancel", job)
     wait_until(lambda: not call("squeue", "-h"))
     steps = [entry["step"] for entry in seen(lab) if entry["rank"] == 0]

@@ -59,3 +59,15 @@ def test_own_files(tmp_path):
     (project / "new.fasta").write_text("".join(f">{g}\n{lines[g]}\n" for g in genes))
     follow_guide(project, "own_files")
     assert {row["row"]: row["prediction"] for row in read_csv(project / "kinds.csv")} == genes
+
+
+def test_hugging_face(tmp_path):
+    project = generate(tmp_path, "tasks=text_classification")
+    tiny.encoder(project / "distilbert/distilbert-base-uncased", initializer_range=0.15)
+    words = {"good": "thanks", "bad": "late"}
+    rows = [(f"{n} {word} {word}", label) for n in range(100) for label, word in words.items()]
+    write_csv(project / "reviews.csv", [("text", "label"), *rows])
+    output = follow_guide(project, "hugging_face")
+    assert "160 train, 20 validation, 20 test" in output
+    predictions = [row["prediction"] for row in read_csv(project / "predictions.csv")]
+    assert predictions == [label for _, label in rows]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .modules.outputs import Outputs
     from .modules.task import BaseTask
     from .pipeline import DataPipeline, PreparedData
+    from .preprocessing.mapping import MapPreprocessor
     from .preprocessing.preprocessor import Preprocessor
     from .preprocessing.rows import Columns, Rows, Stats
     from .preprocessing.targets import Target
@@ -42,6 +43,7 @@ _MODULES = {
     "DataLoader": "batches.loader",
     # For preprocessors
     "Preprocessor": "preprocessing.preprocessor",
+    "MapPreprocessor": "preprocessing.mapping",
     "Rows": "preprocessing.rows",
     "Columns": "preprocessing.rows",
     "Stats": "preprocessing.rows",

@@ -3,6 +3,7 @@
 from torch.utils.data import Dataset
 
 from ..preprocessing.encoding import Encoder
+from ..preprocessing.mapping import MapPreprocessor, count_loss_terms, take_rows
 from ..preprocessing.rows import Examples, Rows
 from .batch import Batch, Shard
 
@@ -14,5 +15,21 @@ class BatchDataset(Dataset):
         self.training = training
 
     def __getitem__(self, shard: Shard) -> Batch:
+        if isinstance(self.encoder.preprocessor, MapPreprocessor):
+            return self._through_global_batch(shard)
         rows = Rows(self.examples, shard.index, self.training, shard.seed, shard.place)
         return Batch(self.encoder.collate(rows), shard)
+
+    def _through_global_batch(self, shard: Shard) -> Batch:
+        """Collates the whole global batch, and then takes the shard's rows.
+
+        A transformers collator draws its random masks for a batch as a whole, and only its output
+        shows how many tokens carry loss. This way, neither depends on the number of devices.
+        """
+        batch = self.encoder.collate(Rows(self.examples, shard.batch, self.training, shard.seed))
+        terms = count_loss_terms(batch)
+        if terms is not None and len(terms) == len(shard.batch):
+            shard.weigh(terms)
+        if shard.parts > 1:
+            batch = take_rows(batch, shard.place, len(shard.batch))
+        return Batch(batch, shard)

@@ -19,6 +19,7 @@ from ..preparation.lineage import are_held_out
 from ..preparation.prepare import Prepared
 from ..preparation.splits import TEST, VALIDATION
 from ..preprocessing.encoding import Encoder, file_identity, hash_cells, input_keys
+from ..preprocessing.mapping import MapPreprocessor, count_loss_terms
 from ..preprocessing.rows import Rows
 from ..settings import DataSettings
 from ..sources.base import LEFT_OUT, Request, add_reason, is_left_out, no_reason
@@ -167,4 +168,8 @@ class StreamBatches(Dataset):
 
     def __getitem__(self, shard: StreamShard) -> Batch:
         rows = shard.encode(self.encoder) or Rows(self.head, self.spare)
-        return Batch(self.encoder.collate(rows), shard)
+        batch = self.encoder.collate(rows)
+        if isinstance(self.encoder.preprocessor, MapPreprocessor) and not shard.is_filler:
+            terms = count_loss_terms(batch)
+            shard.loss_terms = shard.loss_terms if terms is None else float(terms.sum())
+        return Batch(batch, shard)

@@ -1,13 +1,18 @@
 """Shows the cached examples as a `DatasetDict`, without copying them."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from datasets import ClassLabel, Dataset, DatasetDict, DatasetInfo, Features
 from datasets.table import InMemoryTable
 
 from ..errors import UserError
 from ..fingerprints import digest
 from ..preparation.prepare import Prepared
+from ..preprocessing.preprocessor import Preprocessor
+from ..preprocessing.rows import Columns, Examples, Rows
 
 #: The engine's own columns, which the splits do not show.
 HIDDEN = ("key", "answer", "reason")
@@ -29,7 +34,18 @@ def view_splits(prepared: Prepared, rows: dict[str, np.ndarray]) -> DatasetDict:
             indices_table=InMemoryTable(pa.table({"indices": numbers.astype(np.uint64)})),
             fingerprint=digest(prepared.folder.name, name, len(numbers)),
         )
+    preprocessor = prepared.encoder.preprocessor
+    if type(preprocessor).decode is not Preprocessor.decode:
+        decode = partial(_decode, preprocessor, prepared.examples, table.column_names)
+        splits.set_transform(decode, ["index"])
     return splits
+
+
+def _decode(
+    preprocessor: Preprocessor, examples: Examples, names: list[str], batch: Columns
+) -> Columns:
+    numbers = pc.index_in(pa.array(batch["index"]), examples.column("index")).to_numpy()
+    return preprocessor.decode(Rows(examples, numbers), names)
 
 
 def example_numbers(split: Dataset, prepared: Prepared) -> np.ndarray:

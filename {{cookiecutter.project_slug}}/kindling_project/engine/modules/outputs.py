@@ -71,8 +71,10 @@ class OutputCollector:
 
 def _mean_of_each_row(losses: Tensor, terms: np.ndarray) -> Tensor:
     """Turns one loss for each term, such as each token, into one for each row."""
-    sums = np.add.reduceat(losses.numpy(), terms.cumsum() - terms)
-    return torch.from_numpy(sums / terms)
+    if len(losses) != terms.sum():
+        raise ValueError("`losses` needs an item for each row, or one for each loss term.")
+    rows = np.repeat(np.arange(len(terms)), terms.astype(int))
+    return torch.from_numpy(np.bincount(rows, losses.numpy(), len(terms)) / terms.clip(1))
 
 
 def _concatenate_in_order(parts: list[Tensor], order: np.ndarray) -> Tensor:

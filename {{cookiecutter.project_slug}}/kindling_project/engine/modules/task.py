@@ -144,7 +144,9 @@ class BaseTask(LightningModule):
         self._collector = OutputCollector()
         self.scores = ranks.on_rank_zero(self._compute_scores)
         named = {f"{split}/{name}": float(score) for name, score in self.scores.items()}
-        self.log_dict(named, logger=False, rank_zero_only=True)  # for callbacks that monitor one
+        # This is for callbacks that monitor a score, and for what `trainer.test` returns. A run's
+        # own callback writes the validation scores to its loggers.
+        self.log_dict(named, logger=None if split == "test" else False, rank_zero_only=True)
 
     def _compute_scores(self) -> dict[str, float]:
         scores = {name: _to_float(value) for name, value in self.score(self.outputs).items()}

@@ -80,7 +80,7 @@ class Encoder:
     def collate(self, rows: Rows) -> Any:
         batch = self.preprocessor.collate(rows)
         if self.target and "label" in rows.examples:
-            batch["label"] = self.target.collate(rows)
+            batch[self.preprocessor.label_key] = self.target.collate(rows)
         return batch
 
 

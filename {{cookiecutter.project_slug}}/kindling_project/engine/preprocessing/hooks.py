@@ -40,6 +40,8 @@ class PreprocessorHooks:
     #: The arguments that only `collate` reads. Changing them does not encode the data again.
     #: A subclass does not inherit this list, since its `encode` may read them.
     collate_settings: ClassVar[tuple[str, ...]] = ()
+    #: The key under which each batch gets the target.
+    label_key: ClassVar[str] = "label"
     #: The pretrained model's folder, if a tokenizer or other settings were read from it.
     folder: Path | None = None
 

@@ -26,7 +26,7 @@ from ..settings import DataSettings
 from ..sources.base import SPLIT_NAMES, Part, Request
 from .contents import dataset_contents, file_contents, item_hash
 from .preprocessor import Preprocessor
-from .rows import Rows, Stats
+from .rows import Columns, Rows, Stats
 
 
 def is_torch_dataset(value: object) -> bool:
@@ -119,6 +119,13 @@ class TorchRows(Preprocessor):
             strata = pd.Index(self.stats["strata"])
             columns["stratum"] = strata.get_indexer(rows["stratum"].to_pylist()).clip(0)
         return columns
+
+    def decode(self, rows: Rows, names: list[str]) -> Columns:
+        positions = rows.array("position")
+        holders = np.searchsorted(self.starts, positions, side="right") - 1
+        pairs = zip(holders.tolist(), (positions - self.starts[holders]).tolist(), strict=True)
+        items = [self.plain[holder][offset] for holder, offset in pairs]
+        return {"item": items} | super().decode(rows, names)
 
     def collate(self, rows: Rows) -> Any:
         positions = rows.array("position")

@@ -7,6 +7,7 @@ import pyarrow as pa
 import torch
 from lightning.fabric.utilities import move_data_to_device
 
+from ..errors import UserError
 from ..modules.task import BaseTask
 from ..preparation.prepare import Prepared
 from ..preprocessing.encoding import Encoder
@@ -79,7 +80,7 @@ def _predictions(task: BaseTask, data: Prepared, source: pa.Table) -> list[dict[
     rows = source.drop_columns([n for n in preprocessor.answer_roles if n in source.column_names])
     try:
         return predict_encoded(task, encoder, encoder.encode_now(rows), len(rows)).to_pylist()
-    except NotImplementedError:
+    except (NotImplementedError, UserError):  # Not every task can predict.
         return [{}] * len(rows)
 
 

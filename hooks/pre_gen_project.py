@@ -14,8 +14,9 @@ TAKEN = """
     audit cache compare configs docs evaluate export licenses outputs predict prepare samples
     scripts search tests train usage
     accelerate aiohttp attr attrs charset_normalizer click cv2 datasets dill faster_coco_eval
-    filelock fsspec h5py huggingface_hub hydra hydra_core jinja2 joblib lightning
-    lightning_utilities matplotlib mlflow mypy networkx numpy omegaconf onnx onnxruntime onnxscript
+    filelock fsspec h5py huggingface_hub hydra hydra_core jinja2 joblib leather lightning
+    lightning_utilities markupsafe
+    matplotlib mlflow mypy networkx numpy omegaconf onnx onnxruntime onnxscript
     optuna packaging pandas peft pillow pip psutil pyarrow pytest pytorch_lightning regex requests
     rich ruff sacrebleu safetensors scikit_learn scipy sentencepiece setuptools sklearn soundfile
     soxr submitit sympy tensorboard timm tokenizers torch torchmetrics torchvision tqdm transformers

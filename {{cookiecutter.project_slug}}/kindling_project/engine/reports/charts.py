@@ -1,63 +1,96 @@
-"""The geometry of the pages' charts. templates/figures.html draws them."""
+"""The reports' charts, as SVG.
 
-import math
-from typing import Any
+They are drawn by leather. With matplotlib installed, torchmetrics would import it for every
+command, whether or not that command draws anything.
+"""
 
-import numpy as np
+from decimal import Decimal
+from xml.etree import ElementTree
 
+import leather
+from markupsafe import Markup
+
+#: The points of each line of a chart, by the line's name.
 Lines = dict[str, list[tuple[float, float]]]
-MOST_CLASSES = 200
+
+BLUE, ORANGE, GREY = "#1f62b0", "#d9650b", "#8a94a2"
+COLOURS = {"validation": ORANGE, "test": ORANGE, "forecast": ORANGE, "history": GREY}
+MAX_POINTS = 1000
+#: Larger values, such as the perplexity of a run that has diverged, are left out.
+MAX_VALUE = 1e15
+
+leather.theme.background_color = "none"
+leather.theme.label_color = leather.theme.legend_color = "#5a6472"
+for part in ("title", "legend", "axis_title", "tick"):
+    setattr(leather.theme, f"{part}_font_family", "system-ui, sans-serif")
+    setattr(leather.theme, f"{part}_font_size", 14 if part == "title" else 12)
 
 
-def curves(history: list[dict[str, float]]) -> dict[str, Any]:
+def curves(history: list[dict[str, float]]) -> list[Markup]:
+    """Draws a chart of each score in history.csv, with a line for each split."""
     found: dict[str, Lines] = {}
     for row in history:
         for key, value in row.items():
             if key not in ("step", "epoch") and "baseline" not in key:
                 split, _, name = key.rpartition("/")
                 found.setdefault(name, {}).setdefault(split, []).append((row["step"], value))
-    return {name: chart for name, lines in found.items() if (chart := line_chart(lines))}
+    charts = [line_chart(name, lines) for name, lines in found.items()]
+    return [chart for chart in charts if chart]
 
 
-def line_chart(lines: Lines) -> dict[str, Any] | None:
-    """The lines' points within a box of 280 by 150, and the values at its edges."""
-    lines = {name: [p for p in line if math.isfinite(p[1])] for name, line in lines.items()}
-    if not any(lines.values()):
+def line_chart(title: str, lines: Lines) -> Markup | None:
+    """Returns None if there is no finite point to draw."""
+    lines = {name: [p for p in line if abs(p[1]) < MAX_VALUE] for name, line in lines.items()}
+    lines = {name: line[:: 1 + len(line) // MAX_POINTS] for name, line in lines.items() if line}
+    if not lines:
         return None
     steps, values = zip(*(point for line in lines.values() for point in line), strict=True)
-    first, last, low, high = min(0, *steps), max(steps), min(values), max(values)
-    points = {
-        name: [
-            f"{280 * (step - first) / (last - first or 1):.1f},"
-            f"{150 * (high - value) / (high - low or 1):.1f}"
-            for step, value in line[:: 1 + len(line) // 1000]
-        ]
-        for name, line in lines.items()
-        if line
-    }
-    return {"lines": points, "first": first, "last": last, "low": low, "high": high}
+    chart = leather.Chart(title[:40])
+    chart.add_x_scale(min(0, *steps), max(5, *steps))
+    chart.add_y_scale(*_extent(values))
+    chart.add_x_axis(tick_formatter=_tick, name="step")
+    chart.add_y_axis(tick_formatter=_tick)
+    for name, line in lines.items():
+        colour = COLOURS.get(name, BLUE)
+        if len(line) == 1:
+            chart.add_dots(line, name=name, fill_color=colour)
+        else:
+            chart.add_line(line, name=name, stroke_color=colour)
+    return _svg(chart, 360, 260)
 
 
-def confusion(truth: np.ndarray, chosen: np.ndarray, names: list[str]) -> dict[str, Any]:
-    """The cells that are not empty. Of very many classes, those with the most errors."""
-    pairs, counts = np.unique(np.stack([truth, chosen], 1), axis=0, return_counts=True)
-    rows = np.bincount(truth, minlength=len(names))
-    wrong = pairs[:, 0] != pairs[:, 1]
-    errors = np.bincount(pairs[wrong].ravel(), counts[wrong].repeat(2), len(names))
-    present = np.unique(pairs)
-    shown = np.sort(present[np.argsort(-errors[present], kind="stable")[:MOST_CLASSES]]).tolist()
-    place = {label: number for number, label in enumerate(shown)}
-    cells = [
-        {"y": place[a], "x": place[b], "count": count, "share": count / rows[a]}
-        for (a, b), count in zip(pairs.tolist(), counts.tolist(), strict=True)
-        if a in place and b in place
-    ]
-    commonest = sorted(
-        (cell for cell in cells if cell["x"] != cell["y"]), key=lambda c: -c["count"]
-    )
-    return {
-        "names": [names[label] for label in shown],
-        "cells": cells,
-        "commonest": commonest[:10],
-        "hidden": len(present) - len(shown),
-    }
+def dot_chart(title: str, scores: Lines) -> Markup | None:
+    """Draws each run's score against the rank of its setting."""
+    scores = {name: [p for p in dots if abs(p[1]) < MAX_VALUE] for name, dots in scores.items()}
+    scores = {name: dots for name, dots in scores.items() if dots}
+    if not scores:
+        return None
+    ranks, values = zip(*(point for dots in scores.values() for point in dots), strict=True)
+    last = int(max(ranks))
+    chart = leather.Chart(title[:40])
+    chart.add_x_scale(0, last + 1)
+    chart.add_y_scale(*_extent(values))
+    chart.add_x_axis(ticks=list(range(1, last + 1, 1 + last // 20)), name="rank")
+    chart.add_y_axis(tick_formatter=_tick)
+    for (name, dots), colour in zip(scores.items(), (BLUE, ORANGE), strict=False):
+        beside = -0.08 if colour == BLUE else 0.08
+        chart.add_dots([(x + beside, y) for x, y in dots], name=name, fill_color=colour, radius=4)
+    return _svg(chart, 640, 320)
+
+
+def _extent(values: tuple[float, ...]) -> tuple[float, float]:
+    """Gives a flat line some room, since an axis needs two different ends."""
+    low, high = min(values), max(values)
+    least = max(1e-3 * max(abs(low), abs(high)), 1e-9)
+    return (low, high) if high - low > least else (low - least, high + least)
+
+
+def _tick(value: Decimal, index: int, count: int) -> str:
+    return f"{float(value):,.6g}"
+
+
+def _svg(chart: leather.Chart, width: int, height: int) -> Markup:
+    """ElementTree escapes the names in the chart, so the result is safe to put in a page."""
+    root = ElementTree.Element("svg", width=str(width), height=str(height))
+    root.append(chart.to_svg_group(width, height))
+    return Markup(ElementTree.tostring(root, encoding="unicode"))

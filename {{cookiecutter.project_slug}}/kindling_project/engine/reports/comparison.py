@@ -17,6 +17,7 @@ from ..runs.folder import RunFolder, finished_runs
 from ..runs.raw_config import MACHINE_KEYS, REPEATS, within
 from ..table_files import write_table
 from ..terminal import say
+from .charts import Lines, dot_chart
 from .folds import tabulate_folds
 from .pages import number, write_page
 
@@ -40,15 +41,16 @@ def compare(folder: Path) -> None:
     shown = [key for key in scores if key.endswith(f"/{name}")]
     header = ["rank", *varied, "runs", *shown]
     cells = [[_cell(row, key) for key in header] for row in rows]
-    dots = [{key: _values(repeats, key).tolist() for key in shown} for repeats in ranked]
-    finite = [value for key in shown for value in _values(runs, key) if np.isfinite(value)]
+    dots: Lines = {
+        key: [(rank, value) for rank, own in enumerate(ranked, 1) for value in _values(own, key)]
+        for key in shown
+    }
     write_page(
         folder / "comparison.html",
         title=folder.absolute().name,
         header=header,
-        rows=zip(cells, dots, strict=True),
-        low=min(finite, default=0),
-        high=max(finite, default=0),
+        rows=cells,
+        chart=dot_chart(name, dots),
         notes=notes,
         held_out=held_out,
     )

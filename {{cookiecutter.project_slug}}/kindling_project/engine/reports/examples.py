@@ -42,9 +42,8 @@ def show_rows(
             cards.append(
                 {
                     "row": record["row"],
-                    "title": view.get("title"),
                     "image": pictures[n] if pictures else None,
-                    "chart": line_chart(view.get("lines", {})),
+                    "chart": line_chart(view.get("title", ""), view.get("lines", {})),
                     "cells": {k: _shown(v) for k, v in list(cells.items())[:MOST_CELLS] if v},
                     "prediction": {
                         k: _shown(v) for k, v in predictions[n].items() if v not in (None, [])

@@ -13,6 +13,7 @@ from ..preprocessing.targets import Target
 from ..runs.folder import RunFolder
 from ..training.pace import Pace
 from . import charts, classes
+from .confusion import confusion
 from .examples import show_rows
 from .intervals import bootstrap
 from .pages import write_page
@@ -55,9 +56,7 @@ def _findings(task: Any, data: PreparedData) -> dict[str, Any]:
     }
     if target and is_classifier and target.kind == "classes":
         truth = outputs["labels"].numpy()
-        found["confusion"] = charts.confusion(
-            truth, outputs["logits"].argmax(1).numpy(), target.names
-        )
+        found["confusion"] = confusion(truth, outputs["logits"].argmax(1).numpy(), target.names)
         balance = prepared.report["balance"]
         commonest = max(balance, key=lambda name: balance[name]["train"])
         found["majority"] = commonest, np.mean(truth == target.names.index(commonest))

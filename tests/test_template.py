@@ -17,6 +17,7 @@ from generating import (
     shell,
     succeeds,
 )
+from test_layers import NAMESPACES
 
 
 def imported_libraries(project):
@@ -40,8 +41,10 @@ def missing_modules(project):
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.ImportFrom) and node.level:
                 path = file.parents[node.level - 1].joinpath(*(node.module or "").split("."))
-                modules = [path / alias.name for alias in node.names] if path.is_dir() else [path]
-                yield from (m for m in modules if not m.with_suffix(".py").exists())
+                names = [alias.name for alias in node.names if alias.name in NAMESPACES]
+                for module in [path / name for name in names] if path.is_dir() else [path]:
+                    if not (module.is_dir() or module.with_suffix(".py").exists()):
+                        yield module
 
 
 @pytest.mark.parametrize("task", [*TASKS, "all"])

@@ -62,12 +62,20 @@ def shell(folder, commands, **variables):
     return done.stdout
 
 
-def follow_guide(project, name):
-    """Writes the guide's files and runs its commands. Gives their output."""
+def write_guides_files(project, name):
+    """Gives the files' names."""
     page = (project / f"docs/guides/{name}.md").read_text("utf-8")
-    for file, content in re.findall(r'```\w+ title="(.*?)"\n(.*?)```', page, re.DOTALL):
+    files = dict(re.findall(r'```\w+ title="(.*?)"\n(.*?)```', page, re.DOTALL))
+    for file, content in files.items():
         assert not (project / file).exists()
         (project / file).write_text(content, "utf-8")
+    return list(files)
+
+
+def follow_guide(project, name):
+    """Writes the guide's files and runs its commands. Gives their output."""
+    write_guides_files(project, name)
+    page = (project / f"docs/guides/{name}.md").read_text("utf-8")
     return shell(project, "".join(re.findall(r"```bash\n(.*?)```", page, re.DOTALL)))
 
 

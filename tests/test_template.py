@@ -16,8 +16,11 @@ from generating import (
     generate,
     shell,
     succeeds,
+    write_guides_files,
 )
 from test_layers import NAMESPACES
+
+from tests.harness import write_csv
 
 
 def imported_libraries(project):
@@ -184,6 +187,48 @@ def test_cruft_brings_a_fix_and_a_new_task_into_an_edited_project(tmp_path):
         tmp_path, f"diff -r -x .git -x .cruft.json '{fresh}' my-project | grep '^[<>OB]'"
     )
     assert changes.splitlines() == ["> Mine", "> # Mine"]
+
+
+@pytest.mark.parametrize("guide", [None, "own_model"])
+def test_cruft_updates_a_project_of_the_first_release(tmp_path, guide):
+    """The archive is `git archive` of that release, less what generating does not read."""
+    template = tmp_path / "template"
+    shell(
+        tmp_path,
+        f"""
+        mkdir template; cd template; tar -xf '{REPOSITORY}/tests/stored_runs/release_0.1.0.tar.xz'
+        git init -q; git add -A; git commit -qm Release; cd ..
+        cruft create '{template}' --no-input --extra-context '{{"tasks": "custom,tabular"}}'
+        """,
+        HOME=str(tmp_path),
+    )
+    project = tmp_path / "my-project"
+    added = write_guides_files(project, guide) if guide else []
+    shell(
+        template,
+        f"""
+        git rm -rq .; (cd '{REPOSITORY}'; cp -r cookiecutter.json hooks *project_slug* "$OLDPWD")
+        git add -A; git commit -qm Update
+        cd '{project}'; git init -q; git add -A; git commit -qm Start; cruft update -y
+        """,
+        HOME=str(tmp_path),
+    )
+    fresh = generate(tmp_path, "tasks=custom,tabular")
+    ours, expected = (
+        {
+            file.relative_to(folder).as_posix(): file.read_bytes()
+            for file in folder.rglob("*")
+            if file.is_file() and not {".git", ".cruft.json"} & {*file.parts}
+        }
+        for folder in (project, fresh)
+    )
+    assert ours.keys() - expected.keys() == set(added)
+    assert [name for name in expected if ours.get(name) != expected[name]] == []
+    if guide:
+        rows = [(f"p{n // 3}", 60 + n, 120, n % 3, 2) for n in range(90)]
+        header = ("patient", "pulse", "pressure", "stage", "days")
+        write_csv(project / "visits.csv", [header, *rows])
+        assert "Test (" in succeeds(project, "train.py", "+experiment=two_heads", "debug=one_batch")
 
 
 def test_a_long_name_leaves_a_project_clean_for_pre_commit(tmp_path):

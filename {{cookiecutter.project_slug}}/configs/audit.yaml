@@ -2,4 +2,4 @@ defaults:
   - evaluate
   - _self_
 
-output: null # null: disputed_labels.csv in run_dir
+output: null # null writes disputed_labels.csv in run_dir

@@ -2,6 +2,6 @@ defaults:
   - common
   - _self_
 
-clear: false
+clear: false # true removes the prepared data
 data:
   cache_dir: .cache/data

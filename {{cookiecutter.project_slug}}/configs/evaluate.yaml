@@ -3,8 +3,8 @@ defaults:
   - _self_
 
 run_dir: ???
-data: {} # train.yaml's keys for reading files. With data.path, all rows there are scored.
-task: {} # the task's settings for answering, such as max_new_tokens
+data: {} # Takes train.yaml's keys for reading files. With data.path, all its rows are scored.
+task: {} # the task's inference settings, such as max_new_tokens
 trainer:
   accelerator: auto
   devices: auto

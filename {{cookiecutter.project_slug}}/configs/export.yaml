@@ -4,4 +4,4 @@ defaults:
 
 run_dir: ???
 output: ??? # a new or empty folder
-format: auto # native (for transformers or timm) or onnx. auto: native where there is one
+format: auto # native (for transformers or timm) or onnx. auto prefers native.

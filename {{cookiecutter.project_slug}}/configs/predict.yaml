@@ -4,4 +4,4 @@ defaults:
 
 input: ??? # anything that data.path takes. It needs no labels.
 output: ??? # .csv, .jsonl or .parquet
-bfloat16: false # quicker where the hardware has it. A score then depends a little on its batch.
+bfloat16: false # true is quicker on hardware that supports it, but scores vary a little by batch

@@ -4,22 +4,22 @@ defaults:
   - _self_
   - trainer: default
   - model: null
-  - loss: null # null: the loss that suits the target
+  - loss: null # null lets the task choose its loss
   - optimizer: adamw
   - scheduler: linear
   - logger: tensorboard
   - experiment: null
   - debug: null
 
-run_dir: null # null: a new folder under outputs/. The same command with the same run_dir resumes.
-seed: 0 # never moves a row between splits
-init_from: null # a run's folder whose best weights this run starts from
-extend: false # lets a run in run_dir go on with more epochs or steps
-stuck_minutes: auto # ends a job of several processes after this long without progress. auto: 30
-export_splits: null # also writes the splits' rows, as parquet, csv or jsonl
+run_dir: null # null makes a new folder under outputs/. Repeat a command with its run_dir to resume.
+seed: 0 # seeds the training. The splits depend only on data.split.seed.
+init_from: null # the folder of an earlier run, whose best weights this run starts from
+extend: false # true lets the run in run_dir continue with more epochs or steps
+stuck_minutes: auto # ends a multi-process job after this long without progress. auto means 30.
+export_splits: null # parquet, csv or jsonl also writes each split's rows in that format
 
 datamodule:
-  _target_: kindling_project.datamodule.DataModule # or a class that derives from it
+  _target_: kindling_project.datamodule.DataModule # or a subclass of it
 task: null
 preprocessor: null
 model: null
@@ -28,15 +28,16 @@ optimizer: null
 scheduler: null
 logger: null
 
-# With trainer.max_epochs=auto: the epochs that make this many steps, within these bounds.
+# With trainer.max_epochs=auto, a run trains for enough epochs to make `steps` optimizer steps,
+# but for no fewer epochs than `least` and no more than `most`.
 auto_epochs:
   steps: 1500
   least: 3
   most: 20
 
 checkpoint:
-  monitor: auto # the validation score that chooses best.ckpt. auto: the task's own
-  mode: auto # min or max. auto: by the score's name, which must then be a usual one
+  monitor: auto # the validation score that chooses best.ckpt. auto lets the task choose.
+  mode: auto # min or max. auto knows the direction of the usual scores by their names.
   every_n_steps: null # last.ckpt is written this often, and after each epoch
   every_n_minutes: 5 # used if every_n_steps is null
 
@@ -45,36 +46,39 @@ early_stopping:
 
 data:
   # Where the rows are
-  path: null # a file, folder, glob, archive or Hub set; or a list of these, or of {path, map}
+  path: null # a file, folder, glob, archive or Hub data set, or a list of these or of {path, map}
   validation_path: null
   test_path: null
-  dataset: null # or code that makes them: a _target_ that returns a Dataset or a generator
+  dataset: null # makes the rows in code. Its _target_ returns a Dataset or a generator.
   hub_config: null
   hub_revision: null
-  files_in: null # where a table's file names start. null: its folder, or the subfolder that has them
+  # The folder that a table's file names are relative to. null uses the table's own folder, or the
+  # subfolder that has those files.
+  files_in: null
   pair: { path: null, time: null, tolerance: 0.5 } # a second recording: see docs/pairing.md
 
   # How to read them
-  columns: # an experiment adds its own roles. null: the role's own name
+  # Each role's column. null looks for a column named after the role. An experiment adds more roles.
+  columns:
     id: null # names the rows in splits.csv and in predictions
     group: null # rows that share a value stay in one split. Used only if it is set.
     split: null # a column that says train, val or test. Used only if it is set.
-    time: null # a date or a number, as for data.split.by=time
-  column_names: null # for a file with no header
-  sheet: null
-  encoding: null # null: detected
-  decimal: null # point or comma. null: detected
-  day_first: null # for dates such as 01/02/2024. null: detected
+    time: null # a column of dates or numbers, which data.split.by=time needs
+  column_names: null # names the columns of a file with no header
+  sheet: null # null uses the spreadsheet's sheet that has the wanted columns
+  encoding: null # null detects the text encoding
+  decimal: null # the decimal mark, point or comma. null detects it.
+  day_first: null # whether 01/02/2024 is the 1st of February. null detects it.
 
-  # Which to use
-  map: null # module.function: gets a row, and returns changed cells or None to leave it out
-  filter: null # such as "age >= 18 and language == en|de"
-  subset: null # a random sample of this many rows
-  max_dropped: 0.05 # a larger share of faulty rows stops the run
+  # Which rows to use
+  map: null # a module.function that gets a row, and returns its changed cells or None to drop it
+  filter: null # keeps the rows that match, such as "age >= 18 and language == en|de"
+  subset: null # keeps a random sample of this many rows
+  max_dropped: 0.05 # the run stops if a larger fraction of the rows is faulty
 
   # The label
-  target: auto # classes, multi_label or regression
-  label_separator: null # between a cell's labels. null: detected among | ; ,
+  target: auto # classes, multi_label or regression. auto infers it from the label column.
+  label_separator: null # separates several labels in one cell. null detects | ; or a comma.
   label_names: null # a list, or a file with a name on each line. Labels may be indices into it.
   merge_labels: true # "Scratch", "scratch" and "scratch." are one class
   corrections: null # a file of corrected labels, or a list of them: see docs/labels.md
@@ -83,21 +87,23 @@ data:
     validation: 0.1
     test: 0.1
     seed: 0
-    folds: null # k-fold: the fold is the test split, or the validation split if test is given
+    folds: null # k-fold. The fold is the test split, or validation if the data has a test split.
     fold: 0
-    by: random # or time: the latest rows are held out
-    duplicates_together: true
+    by: random # or time, which holds out the latest rows
+    duplicates_together: true # keeps rows with equal inputs in one split
 
   # Batches
-  batch_size: 32 # rows per optimizer step, over all devices and accumulation rounds
-  sampler: shuffle # or balanced: every class is drawn equally often
+  batch_size: 32 # rows per optimizer step, over all devices and micro-batches
+  sampler: shuffle # or balanced, which draws every class equally often
   visit_all: false # lengthens a balanced epoch until it holds every row
   overfit: false # trains and scores on one batch's rows
   num_workers: auto
   pin_memory: auto
-  num_proc: auto # processes for encoding
+  num_proc: auto # the number of processes that encode the rows
   cache_dir: .cache/data
 
   streaming: false
-  stream_head: 10000 # rows that give a stream's statistics and held-out splits; also its shuffle
-  replayable: true # false for a live feed: a resumed run then skips no rows
+  # This many first rows give a stream's statistics and held-out splits. It is also the size of the
+  # shuffle buffer.
+  stream_head: 10000
+  replayable: true # set false for a live feed, so that a resumed run skips no rows

@@ -1,4 +1,4 @@
 # @package _global_
-# Stops at the operation that first makes a NaN. Slow.
+# Stops at the first operation that makes a NaN. This is slow.
 trainer:
   detect_anomaly: true

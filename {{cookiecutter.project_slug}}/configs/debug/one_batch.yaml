@@ -1,5 +1,5 @@
 # @package _global_
-# One batch of training, validation and test.
+# Runs one batch each of training, validation and testing.
 trainer:
   max_steps: 1
   limit_val_batches: 1

@@ -1,5 +1,6 @@
 # @package _global_
-# 100 steps on one batch, without augmentation, scored on that batch. The loss should fall far.
+# Trains for 100 steps on one batch, without augmentation, and scores that same batch.
+# The loss should fall far.
 data:
   overfit: true
 trainer:

@@ -1,5 +1,5 @@
 # @package _global_
-# Where the time of 50 steps goes. trainer.profiler=pytorch shows single operations.
+# Shows where the time of 50 steps goes. trainer.profiler=pytorch shows single operations.
 trainer:
   max_steps: 50
   profiler: simple

@@ -5,19 +5,19 @@ defaults:
 
 task:
   _target_: kindling_project.tasks.audio_classification.AudioClassification
-  new_lr_factor: 30 # for the new head
+  new_lr_factor: 30 # multiplies the learning rate of the new head
   compile: false
   activation_checkpointing: false
 
 preprocessor:
   _target_: kindling_project.tasks.audio_classification.AudioPreprocessor
   name: ${model.name}
-  seconds: 10 # the longest clip that the model is given
-  windows: 4 # the most clips of one recording that evaluation averages
+  seconds: 10 # the length of the longest window that the model is given
+  windows: 4 # evaluation averages up to this many windows of each recording
 
 data:
   path: ${project:samples/sounds}
-  columns: # null: the role's own name
+  columns: # null looks for a column named after the role
     audio: null
     label: null
   batch_size: 16
@@ -28,7 +28,7 @@ auto_epochs:
   most: 10
 
 optimizer:
-  lr: auto # by the model's size
+  lr: auto # auto chooses it from the model's size
 
 trainer:
   gradient_clip_val: 1.0

@@ -5,18 +5,18 @@ defaults:
 
 task:
   _target_: kindling_project.tasks.causal_lm.CausalLM
-  max_new_tokens: 256 # in predict.py
+  max_new_tokens: 256 # the most tokens that predict.py generates for a row
   compile: false
   activation_checkpointing: false
 
 preprocessor:
   _target_: kindling_project.tasks.causal_lm.CausalPreprocessor
   name: ${model.name}
-  max_length: 1024 # tokens
+  max_length: 1024 # longer rows are truncated to this many tokens
 
 data:
   path: ${project:samples/replies.jsonl}
-  columns: # null: the role's own name
+  columns: # null looks for a column named after the role
     text: null
     prompt: null
     response: null
@@ -29,7 +29,7 @@ auto_epochs:
   most: 3
 
 optimizer:
-  lr: auto # by the model's size; 3e-4 for LoRA, and 1e-3 from scratch
+  lr: auto # auto chooses it from the model's size. It is 3e-4 for LoRA, and 1e-3 from scratch.
 
 trainer:
   gradient_clip_val: 1.0

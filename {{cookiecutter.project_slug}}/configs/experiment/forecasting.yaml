@@ -11,16 +11,16 @@ task:
 
 preprocessor:
   _target_: kindling_project.tasks.forecasting.SeriesPreprocessor
-  horizon: 24 # steps to forecast
-  lookback: null # steps to forecast from. null: four times the horizon
-  step: null # such as 15min, or a number. null: the usual time between rows
+  horizon: 24 # the number of steps to forecast
+  lookback: null # the number of past steps that the model sees. null is four times the horizon.
+  step: null # the time step, such as 15min or a number. null is the usual time between rows.
 
 data:
   path: ${project:samples/demand.csv}
   columns:
-    label: null # the one column to forecast. null: all, unless one is named label
+    label: null # the one column to forecast. null forecasts all, unless one is named label.
     ignore: [] # columns that the model must not use
-    series: null # tells several series apart
+    series: null # the column that tells several series apart
   split:
     by: time
   batch_size: 64

@@ -6,24 +6,24 @@ defaults:
 
 task:
   _target_: kindling_project.tasks.image_classification.ImageClassification
-  new_lr_factor: 50 # for the new head
+  new_lr_factor: 50 # multiplies the learning rate of the new head
   compile: false
   activation_checkpointing: false
 
 preprocessor:
   _target_: kindling_project.tasks.image_classification.ImagePreprocessor
   name: ${oc.select:model.name,null}
-  size: null # null: the model's own
-  decoded_cache_gb: 16 # a larger set is cached as JPEG
+  size: null # the input size in pixels. null uses the model's own.
+  decoded_cache_gb: 16 # a data set that would need more is cached as JPEG
   # Augmentation, in training only
-  crop_area: 0.4 # a random crop keeps at least this share of the image
-  stretch: 1.33 # and its sides differ by at most this factor
-  flip: 0.5 # the chance of a mirror image
+  crop_area: 0.4 # a random crop keeps at least this fraction of the image
+  stretch: 1.33 # a random crop's sides differ by at most this factor
+  flip: 0.5 # the probability of a horizontal flip
   transforms: [] # such as [{_target_: torchvision.transforms.v2.RandAugment}]
 
 data:
   path: ${project:samples/shapes}
-  columns: # null: the role's own name
+  columns: # null looks for a column named after the role
     image: null
     label: null
 
@@ -33,7 +33,7 @@ auto_epochs:
   most: 10
 
 optimizer:
-  lr: auto # 2e-5 for the default model, 5e-4 for one with BatchNorm
+  lr: auto # auto is 2e-5 for the default model, and 5e-4 for one with BatchNorm
   weight_decay: 0.05
 
 trainer:

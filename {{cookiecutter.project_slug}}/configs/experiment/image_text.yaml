@@ -5,7 +5,7 @@ defaults:
 
 task:
   _target_: kindling_project.tasks.image_text.ImageText
-  new_lr_factor: 10 # for the new layers
+  new_lr_factor: 10 # multiplies the learning rate of the new layers
   compile: false
   activation_checkpointing: false
 
@@ -13,10 +13,10 @@ preprocessor:
   _target_: kindling_project.tasks.image_text.ImageTextPreprocessor
   name: ${model.name}
   image_name: ${model.image_name}
-  max_length: 128 # tokens
-  size: null # null: the image model's own
-  decoded_cache_gb: 16 # a larger set is cached as JPEG
-  # Augmentation, in training only. It is mild, since a text may speak of sides and edges.
+  max_length: 128 # longer rows are truncated to this many tokens
+  size: null # the input size in pixels. null uses the image model's own.
+  decoded_cache_gb: 16 # a data set that would need more is cached as JPEG
+  # Augmentation, in training only. It is mild, since a text may refer to sides and edges.
   crop_area: 0.8
   stretch: 1.1
   flip: 0.0
@@ -24,7 +24,7 @@ preprocessor:
 
 data:
   path: ${project:samples/questions.csv}
-  columns: # null: the role's own name
+  columns: # null looks for a column named after the role
     image: null
     text: null
     label: null
@@ -35,7 +35,7 @@ auto_epochs:
   most: 20
 
 optimizer:
-  lr: auto # the lower of the two encoders' rates
+  lr: auto # auto is the lower of the two encoders' learning rates
 
 trainer:
   gradient_clip_val: 1.0

@@ -1,5 +1,5 @@
 # @package _global_
-# Adapts an encoder to a domain's language by guessing hidden tokens.
+# Adapts an encoder to a domain's language by predicting masked tokens.
 defaults:
   - override /model: mask_filler
 
@@ -11,12 +11,12 @@ task:
 preprocessor:
   _target_: kindling_project.tasks.masked_lm.MaskingPreprocessor
   name: ${model.name}
-  max_length: 256 # tokens
-  share: 0.15 # of each text's tokens are hidden
+  max_length: 256 # longer rows are truncated to this many tokens
+  share: 0.15 # the fraction of each text's tokens that is masked
 
 data:
   path: ${project:samples/tickets.csv}
-  columns: # null: the role's own name
+  columns: # null looks for a column named after the role
     text: null
   batch_size: 32
 
@@ -26,7 +26,7 @@ auto_epochs:
   most: 5
 
 optimizer:
-  lr: auto # by the model's size
+  lr: auto # auto chooses it from the model's size
 
 trainer:
   gradient_clip_val: 1.0

@@ -6,25 +6,26 @@ defaults:
 
 task:
   _target_: kindling_project.tasks.object_detection.ObjectDetection
-  min_score: 0.05 # less likely boxes are neither written nor scored
-  new_lr_factor: 10 # for the new head
+  min_score: 0.05 # boxes with a lower score are left out of predictions and metrics
+  new_lr_factor: 10 # multiplies the learning rate of the new head
   compile: false
   activation_checkpointing: false
 
 preprocessor:
   _target_: kindling_project.tasks.object_detection.BoxPreprocessor
   name: ${model.name}
-  size: 416 # an image's long side. Objects should stay over about 12 pixels.
-  decoded_cache_gb: 16 # a larger set is cached as JPEG
-  frame: auto # whether boxes were drawn on the upright image or, ignoring EXIF, the stored one
+  size: 416 # images are scaled to this long side. Objects should stay over about 12 pixels.
+  decoded_cache_gb: 16 # a data set that would need more is cached as JPEG
+  # Set upright if the boxes were drawn after EXIF rotation, or stored if they were drawn before it.
+  frame: auto
   merge_labels: ${data.merge_labels}
   # Augmentation, in training only
-  zoom: 0.3 # images grow or shrink by up to this share, and move on the canvas
-  flip: 0.5 # the chance of a mirror image
+  zoom: 0.3 # images grow or shrink by up to this fraction, and shift on the canvas
+  flip: 0.5 # the probability of a horizontal flip
 
 data:
   path: ${project:samples/boxes}
-  columns: # null: the role's own name
+  columns: # null looks for a column named after the role
     image: null
     objects: null
   batch_size: 8
@@ -35,7 +36,7 @@ auto_epochs:
   most: 50
 
 optimizer:
-  lr: auto # 2e-4 for a timm backbone, 2e-5 for a transformers detector
+  lr: auto # auto is 2e-4 for a timm backbone, and 2e-5 for a transformers detector
   weight_decay: 0.05
 
 trainer:

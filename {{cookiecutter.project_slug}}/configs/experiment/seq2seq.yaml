@@ -13,12 +13,12 @@ task:
 preprocessor:
   _target_: kindling_project.tasks.seq2seq.PairPreprocessor
   name: ${model.name}
-  max_length: 512 # tokens, in the prompt and in the response
+  max_length: 512 # the prompt and the response are each truncated to this many tokens
   prefix: "" # goes before each prompt
 
 data:
   path: ${project:samples/replies.jsonl}
-  columns: # null: the role's own name
+  columns: # null looks for a column named after the role
     prompt: null
     response: null
   batch_size: 16

@@ -12,12 +12,12 @@ task:
 preprocessor:
   _target_: kindling_project.tasks.tabular.TablePreprocessor
   categorical: [] # columns of numbers that are really names, such as postcodes
-  bins: 32 # for each number
-  min_count: 3 # rarer categories share one embedding
+  bins: 32 # the most bins for each numeric column
+  min_count: 3 # categories with fewer training rows share one embedding
 
 data:
   path: ${project:samples/subscribers.csv}
-  columns: # null: the role's own name
+  columns: # null looks for a column named after the role
     label: null
     ignore: [] # columns that the model must not use
   batch_size: 128
@@ -28,7 +28,7 @@ auto_epochs:
   most: 100
 
 checkpoint:
-  monitor: loss # steadier than accuracy
+  monitor: loss # the loss is less noisy than accuracy
 
 optimizer:
   lr: 2.0e-3

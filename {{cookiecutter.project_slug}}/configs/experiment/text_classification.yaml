@@ -5,7 +5,7 @@ defaults:
 
 task:
   _target_: kindling_project.tasks.text_classification.TextClassification
-  new_lr_factor: 10 # for the new head
+  new_lr_factor: 10 # multiplies the learning rate of the new head
   label_smoothing: 0.1
   compile: false
   activation_checkpointing: false
@@ -13,17 +13,17 @@ task:
 preprocessor:
   _target_: kindling_project.tasks.text_classification.TextPreprocessor
   name: ${model.name}
-  max_length: 256 # tokens
+  max_length: 256 # longer rows are truncated to this many tokens
 
 data:
   path: ${project:samples/tickets.csv}
-  columns: # null: the role's own name
+  columns: # null looks for a column named after the role
     text: null
     text_pair: null
     label: null
 
 optimizer:
-  lr: auto # by the model's size: 2e-4 for the default, 3e-5 for BERT-base
+  lr: auto # auto goes by the model's size. It is 2e-4 for the default, and 3e-5 for BERT-base.
 
 trainer:
   gradient_clip_val: 1.0

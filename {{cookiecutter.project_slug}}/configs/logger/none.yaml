@@ -1,3 +1,3 @@
 # @package _global_
-# history.csv only.
+# Uses no logger. The run still writes history.csv.
 logger: null

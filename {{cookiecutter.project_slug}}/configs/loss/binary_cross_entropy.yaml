@@ -1,2 +1,2 @@
 _target_: torch.nn.BCEWithLogitsLoss
-pos_weight: null # a number for each label
+pos_weight: null # a list with a weight for each label

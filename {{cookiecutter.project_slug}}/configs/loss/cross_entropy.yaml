@@ -1,3 +1,3 @@
 _target_: torch.nn.CrossEntropyLoss
 label_smoothing: 0.0
-weight: null # a number for each class, in the order of the data report's labels
+weight: null # a list with a weight for each class, in the order of the data report's labels

@@ -1,5 +1,5 @@
-# Any transformers causal language model. With pretrained: false it starts from its config, whose
-# arguments can be added, such as num_hidden_layers.
+# Any transformers causal language model. With pretrained: false it is trained from scratch, and
+# you can add arguments of its config, such as num_hidden_layers.
 _target_: kindling_project.models.generative.CausalLanguageModel
 name: HuggingFaceTB/SmolLM2-135M-Instruct
 pretrained: true

@@ -1,3 +1,3 @@
 _target_: kindling_project.tasks.schedules.warmup_then_decay
 decay: constant
-warmup: 0.06 # a share of all steps, or from 1 up a number of steps
+warmup: 0.06 # a fraction of all steps, or a number of steps if it is 1 or more

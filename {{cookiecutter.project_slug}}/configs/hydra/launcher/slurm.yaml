@@ -8,5 +8,5 @@ tasks_per_node: 1 # one for each GPU
 gpus_per_node: ${.tasks_per_node}
 cpus_per_task: 8
 timeout_min: 240
-signal_delay_s: 120 # before the time limit, the job saves and is requeued
+signal_delay_s: 120 # this many seconds before the time limit, the job saves and is requeued
 max_num_timeout: 100

@@ -18,10 +18,10 @@ from .batches.stream import StreamBatches, StreamPlan, StreamShard, check_stream
 from .batches.views import example_numbers, view_splits
 from .errors import UserError
 from .fingerprints import digest, function_state
-from .preparation.census import class_labels
 from .preparation.earlier import Ancestors, OwnSplits
 from .preparation.prepare import Prepared, split_and_fit
 from .preparation.source import MakeDataset, Source, find_source
+from .preparation.splitter import class_labels
 from .preparation.stored_examples import StoredExamples, store_examples
 from .preparation.stored_rows import StoredRows, store_rows
 from .preprocessing.preprocessor import Preprocessor
@@ -72,7 +72,8 @@ class DataPipeline:
         if self.test_rows == "all":
             source = replace(source, parts=[replace(part, split="test") for part in source.parts])
         origin = None
-        if isinstance(make := self.make_dataset, partial):
+        make = self.make_dataset
+        if isinstance(make, partial):
             # A dataset's own fingerprint covers its arguments, but a stream has no fingerprint.
             origin = function_state(make if self.settings.streaming else make.func)
         return store_rows(source, origin)
@@ -152,6 +153,7 @@ class PreparedData:
         )
 
     def _with_strata(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the rows in ascending order, and the rarest class of each."""
         labels = class_labels(self.prepared.examples)
         if not len(labels.rows):
             raise UserError("data.sampler=balanced needs classes. Use data.sampler=shuffle.")

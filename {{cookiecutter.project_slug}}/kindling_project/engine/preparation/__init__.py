@@ -1,1 +1,1 @@
-"""All that happens before training. Start at prepare.py."""
+"""Reads, encodes, splits and checks the data before training. Start at prepare.py."""

@@ -11,57 +11,60 @@ from ..fingerprints import digest
 from ..preprocessing.preprocessor import Preprocessor
 from ..preprocessing.rows import Rows
 from ..sources.cells import Cells
-from .census import Census
 from .faults import EXAMPLES, dropped_rows
 from .splits import DROPPED, SPLITS, TEST, TRAIN, VALIDATION, Labels
+from .splitter import Splitter
 
 #: The contents of data_report.json.
 Findings = dict[str, Any]
 
 
-def report(census: Census, all_splits: np.ndarray, preprocessor: Preprocessor) -> Findings:
-    splits, answers = all_splits[census.usable], census.answers()
-    target = census.encoder.target
+def report(splitter: Splitter, all_splits: np.ndarray, preprocessor: Preprocessor) -> Findings:
+    """Returns the findings. `all_splits` has an entry for every example, usable or not."""
+    splits = all_splits[splitter.usable]
+    answers = splitter.answers()
+    target = splitter.encoder.target
     counts = np.bincount(splits, minlength=len(SPLITS))
-    counts[DROPPED] += len(census.source) - len(splits)
+    counts[DROPPED] += len(splitter.source) - len(splits)
     content = (
-        census.encoded("key"),
+        splitter.encoded("key"),
         splits,
-        census.encoded("answer") if answers is None else answers,
+        splitter.encoded("answer") if answers is None else answers,
     )
     hashes = [xxhash.xxh3_128_hexdigest(part.tobytes()) for part in content]
-    given_test = pc.any(pc.equal(census.cells("split"), "test")).as_py()
+    given_test = pc.any(pc.equal(splitter.cells("split"), "test")).as_py()
     facts: Findings = {
         "fingerprint": digest(hashes, target and target.names),
         "rows": dict(zip(SPLITS, counts.tolist(), strict=True)),
         "target": target and target.kind,
         "labels": target.names if target else preprocessor.stats.get("labels", []),
-        "fold_split": census.settings.split.folds and SPLITS[VALIDATION if given_test else TEST],
-        "init_from": census.inheritance,
-        "dropped": dropped_rows(census.source, census.reasons),
+        "fold_split": splitter.settings.split.folds and SPLITS[VALIDATION if given_test else TEST],
+        "init_from": splitter.inheritance,
+        "dropped": dropped_rows(splitter.source, splitter.reasons),
     }
-    warnings = [*census.inheritance, *preprocessor.stats["notes"]]
+    warnings = [*splitter.inheritance, *preprocessor.stats["notes"]]
     if not counts[TRAIN]:
         return facts | {"warnings": warnings}
 
-    copies, found = _check_copies(census.ids, census.copies, answers, splits)
-    warnings += found
-    for thing, ties in census.ties.items():
-        warnings += _check_overlap(census.ids, ties, splits, f"share {thing} with")[1]
-    warnings += census.warnings
+    copy_facts, copy_warnings = _check_copies(splitter.ids, splitter.copies, answers, splits)
+    warnings += copy_warnings
+    for shared_thing, ties in splitter.ties.items():
+        warnings += _check_overlap(splitter.ids, ties, splits, f"share {shared_thing} with")[1]
+    warnings += splitter.warnings
     if target and target.names:
-        limit = census.settings.max_dropped
-        facts["balance"], found = _check_classes(target.names, census.labels, splits, limit)
-        warnings += found
-    train = Rows(census.examples, np.flatnonzero(all_splits == TRAIN))
-    facts["details"], found = preprocessor.describe(train)
-    return facts | copies | {"warnings": warnings + found}
+        limit = splitter.settings.max_dropped
+        balance, class_warnings = _check_classes(target.names, splitter.labels, splits, limit)
+        facts["balance"] = balance
+        warnings += class_warnings
+    train = Rows(splitter.examples, np.flatnonzero(all_splits == TRAIN))
+    facts["details"], task_warnings = preprocessor.describe(train)
+    return facts | copy_facts | {"warnings": warnings + task_warnings}
 
 
 def _check_classes(
     names: list[str], labels: Labels, splits: np.ndarray, limit: float
 ) -> tuple[Findings, list[str]]:
-    """Rows per class and split, and warnings about classes that a split lacks."""
+    """Counts the rows of each class in each split, and warns about classes that a split lacks."""
     counts = np.zeros((len(SPLITS), len(names)), int)
     np.add.at(counts, (splits[labels.rows], labels.classes), 1)
     warnings = []
@@ -91,7 +94,7 @@ def _check_classes(
 def _check_copies(
     ids: Cells, copies: np.ndarray, answers: np.ndarray | None, splits: np.ndarray
 ) -> tuple[Findings, list[str]]:
-    """Duplicates, those among them whose answers differ, and those that straddle splits."""
+    """Finds the duplicates, those whose answers differ, and those that straddle splits."""
     sizes = np.bincount(copies)
     facts: Findings = {"duplicates": int((sizes - 1).clip(0).sum()), "conflicting_labels": []}
     warnings = []
@@ -114,6 +117,7 @@ def _check_copies(
 def _check_overlap(
     ids: Cells, groups: np.ndarray, splits: np.ndarray, relation: str
 ) -> tuple[dict[str, int], list[str]]:
+    """Counts the validation and test rows whose number in `groups` a training row has too."""
     counts, warnings = {}, []
     for split in (VALIDATION, TEST):
         trained = np.zeros(groups.max() + 1, bool)

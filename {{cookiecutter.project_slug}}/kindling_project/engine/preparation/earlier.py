@@ -19,14 +19,14 @@ from .splits import DROPPED, SPLITS
 class OwnSplits:
     """A run that has begun keeps the splits of its splits.csv.
 
-    They then depend neither on its init_from nor on how a later release would draw them. The
-    data's fingerprint shows whether they still belong to the same rows.
+    The splits then depend neither on its init_from nor on how a later release would draw them.
+    The data's fingerprint shows whether they still belong to the same rows.
     """
 
     file: Path
-    #: What its data report said about init_from.
+    #: What the run's data report said about init_from.
     warnings: list[str]
-    #: Whether it has an init_from.
+    #: Whether the run has an init_from.
     inherits: bool
 
     @property
@@ -38,12 +38,15 @@ class OwnSplits:
         return state.hexdigest(), self.warnings
 
     def held_out_hashes(self) -> dict[str, np.ndarray]:
-        """For a stream, which must go on skipping what its ancestors held out."""
+        """Returns the rows that the run's ancestors held out, which a stream must keep skipping."""
         file = self.file.with_name("lineage.parquet")
         return Lineage.read(file).held_out_hashes() if self.inherits and file.exists() else {}
 
     def read(self, count: int, usable: np.ndarray) -> np.ndarray | None:
-        """The splits of the rows numbered `usable`. None if the file does not fit `count` rows."""
+        """Returns the splits of the rows numbered `usable`.
+
+        Returns None if the file does not fit the data, which has `count` rows.
+        """
         try:
             table = read_listing(self.file, ["split", "reason"])
         except (OSError, pa.ArrowException):
@@ -53,7 +56,9 @@ class OwnSplits:
         table = table.take(usable)
         splits = split_numbers(table)
         dropped_for_good = pc.equal(table["reason"], REASON).to_numpy()
-        return splits if ((splits != DROPPED) | dropped_for_good).all() else None
+        if ((splits == DROPPED) & ~dropped_for_good).any():
+            return None  # A row that was unusable then is usable now.
+        return splits
 
 
 @dataclass
@@ -74,7 +79,7 @@ class Ancestors:
 
 
 def read_listing(file: Path, columns: list[str]) -> pa.Table:
-    """Some columns of a splits.csv, as text."""
+    """Reads some columns of a splits.csv as text."""
     parsing = pyarrow.csv.ParseOptions(newlines_in_values=True)
     types = dict.fromkeys(columns, pa.string())
     converting = pyarrow.csv.ConvertOptions(column_types=types, include_columns=columns)
@@ -82,9 +87,6 @@ def read_listing(file: Path, columns: list[str]) -> pa.Table:
 
 
 def split_numbers(listing: pa.Table) -> np.ndarray:
-    return (
-        pc.index_in(listing["split"], pa.array(SPLITS))
-        .fill_null(DROPPED)
-        .to_numpy()
-        .astype(np.int8)
-    )
+    """Returns each row's split as an index into SPLITS."""
+    numbers = pc.index_in(listing["split"], pa.array(SPLITS)).fill_null(DROPPED)
+    return numbers.to_numpy().astype(np.int8)

@@ -19,7 +19,7 @@ def export_splits(data: Prepared, folder: Path, format: str) -> None:
     check_choice("export_splits", format, [suffix[1:] for suffix in FORMATS])
     index = data.examples.column("index").to_numpy()
     texts = [field.name for field in data.source.schema if field.type == pa.string()]
-    lists = [k for k in texts if pc.any(pc.ends_with(data.source[k], LIST_MARK)).as_py()]
+    lists = [name for name in texts if pc.any(pc.ends_with(data.source[name], LIST_MARK)).as_py()]
     for split in SPLITS[:DROPPED]:
         chosen = np.zeros(len(data.source), bool)
         chosen[index[data.splits == SPLITS.index(split)]] = True

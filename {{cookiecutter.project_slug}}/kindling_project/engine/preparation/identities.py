@@ -1,9 +1,8 @@
-"""Hashes by which a row is known again in other files, whatever its place or its preprocessing."""
+"""Hashes that recognise a row in other files, whatever its position or its preprocessing."""
 
 import io
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,15 +12,16 @@ import xxhash
 
 from ..cache import Cache
 from ..fingerprints import code_state
+from ..preprocessing.encoding import FileCell
 from ..preprocessing.preprocessor import Preprocessor
 from ..preprocessing.torch_dataset import TorchRows
 from ..sources import cells
 from ..sources.base import FEATURE, Request
 from ..sources.cells import Cells
 
-#: Among a list of inputs, this tells equal rows apart by the order in which they occur.
+#: In a list of inputs, this name tells equal rows apart by the order in which they occur.
 OCCURRENCE = "#"
-#: A file is known by its size and by this many bytes of its start and of its middle.
+#: A file is identified by its size, and by this many bytes from its start and from its middle.
 FILE_BYTES = 1 << 15
 BATCH_ROWS = 1 << 16
 PRIME = np.uint64(1_000_003)
@@ -38,12 +38,14 @@ class Identities:
         cache: Cache,
         encoded: Path,
     ) -> None:
-        self.source, self.preprocessor = source, preprocessor
+        self.source = source
+        self.preprocessor = preprocessor
         self.request = request
-        self.cache, self.encoded = cache, encoded
+        self.cache = cache
+        self.encoded = encoded
 
     def of(self, inputs: list[str]) -> np.ndarray | None:
-        """None if the rows lack one of these columns."""
+        """Returns each row's hash of these columns, or None if the rows lack one of them."""
         if not {*inputs} <= {*self.source.column_names, OCCURRENCE}:
             return None
 
@@ -63,7 +65,7 @@ class Identities:
         return np.load(self.cache.entry("identities", key, build) / "hashes.npy")
 
     def ids(self, numbers_too: bool) -> np.ndarray:
-        """Hashes of the rows' ids. Unless `numbers_too`, an id that is a row's number gives 0."""
+        """Hashes the rows' ids. Ids that are just row numbers give 0, unless `numbers_too`."""
         ids = self.source["row"]
         numbers = pa.array(np.arange(len(ids))).cast(pa.string())
         if not numbers_too and pc.all(pc.equal(ids, numbers)).as_py():
@@ -71,10 +73,11 @@ class Identities:
         return hash_texts(ids)
 
     def ties(self) -> dict[str, np.ndarray]:
-        """Each row's group, and the file that it shares with other rows. 0 stands for none."""
+        """Hashes each row's group, and the file that it shares with other rows. 0 means none."""
         none = np.zeros(len(self.source), np.uint64)
         role = self.request.shared_role
-        groups, shared = self.of(["group"]), self.of([role]) if role else None
+        groups = self.of(["group"])
+        shared = self.of([role]) if role else None
         return {
             "group": none if groups is None else groups,
             "shared": none if shared is None else shared,
@@ -82,7 +85,7 @@ class Identities:
 
 
 def hash_rows(rows: pa.Table, inputs: list[str]) -> np.ndarray:
-    hashes = np.ones(len(rows), np.uint64)  # a hash of 0 would mean that the row is not known
+    hashes = np.ones(len(rows), np.uint64)  # A hash of 0 would mean that the row is not known.
     for name in inputs:
         if name != OCCURRENCE:
             hashes = hashes * PRIME + _hash_column(name, rows[name])
@@ -94,7 +97,10 @@ def hash_texts(texts: Cells) -> np.ndarray:
 
 
 def _hash_column(name: str, column: pa.ChunkedArray) -> np.ndarray:
-    """Equal for what saving a file again changes: 1 and 1.0, line ends, case and missing values."""
+    """Hashes each cell, ignoring what saving a file again may change.
+
+    That covers 1 against 1.0, line ends, case, and the spelling of missing values.
+    """
     if column.type == cells.FILE:
         return np.array([_hash_file(file.as_py()) for file in column], np.uint64)
     if column.type != pa.string():
@@ -115,16 +121,19 @@ def _hash_column(name: str, column: pa.ChunkedArray) -> np.ndarray:
     return hashes[pc.index_in(column.fill_null(""), distinct).to_numpy()]
 
 
-def _hash_file(file: dict[str, Any] | None) -> int:
+def _hash_file(file: FileCell | None) -> int:
     try:
-        with io.BytesIO(file["bytes"]) if file and file["bytes"] else _opened(file) as content:
+        with _opened(file) as content:
             start = content.read(FILE_BYTES)
             size = content.seek(0, os.SEEK_END)
             content.seek(size // 2)
             return xxhash.xxh3_64_intdigest(b"%d %b%b" % (size, start, content.read(FILE_BYTES)))
-    except (OSError, ValueError):  # encoding has listed this row as unreadable
+    except (OSError, ValueError):  # Encoding has already listed this row as unreadable.
         return 0
 
 
-def _opened(file: dict[str, Any] | None) -> io.BufferedReader:
-    return open((file and file["path"]) or "", "rb")
+def _opened(file: FileCell | None) -> io.BufferedIOBase:
+    if file and file["bytes"]:
+        return io.BytesIO(file["bytes"])
+    path = file["path"] if file else None
+    return open(path or "", "rb")

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter, defaultdict
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +21,7 @@ MAX_CLASSES = 100_000
 def infer_target(
     labels: Cells, settings: DataSettings, dialect: Dialect
 ) -> tuple[Target, list[str]]:
-    """The target, and warnings about spellings that were merged. `dialect` are the files'."""
+    """Returns the target, and warnings about merged spellings. `dialect` is that of the files."""
     tally = pc.value_counts(labels.drop_null())
     distinct = tally.field("values")
     texts = distinct.to_pylist()
@@ -56,6 +55,7 @@ def _refuse_rare_pairs(labels: Cells, separator: str) -> None:
 def _name_classes(
     target: Target, texts: list[str], counts: list[int], settings: DataSettings
 ) -> list[str]:
+    """Sets the target's class names, and returns warnings about spellings that were merged."""
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for text, count in zip(texts, counts, strict=True):
         for name in target.parts(text):
@@ -81,7 +81,11 @@ def _name_classes(
 
 
 def _is_quantity(distinct: pa.Array, target: Target) -> bool:
-    """Fractions are, and so are many whole numbers, unless they count up from 0 or 1 like ids."""
+    """Says whether the labels are numbers to regress on.
+
+    Numbers with a fractional part are. So are many whole numbers, unless they count up from 0 or 1
+    like class ids.
+    """
     distinct = distinct.filter(~cells.is_missing(distinct))
     if len(distinct) < 3 or pc.any(pc.match_substring_regex(distinct, r"^0[0-9]")).as_py():
         return False
@@ -94,23 +98,28 @@ def _is_quantity(distinct: pa.Array, target: Target) -> bool:
 
 
 def _separator(texts: list[str], certain: bool) -> str | None:
-    """The mark that joins labels which also occur alone. 'Korea, Republic of' has none."""
+    """Returns the character that joins several labels in one cell, if there is one.
+
+    Unless it is `certain` that the cells hold several labels, most of the parts must also occur
+    alone. 'Korea, Republic of' therefore has no separator.
+    """
     if all(re.fullmatch(r"\[.*\]", text) for text in texts):
         return ","
-    alone = set(texts)
-    for mark in "|;,":
-        joined = [text for text in texts if mark in text]
-        parts = {part.strip() for text in joined for part in text.split(mark)}
-        if joined and (certain or len(parts & alone) > len(parts) / 2):
+    whole_labels = set(texts)
+    for separator in "|;,":
+        joined = [text for text in texts if separator in text]
+        parts = {part.strip() for text in joined for part in text.split(separator)}
+        if joined and (certain or len(parts & whole_labels) > len(parts) / 2):
             if not certain and all(re.fullmatch(r"-?\d+,\d+", text) for text in joined):
                 raise UserError(
                     f"The label {joined[0]!r} could be two labels or a number with a decimal "
                     "comma. Set data.target=multi_label or data.target=regression."
                 )
-            return mark
+            return separator
     return None
 
 
-def _natural_order(name: str) -> tuple[list[Any], str]:
+def _natural_order(name: str) -> tuple[list[int | str], str]:
+    """Returns a sort key that puts 'class2' before 'class10'."""
     pieces = re.split(r"([0-9]{1,18})", name)
     return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], name

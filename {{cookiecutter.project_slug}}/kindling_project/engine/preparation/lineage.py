@@ -26,18 +26,19 @@ from .splits import DROPPED, TRAIN
 
 BY_ID = "[]"
 HASHES = ("content", "id", "group", "shared")
-#: Ids are trusted to find edited rows if this share of the recognised rows have kept theirs.
+#: Ids are trusted to find edited rows if this fraction of the recognised rows have kept theirs.
 STABLE_IDS = 0.9
 
 
-class Found(NamedTuple):
-    """For each of some rows, what the earlier runs did with it."""
+class RowHistory(NamedTuple):
+    """What the earlier runs did with some rows. Each array has one entry for each row."""
 
     trained: np.ndarray
     #: VALIDATION or TEST, or TRAIN if it was not held out.
     held_in: np.ndarray
-    #: Whether its group, or the file that it shares, was trained on; and where that was held out.
+    #: Whether its group, or the file that it shares, was trained on.
     tie_trained: np.ndarray
+    #: The split in which that group or file was held out, or TRAIN if it was not.
     tie_held_in: np.ndarray
     #: Whether only its id or its number suggests that it is an earlier row.
     guessed: np.ndarray
@@ -46,6 +47,7 @@ class Found(NamedTuple):
 
 
 def entries(inputs: str, splits: np.ndarray, **hashes: np.ndarray) -> pd.DataFrame:
+    """Returns the entries of the rows that were not dropped. A hash that is not given is 0."""
     columns = {name: hashes.get(name, np.zeros(len(splits), np.uint64)) for name in HASHES}
     table = pd.DataFrame(columns | {"split": splits.astype(np.int8)})
     return table.assign(inputs=pd.Categorical([inputs]).repeat(len(table)))[splits != DROPPED]
@@ -72,8 +74,9 @@ class Lineage:
     def of(
         cls, identities: Identities, splits: np.ndarray, stats: Stats, settings: DataSettings
     ) -> "Lineage":
-        """One run's own rows. `splits` has an entry for each row of the source."""
-        preprocessor, caveats = identities.preprocessor, []
+        """Records one run's own rows. `splits` has an entry for each row of the source."""
+        preprocessor = identities.preprocessor
+        caveats = []
         if settings.streaming:
             caveats.append("An earlier run read a stream, of which only the head is known.")
         if isinstance(preprocessor, TorchRows):
@@ -82,16 +85,19 @@ class Lineage:
             answers = (*preprocessor.answer_roles, *identities.request.metadata_roles)
             inputs = [name for name in stats["inputs"] if name not in answers]
             if settings.split.by == "time" and "time" not in inputs:
-                inputs.append("time")  # the same input at another time is another observation
+                inputs.append("time")  # The same input at another time is another observation.
             if not settings.split.duplicates_together:
-                inputs += [*{"label"}.intersection(identities.source.column_names), OCCURRENCE]
+                if "label" in identities.source.column_names:
+                    inputs.append("label")
+                inputs.append(OCCURRENCE)
         hashes = identities.ties() | {"id": identities.ids(numbers_too=not inputs)}
-        if inputs and (content := identities.of(inputs)) is not None:
+        content = identities.of(inputs) if inputs else None
+        if content is not None:
             hashes["content"] = content
         return cls(entries(json.dumps(inputs), splits, **hashes), caveats)
 
     def followed_by(self, later: "Lineage") -> "Lineage":
-        """A row that the later run trained on no longer counts as held out."""
+        """Adds a later run's rows. A row that it trained on no longer counts as held out."""
         if self.table.empty:
             return Lineage(later.table, [*self.caveats, *later.caveats])
         trained = later.table.content[later.table.split == TRAIN]
@@ -99,25 +105,29 @@ class Lineage:
         table = pd.concat([self.table[~outdated], later.table]).drop_duplicates()
         return Lineage(table, list(dict.fromkeys([*self.caveats, *later.caveats])))
 
-    def find(self, identities: Identities, rows: np.ndarray) -> Found:
-        """What is known of the source's rows with these numbers."""
+    def find(self, identities: Identities, rows: np.ndarray) -> RowHistory:
+        """Returns what the earlier runs did with the source's rows that have these numbers."""
         count = len(identities.source)
-        trained, guessed = np.zeros(count, bool), np.zeros(count, bool)
-        held_in, missing = np.zeros(count, np.int8), 0
+        trained = np.zeros(count, bool)
+        guessed = np.zeros(count, bool)
+        held_in = np.zeros(count, np.int8)
+        missing = 0
         for inputs, earlier in self.table.groupby("inputs", observed=True):
-            own, theirs = _comparable(identities, inputs, earlier)
-            was_trained, was_held_in = _look_up(own, theirs, earlier.split.to_numpy())
+            ours, theirs = _comparable(identities, inputs, earlier)
+            was_trained, was_held_in = _look_up(ours, theirs, earlier.split.to_numpy())
             guessed |= (was_trained | (was_held_in != TRAIN)) & (inputs == BY_ID)
             trained |= was_trained
             held_in = np.maximum(held_in, was_held_in)
-            absent = ~pd.Series(theirs).isin(own).to_numpy()
+            absent = ~pd.Series(theirs).isin(ours).to_numpy()
             missing += int((absent & (earlier.split == TRAIN)).sum())
-        tie_trained, tie_held_in = np.zeros(count, bool), np.zeros(count, np.int8)
-        for name, own in identities.ties().items():
-            found = _look_up(own, self.table[name].to_numpy(), self.table.split.to_numpy())
-            tie_trained |= found[0]
-            tie_held_in = np.maximum(tie_held_in, found[1])
-        return Found(
+        tie_trained = np.zeros(count, bool)
+        tie_held_in = np.zeros(count, np.int8)
+        for name, ours in identities.ties().items():
+            theirs = self.table[name].to_numpy()
+            was_trained, was_held_in = _look_up(ours, theirs, self.table.split.to_numpy())
+            tie_trained |= was_trained
+            tie_held_in = np.maximum(tie_held_in, was_held_in)
+        return RowHistory(
             trained[rows],
             held_in[rows],
             tie_trained[rows],
@@ -127,15 +137,14 @@ class Lineage:
         )
 
     def held_out_hashes(self) -> dict[str, np.ndarray]:
-        """By `inputs`, for `are_held_out`."""
+        """Returns the held-out rows' hashes for each value of `inputs`. See `are_held_out`."""
         held = self.table[(self.table.split != TRAIN) & (self.table.inputs != BY_ID)]
-        return {
-            inputs: own.content.to_numpy() for inputs, own in held.groupby("inputs", observed=True)
-        }
+        groups = held.groupby("inputs", observed=True)
+        return {inputs: earlier.content.to_numpy() for inputs, earlier in groups}
 
 
 def are_held_out(rows: pa.Table, held_out: dict[str, np.ndarray]) -> np.ndarray:
-    """For the rows of a stream that come after its head."""
+    """Returns a mask of the rows that were held out. A stream uses it for rows after its head."""
     held = np.zeros(len(rows), bool)
     for inputs, hashes in held_out.items():
         if {*json.loads(inputs)} <= {*rows.column_names}:
@@ -146,28 +155,31 @@ def are_held_out(rows: pa.Table, held_out: dict[str, np.ndarray]) -> np.ndarray:
 def _comparable(
     identities: Identities, inputs: str, earlier: pd.DataFrame
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A hash for each of our rows and for each earlier one, equal where they are the same row."""
+    """Hashes our rows and the earlier ones, so that the same row has the same hash in both."""
     if inputs == BY_ID:
         return identities.ids(numbers_too=True), earlier.id.to_numpy()
     theirs = earlier.content.to_numpy()
-    if (own := identities.of(json.loads(inputs))) is None:
+    ours = identities.of(json.loads(inputs))
+    if ours is None:
         return np.zeros(len(identities.source), np.uint64), theirs
-    ours = pd.DataFrame({"content": own, "id": identities.ids(numbers_too=False)})
-    known, found = ours.content.isin(theirs), earlier.content.isin(own)
-    same_id = len(ours.merge(earlier[["content", "id"]].drop_duplicates()))
+    our_rows = pd.DataFrame({"content": ours, "id": identities.ids(numbers_too=False)})
+    known = our_rows.content.isin(theirs)
+    still_present = earlier.content.isin(ours)
+    same_id = len(our_rows.merge(earlier[["content", "id"]].drop_duplicates()))
     if not known.any() or same_id < STABLE_IDS * known.sum():
-        return own, theirs
+        return ours, theirs
     # A row that was edited takes the hash that its id had before.
-    gone = earlier[~found & (earlier.id != 0)].drop_duplicates("id")
-    places = pd.Index(gone.id).get_indexer(ours.id)
+    gone = earlier[~still_present & (earlier.id != 0)].drop_duplicates("id")
+    places = pd.Index(gone.id).get_indexer(our_rows.id)
     edited = ~known.to_numpy() & (places >= 0)
-    own[edited] = gone.content.to_numpy()[places[edited]]
-    return own, theirs
+    ours[edited] = gone.content.to_numpy()[places[edited]]
+    return ours, theirs
 
 
-def _look_up(own: np.ndarray, theirs: np.ndarray, splits: np.ndarray) -> tuple[np.ndarray, ...]:
-    """For each of our hashes, whether it was trained on, and the split that held it out."""
-    held_in, known = np.zeros(len(own), np.int8), theirs != 0
+def _look_up(ours: np.ndarray, theirs: np.ndarray, splits: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Returns whether each of our hashes was trained on, and the split that held it out."""
+    held_in = np.zeros(len(ours), np.int8)
+    known = theirs != 0
     for split in range(TRAIN + 1, DROPPED):
-        held_in[pd.Series(own).isin(theirs[known & (splits == split)])] = split
-    return pd.Series(own).isin(theirs[known & (splits == TRAIN)]).to_numpy(), held_in
+        held_in[pd.Series(ours).isin(theirs[known & (splits == split)])] = split
+    return pd.Series(ours).isin(theirs[known & (splits == TRAIN)]).to_numpy(), held_in

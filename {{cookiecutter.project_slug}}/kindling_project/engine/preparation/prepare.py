@@ -15,12 +15,12 @@ from ..preprocessing.rows import Examples, Rows, Stats
 from ..settings import DataSettings
 from ..table_files import write_table
 from . import checks
-from .census import Census
 from .checks import Findings
 from .earlier import Ancestors, OwnSplits
 from .identities import Identities
 from .lineage import Lineage
 from .splits import DROPPED, SPLITS, TRAIN
+from .splitter import Splitter
 from .stored_examples import StoredExamples
 
 
@@ -80,23 +80,24 @@ class Prepared:
 def split_and_fit(
     encoded: StoredExamples, stats: Stats | None, earlier: OwnSplits | Ancestors | None
 ) -> Prepared:
-    """With the `stats` of a trained model, nothing is fitted."""
+    """Splits the examples and fits the statistics, unless a trained model's `stats` are given."""
     source = encoded.rows.source
     settings, preprocessor = source.settings, source.preprocessor
     cache = Cache(settings.cache_dir)
-    table, examples = encoded.rows.dataset.data.table, Examples(encoded.dataset.data)
+    table = encoded.rows.dataset.data.table
+    examples = Examples(encoded.dataset.data)
     identities = Identities(table, preprocessor, source.request, cache, encoded.folder)
 
     def build(folder: Path) -> None:
         unfitted = Encoder(preprocessor, read_json(encoded.folder / "schema.json"))
-        census = Census(table, examples, unfitted, settings, source.request)
-        splits = census.split(earlier, identities)
+        splitter = Splitter(table, examples, unfitted, settings, source.request)
+        splits = splitter.split(earlier, identities)
         np.save(folder / "splits.npy", splits)
-        np.save(folder / "clusters.npy", census.spread(census.clusters, -1))
-        write_table(folder / "splits.csv", [census.listing(splits)])
+        np.save(folder / "clusters.npy", splitter.spread(splitter.clusters, -1))
+        write_table(folder / "splits.csv", [splitter.listing(splits)])
         fitted = stats or unfitted.fit(Rows(examples, np.flatnonzero(splits == TRAIN)))
         write_json(folder / "stats.json", fitted)
-        findings = checks.report(census, splits, preprocessor.with_stats(fitted))
+        findings = checks.report(splitter, splits, preprocessor.with_stats(fitted))
         write_json(folder / "report.json", findings)
 
     values = vars(preprocessor).items()
@@ -105,5 +106,6 @@ def split_and_fit(
     key += [code_state(split_and_fit), section_state(settings.preprocessor)]
     folder = cache.entry("splits", [*key, earlier and earlier.state], build)
     encoder = Encoder(preprocessor, read_json(folder / "stats.json"))
-    splits, report = np.load(folder / "splits.npy"), read_json(folder / "report.json")
+    splits = np.load(folder / "splits.npy")
+    report = read_json(folder / "report.json")
     return Prepared(table, examples, encoder, splits, report, folder, identities)

@@ -38,8 +38,8 @@ class Source:
         settings = self.settings
         names: list[object] = [part.name for part in self.parts]
         paths = settings.path, settings.validation_path, settings.test_path, settings.corrections
-        for given in paths:
-            names += given if isinstance(given, list) else [given]
+        for setting in paths:
+            names += setting if isinstance(setting, list) else [setting]
         names += [settings.pair.path, settings.label_names]
         expanded = {os.path.expanduser(name) for name in names if isinstance(name, str)}
         return sorted({Path(path).resolve() for path in expanded if os.path.isfile(path)})
@@ -52,8 +52,8 @@ def find_source(
     stats: Stats | None = None,
     predicting: bool = False,
 ) -> Source:
-    """With a trained model's `stats`, it asks for the columns that the model was trained on."""
-    dataset = make_dataset and _call(make_dataset, settings, training=False)
+    """Finds the data. With a trained model's `stats`, it asks for the columns of that model."""
+    dataset = _call(make_dataset, settings, training=False) if make_dataset else None
     if make_dataset and is_torch_dataset(dataset):
         augmented = dataset
         if _takes(make_dataset, "training"):
@@ -73,6 +73,7 @@ def _takes(function: MakeDataset, argument: str) -> bool:
 
 
 def _call(make: MakeDataset, settings: DataSettings, training: bool) -> object:
+    """Calls `data.dataset`, once for each split if the splits have paths of their own."""
     seed_globals(settings.split.seed)  # A dataset that is drawn at random is the same on all ranks.
     if _takes(make, "training"):
         make = partial(make, training=training)

@@ -1,8 +1,9 @@
 """Makes the splits that the data lacks. Whole groups move, and classes keep their proportions.
 
-Groups are lined up by their rarest class, then by make-up and size, then at random, and picked at
-even intervals. That one rule stratifies single rows, multi-label rows and groups alike, and needs
-only a sort where scikit-learn's StratifiedGroupKFold loops over the groups in Python.
+Groups are sorted by their rarest class, then by their make-up and size, then at random. They are
+picked from that order at even intervals. That one rule stratifies single rows, multi-label rows and
+groups alike. It needs only a sort, where scikit-learn's StratifiedGroupKFold loops over the groups
+in Python.
 """
 
 from typing import NamedTuple
@@ -24,12 +25,12 @@ class Labels(NamedTuple):
     classes: np.ndarray
 
     def within(self, chosen: np.ndarray) -> "Labels":
-        """The labels of the rows that a mask chooses, with those rows numbered from 0."""
+        """Returns the labels of the rows that a mask chooses, with those rows numbered from 0."""
         kept = chosen[self.rows]
         return Labels((np.cumsum(chosen) - 1)[self.rows[kept]], self.classes[kept])
 
     def rarest(self, count: int) -> np.ndarray:
-        """For each of `count` rows its rarest class, as a rank from 0, or -1 for no class."""
+        """Returns the rarest class of each of `count` rows as a rank from 0, or -1 for no class."""
         rank = np.argsort(np.argsort(np.bincount(self.classes), kind="stable"))
         result = np.full(count, len(rank))
         np.minimum.at(result, self.rows, rank[self.classes])
@@ -44,23 +45,28 @@ def make_splits(
     times: np.ndarray | None = None,
 ) -> np.ndarray:
     """Moves some of the rows given as TRAIN to each split that has no rows yet."""
-    splits, total = given.copy(), int((given == TRAIN).sum())
+    splits = given.copy()
+    total = int((given == TRAIN).sum())
     generator = np.random.default_rng(settings.seed)
     folds = settings.folds
-    for split, share in ((TEST, settings.test), (VALIDATION, settings.validation)):
-        if (given == split).any() or not (share or folds):
+    for split, fraction in ((TEST, settings.test), (VALIDATION, settings.validation)):
+        if (given == split).any() or not (fraction or folds):
             continue
         pool = splits == TRAIN
-        members, pool_labels = number(groups[pool]), labels.within(pool)
-        wanted = total / folds if folds else total * share
-        if times is not None:  # the same input at another time is another observation
-            held = times[pool] >= np.sort(times[pool])[-int(np.clip(round(wanted), 1, pool.sum()))]
+        members = number(groups[pool])
+        pool_labels = labels.within(pool)
+        wanted = total / folds if folds else total * fraction
+        if times is not None:
+            # Groups are ignored, as the same input at another time is another observation.
+            count = int(np.clip(round(wanted), 1, pool.sum()))
+            held = times[pool] >= np.sort(times[pool])[-count]
         elif folds:
-            line = _line_up(members, pool_labels, generator)
-            held, folds = np.isin(members, line[settings.fold :: folds]), None
+            order = _order_groups(members, pool_labels, generator)
+            held = np.isin(members, order[settings.fold :: folds])
+            folds = None  # Only one split is a fold.
         else:
-            line = _line_up(members, pool_labels, generator)
-            held = _evenly(line, members, pool_labels, wanted, generator)
+            order = _order_groups(members, pool_labels, generator)
+            held = _pick_evenly(order, members, pool_labels, wanted, generator)
         if not held.any() or held.all() or held.sum() > max(3 * wanted, pool.sum() / 2):
             raise UserError(
                 f"Cannot make a {SPLITS[split]} split of about {wanted:,.0f} rows: the "
@@ -75,38 +81,43 @@ def make_splits(
     return splits
 
 
-def _line_up(groups: np.ndarray, labels: Labels, generator: np.random.Generator) -> np.ndarray:
+def _order_groups(groups: np.ndarray, labels: Labels, generator: np.random.Generator) -> np.ndarray:
+    """Returns the groups' numbers in the order that this module's docstring describes."""
     sizes = np.bincount(groups)
-    of_row = labels.rarest(len(groups))
+    rarest_of_row = labels.rarest(len(groups))
     rarest = Labels(groups[labels.rows], labels.classes).rarest(len(sizes))
-    purity = np.round(4 * np.bincount(groups, of_row == rarest[groups]) / sizes)
+    purity = np.round(4 * np.bincount(groups, rarest_of_row == rarest[groups]) / sizes)
+    # This sum tells apart single rows that have the same rarest class and differ in the others.
     others = np.bincount(groups[labels.rows], labels.classes, len(sizes)) * (sizes == 1)
-    # Sizes count by powers of two only, or one seed's split would be nearly every seed's.
+    # Sizes are rounded to powers of two. Otherwise all seeds would give nearly the same split.
     shuffled = generator.permutation(len(sizes))
     keys = [key[shuffled] for key in (others, np.floor(np.log2(sizes)), purity, rarest)]
     return shuffled[np.lexsort(keys)]
 
 
-def _evenly(
-    line: np.ndarray,
+def _pick_evenly(
+    order: np.ndarray,
     groups: np.ndarray,
     labels: Labels,
     wanted: float,
     generator: np.random.Generator,
 ) -> np.ndarray:
-    """A mask of about `wanted` rows, which leaves every class some rows outside it."""
-    sizes, counts = np.bincount(groups), np.bincount(labels.classes)
-    owners = groups[labels.rows]
-    some_owner = np.zeros(len(counts), int)
-    some_owner[labels.classes] = owners
-    sole = np.bincount(labels.classes, owners == some_owner[labels.classes]) == counts
-    line = line[~np.isin(line, some_owner[sole & (counts > 0)])]
-    if not len(line):
+    """Returns a mask of about `wanted` rows, which leaves every class some rows outside it."""
+    sizes = np.bincount(groups)
+    counts = np.bincount(labels.classes)
+    label_groups = groups[labels.rows]
+    # For each class, this is one of the groups that have it.
+    some_group = np.zeros(len(counts), int)
+    some_group[labels.classes] = label_groups
+    in_one_group = np.bincount(labels.classes, label_groups == some_group[labels.classes]) == counts
+    order = order[~np.isin(order, some_group[in_one_group & (counts > 0)])]
+    if not len(order):
         return np.zeros(len(groups), bool)
-    line = line[sizes[line] <= max(2 * wanted, np.median(sizes[line]))]
-    count = int(np.clip(round(wanted / sizes[line].mean()), 1, len(line)))
+    order = order[sizes[order] <= max(2 * wanted, np.median(sizes[order]))]
+    count = int(np.clip(round(wanted / sizes[order].mean()), 1, len(order)))
     held = np.zeros(len(sizes), bool)
-    held[line[((np.arange(count) + generator.random()) * len(line) / count).astype(int)]] = True
-    emptied = (np.bincount(labels.classes, ~held[owners]) == 0) & (counts > 0)
-    held[some_owner[emptied]] = False
+    positions = (np.arange(count) + generator.random()) * len(order) / count
+    held[order[positions.astype(int)]] = True
+    emptied = (np.bincount(labels.classes, ~held[label_groups]) == 0) & (counts > 0)
+    held[some_group[emptied]] = False
     return held[groups]

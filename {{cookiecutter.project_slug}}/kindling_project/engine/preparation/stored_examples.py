@@ -37,7 +37,7 @@ class StoredExamples(NamedTuple):
 
 
 def store_examples(rows: StoredRows, stats: Stats | None) -> StoredExamples:
-    """With the `stats` of a trained model, the schema is not inferred again."""
+    """Encodes the rows into the cache. A trained model's `stats` stand in for the schema."""
     preprocessor, settings = rows.source.preprocessor, rows.source.settings
     table = rows.dataset.data.table
 
@@ -45,19 +45,23 @@ def store_examples(rows: StoredRows, stats: Stats | None) -> StoredExamples:
         check_dropped(table, table["reason"], settings)
         dialect = read_json(rows.folder / "dialect.json")
         if stats:
-            found = _for_these_labels(stats, table, settings)
+            schema = _for_these_labels(stats, table, settings)
         else:
-            found = _infer_schema(preprocessor, table, settings, dialect)
-        write_json(folder / "schema.json", found)
-        _encode(rows, Encoder(preprocessor, found), folder)
+            schema = _infer_schema(preprocessor, table, settings, dialect)
+        write_json(folder / "schema.json", schema)
+        _encode(rows, Encoder(preprocessor, schema), folder)
 
     files = description_files(preprocessor.folder) if preprocessor.folder else []
     for role in preprocessor.file_roles:
         files += pc.struct_field(table[role], "path").drop_null().to_pylist()
     if isinstance(settings.label_names, str):
         files.append(Path(settings.label_names).expanduser())
-    unused = vars(type(preprocessor)).get("collate_settings", ())
-    section = {k: v for k, v in (settings.preprocessor or {}).items() if k not in unused}
+    collate_settings = vars(type(preprocessor)).get("collate_settings", ())
+    section = {
+        name: value
+        for name, value in (settings.preprocessor or {}).items()
+        if name not in collate_settings
+    }
     key = {
         "section": section_state(section),
         "rows": rows.folder.name,
@@ -76,7 +80,7 @@ def store_examples(rows: StoredRows, stats: Stats | None) -> StoredExamples:
 def _infer_schema(
     preprocessor: Preprocessor, table: pa.Table, settings: DataSettings, dialect: Dialect
 ) -> Stats:
-    """The form of the usable rows. `notes` are for the data report."""
+    """Infers the schema from the usable rows. Its `notes` go into the data report."""
     rows = _without_copying(table, table["reason"].is_null())
     inputs = [name for name in rows.column_names if name not in (*BOOKKEEPING, "label", "group")]
     stats: Stats = {"dialect": dialect, "inputs": inputs, "notes": []}
@@ -87,7 +91,7 @@ def _infer_schema(
 
 
 def _for_these_labels(stats: Stats, table: pa.Table, settings: DataSettings) -> Stats:
-    """A trained model's stats, with the decimal mark of these labels where they show one."""
+    """Returns a trained model's stats, with these labels' decimal mark if they show one."""
     target = stats.get("target", {})
     if target.get("kind") != "regression" or "label" not in table.column_names:
         return stats
@@ -97,22 +101,26 @@ def _for_these_labels(stats: Stats, table: pa.Table, settings: DataSettings) -> 
 
 
 def _encode(stored: StoredRows, encoder: Encoder, folder: Path) -> None:
-    rows, processes = stored.dataset, stored.source.settings.num_proc
-    table, size = rows.data.table, encoder.preprocessor.encode_batch_size
-    # One row first: it gives the columns, and an error here has a plain traceback.
+    rows = stored.dataset
+    table = rows.data.table
+    size = encoder.preprocessor.encode_batch_size
+    processes = stored.source.settings.num_proc
+    # One row is encoded first, to learn the columns. An error here also has a plain traceback.
     probe = encoder.encode(table.slice(no_reason(table["reason"]).argmax(), 1))
     assert probe is not None
-    nothing = probe.schema.empty_table()
+    empty = probe.schema.empty_table()
     if processes == "auto":
         processes = min(ranks.cores(shared=False), len(rows) // (4 * size))
-    arrow, shared = rows.with_format("arrow"), stored.source.request.shared_role
-    work = _rows_of_each_file(table[shared]) if shared else arrow
+    arrow = rows.with_format("arrow")
+    # Rows that share a file are encoded in the same batch, so that the file is decoded once.
+    shared_role = stored.source.request.shared_role
+    work = _rows_of_each_file(table[shared_role]) if shared_role else arrow
 
     def encode_batch(batch: pa.Table, index: list[int]) -> pa.Table:
-        if shared:
+        if shared_role:
             index = pc.list_flatten(batch["rows"]).to_pylist()
             batch = arrow[index]
-        return encoder.encode(batch, index) or nothing
+        return encoder.encode(batch, index) or empty
 
     work.map(
         encode_batch,
@@ -136,7 +144,10 @@ def _rows_of_each_file(files: pa.ChunkedArray) -> Dataset:
 
 
 def _without_copying(table: pa.Table, chosen: pa.ChunkedArray) -> pa.Table:
-    """The chosen rows as slices, unless they are scattered: the table may be larger than memory."""
+    """Returns the chosen rows as slices, because the table may be larger than memory.
+
+    Rows that are too scattered for that are copied.
+    """
     edges = np.flatnonzero(np.diff(chosen.to_numpy(), prepend=False, append=False)).reshape(-1, 2)
     if len(edges) > 10_000:
         return table.filter(chosen)

@@ -34,12 +34,12 @@ class StoredRows(NamedTuple):
 
 
 def store_rows(source: Source, origin: object) -> StoredRows:
-    """`origin` is whatever else the rows depend on."""
+    """Reads the source into the cache. `origin` is whatever else the rows depend on."""
     parts, request, settings = source.parts, source.request, source.settings
-    given = settings.corrections or []
-    corrections = [
-        Path(file).expanduser() for file in ([given] if isinstance(given, str) else given)
-    ]
+    names = settings.corrections or []
+    if isinstance(names, str):
+        names = [names]
+    corrections = [Path(name).expanduser() for name in names]
 
     def build(folder: Path) -> None:
         read = _heads if settings.streaming else read_rows
@@ -51,7 +51,7 @@ def store_rows(source: Source, origin: object) -> StoredRows:
         reasons = _leave_out(rows, settings)
         if corrections or not reasons.equals(rows["reason"]):
             _write(folder / "rows.tmp", [with_column(rows, "reason", reasons)])
-            del rows  # while it is mapped, Windows would not let the file be replaced
+            del rows  # Windows would not let the file be replaced while it is mapped.
             (folder / "rows.tmp").replace(folder / "all.arrow")
 
     maps = [name for name in (settings.map, *(part.map for part in parts)) if name]
@@ -63,7 +63,7 @@ def store_rows(source: Source, origin: object) -> StoredRows:
         "code": code_state(
             store_rows, find_parts, *request.layouts, *map(custom.find_function, maps)
         ),
-        "readers": {suffix: function_state(own) for suffix, own in request.readers.items()},
+        "readers": {suffix: function_state(reader) for suffix, reader in request.readers.items()},
         "origin": origin,
         "files": reads_files and _named_files(parts, request),
         "subset": settings.subset and (settings.subset, settings.split.seed),
@@ -80,12 +80,16 @@ def open_entry(folder: Path) -> Dataset:
 
 
 def _named_files(parts: list[Part], request: Request) -> str:
-    """The state of the files that a function of the user's may read, and put into the rows."""
-    tables = (with_whole_paths(table, part, request) for part in parts for table in part.read())
-    columns = (t[name] for t in tables for name in t.column_names if request.is_file_column(name))
-    return file_state(
-        path for c in columns if c.type == pa.string() for path in c.drop_null().to_pylist()
-    )
+    """Returns the state of the files that the rows name, since a user's `map` may read them."""
+
+    def paths() -> Iterator[str]:
+        tables = (with_whole_paths(table, part, request) for part in parts for table in part.read())
+        for table in tables:
+            for name in table.column_names:
+                if request.is_file_column(name) and table[name].type == pa.string():
+                    yield from table[name].drop_null().to_pylist()
+
+    return file_state(paths())
 
 
 def _write(path: Path, tables: Iterable[pa.Table]) -> None:
@@ -118,19 +122,22 @@ def _read_and_remove(path: Path) -> Iterator[pa.Table]:
 
 
 def _heads(parts: list[Part], request: Request, settings: DataSettings) -> Iterator[pa.Table]:
-    """The first `stream_head` training rows, and the other splits whole if they surely end."""
+    """Yields the first `stream_head` rows of each split, or all of a finite evaluation split."""
     for split, group in itertools.groupby(parts, lambda part: part.split):
-        own = list(group)
-        left = settings.stream_head if split == "train" or own[0].endless else sys.maxsize
-        for table in read_rows(own, request, settings, as_stream=left < sys.maxsize):
-            yield table.slice(0, left)
-            if (left := left - len(table)) <= 0:
+        split_parts = list(group)
+        only_head = split == "train" or split_parts[0].endless
+        remaining = settings.stream_head if only_head else sys.maxsize
+        for table in read_rows(split_parts, request, settings, as_stream=remaining < sys.maxsize):
+            yield table.slice(0, remaining)
+            remaining -= len(table)
+            if remaining <= 0:
                 break
 
 
 def _leave_out(rows: pa.Table, settings: DataSettings) -> pa.ChunkedArray:
-    """Marks a test file with no labels, and the rows outside `data.subset`."""
-    reasons, test = rows["reason"], pc.equal(rows["split"], "test")
+    """Returns the reasons, with new ones for unlabelled test data and rows outside the subset."""
+    reasons = rows["reason"]
+    test = pc.equal(rows["split"], "test")
     if "label" in rows.column_names and not pc.all(test).as_py():
         labelled = pc.any(pc.and_(test, rows["label"].is_valid())).as_py()
         if not labelled:

@@ -4,7 +4,7 @@ Training, evaluation, streams and prediction all go through this, so they cannot
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -19,18 +19,25 @@ from .rows import Examples, Rows, Stats
 from .targets import Target
 
 
+class FileCell(TypedDict):
+    """A cell that holds a file, by its content or by its path."""
+
+    bytes: bytes | None
+    path: str | None
+
+
 class Encoded(NamedTuple):
     """Rows that are encoded as they come, without the cache."""
 
     examples: Examples
     #: The numbers of the examples that can be used.
     usable: np.ndarray
-    #: One for each of the rows.
+    #: For each input row, why it cannot be used, or null.
     reasons: pa.Array
 
 
 class Encoder:
-    """With `predicting`, the rows have no answers."""
+    """Encodes, fits and collates rows. With `predicting`, the rows have no answers."""
 
     def __init__(self, preprocessor: Preprocessor, stats: Stats, predicting: bool = False) -> None:
         self.preprocessor = preprocessor.with_stats(stats)
@@ -57,19 +64,21 @@ class Encoder:
             reasons.append(pa.array(faults, pa.string()))
         if "key" not in columns:
             columns["key"] = input_keys(rows, self.preprocessor.answer_roles)
-        if not self.target:  # for the data's fingerprint
+        if not self.target:  # The data's fingerprint must cover the answers too.
             answers = [name for name in self.preprocessor.answer_roles if name in rows.column_names]
             columns["answer"] = hash_cells(rows, answers)
         columns["index"] = np.flatnonzero(usable) if index is None else np.array(index)[usable]
         return pa.table(columns | {"reason": pc.coalesce(*reasons)})
 
     def encode_now(self, rows: pa.Table) -> Encoded:
+        """Encodes rows without the cache, for streams and for prediction."""
         reasons = rows["reason"].combine_chunks()
-        if (encoded := self.encode(rows)) is None:
+        encoded = self.encode(rows)
+        if encoded is None:
             return Encoded(Examples(pa.table({})), np.zeros(0, int), reasons)
-        found = encoded["reason"].combine_chunks()
-        reasons = pc.replace_with_mask(reasons, reasons.is_null(), found)
-        return Encoded(Examples(encoded), np.flatnonzero(found.is_null()), reasons)
+        new_reasons = encoded["reason"].combine_chunks()
+        reasons = pc.replace_with_mask(reasons, reasons.is_null(), new_reasons)
+        return Encoded(Examples(encoded), np.flatnonzero(new_reasons.is_null()), reasons)
 
     def fit(self, train: Rows) -> Stats:
         stats = self.preprocessor.stats | self.preprocessor.fit(train)
@@ -84,25 +93,27 @@ class Encoder:
         return batch
 
 
-def _column(values: Any) -> Any:
+def _column(values: object) -> object:
     if isinstance(values, np.ndarray) and values.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(values.reshape(-1), values.shape[1])
     return values
 
 
 def input_keys(rows: pa.Table, answers: tuple[str, ...]) -> np.ndarray:
-    """A hash of what the model is given in each row."""
+    """Returns a hash of what the model is given in each row."""
     skipped = (*BOOKKEEPING, *answers, "group", "time")
     return hash_cells(rows, [name for name in rows.column_names if name not in skipped])
 
 
-def file_identity(file: dict[str, Any] | None) -> str | None:
+def file_identity(file: FileCell | None) -> str | None:
+    """Returns a hash of the file's content if the cell holds it, and otherwise its path."""
     if not file:
         return None
     return xxhash.xxh3_64_hexdigest(file["bytes"]) if file["bytes"] else file["path"]
 
 
 def hash_cells(rows: pa.Table, names: list[str]) -> np.ndarray:
+    """Returns each row's hash of these columns. Columns of files are skipped."""
     keys = np.zeros(len(rows), np.uint64)
     for name in names:
         column = rows[name]

@@ -80,7 +80,7 @@ class MapPreprocessor(Preprocessor):
             ) from error
 
     def collate(self, rows: Rows) -> Columns:
-        """A collator that masks tokens at random is seeded by the batch."""
+        """Calls the collator. The batch seeds it, since it may mask tokens at random."""
         hidden = (*ENGINE_COLUMNS, "label")
         names = [name for name in rows.examples.table.column_names if name not in hidden]
         columns = [_python_values(rows, name) for name in names]
@@ -108,13 +108,13 @@ def take_rows(batch: Columns, places: np.ndarray, count: int) -> Columns:
         if not isinstance(values, Tensor) or values.shape[:1] != (count,):
             raise UserError(
                 f"The collator's output {name!r} is not a tensor with one entry for each row, so a "
-                "batch cannot be shared among devices or micro-batches. Use a collator that pads."
+                "batch cannot be sharded among devices or micro-batches. Use a collator that pads."
             )
     return {name: values[places] for name, values in batch.items()}
 
 
 def _function_state(function: Callable[..., object]) -> list[str]:
-    """Changes with the function's code, and with the objects that it uses, such as a tokenizer."""
+    """Hashes the function's code, and the objects that it uses, such as a tokenizer."""
     used: object = function
     if inspect.isfunction(function):
         variables = inspect.getclosurevars(function)

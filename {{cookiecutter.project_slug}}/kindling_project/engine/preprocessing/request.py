@@ -1,4 +1,4 @@
-"""What to ask of the sources: a Preprocessor's roles, by the names that `data.columns` gives."""
+"""Builds the request to the sources: a Preprocessor's roles, under their `data.columns` names."""
 
 import copy
 
@@ -24,17 +24,21 @@ def check_settings(preprocessor: Preprocessor, settings: DataSettings, reads_its
             "target": settings.target != "auto",
             "label_separator": settings.label_separator,
         }
-        for key in filter(chosen.get, chosen):
+        if key := _first_set(chosen):
             raise UserError(f"This task has no use for data.{key}. Leave it out.")
     if reads_itself:
         chosen = {key: getattr(settings, key) is not None for key in READING_KEYS}
         chosen |= {f"columns.{role}": name for role, name in settings.columns.items()}
         chosen |= {"label_names": settings.label_names, "pair.path": settings.pair.path}
-        for key in filter(chosen.get, chosen):
+        if key := _first_set(chosen):
             raise UserError(
                 f"data.{key} has no effect on a torch Dataset, which reads its own rows. To "
                 "stratify or group its splits, give it the attribute `targets` or `groups`."
             )
+
+
+def _first_set(values: dict[str, object]) -> str | None:
+    return next((key for key, value in values.items() if value), None)
 
 
 def make_request(
@@ -43,28 +47,34 @@ def make_request(
     stats: Stats | None = None,
     predicting: bool = False,
 ) -> Request:
-    """The columns to read for training or, given a model's `stats`, those it was trained on."""
+    """Asks for the columns to train on or, given a model's `stats`, those it was trained on."""
     named = {role: str(name) for role, name in settings.columns.items() if name is not None}
     known = [*preprocessor.roles, *preprocessor.optional_roles, *BY_NAME, "id", "time", "ignore"]
-    for role in named.keys() - set(known):
+    unknown = [role for role in named if role not in known]
+    if unknown:
+        role = unknown[0]
         hint = suggestion(role, known, "data.columns.")
         raise UserError(f"This task has no data.columns.{role}. {hint}")
 
     if stats is None:
         optional = [*preprocessor.optional_roles, "id"]
         required = [*preprocessor.roles, *(role for role in (*optional, *BY_NAME) if role in named)]
-        required += ["time"] if settings.split.by == "time" else []
+        if settings.split.by == "time":
+            required.append("time")
     else:
-        optional, required = ["id"], _trained_roles(preprocessor, stats, predicting)
+        optional = ["id"]
+        required = _trained_roles(preprocessor, stats, predicting)
 
     ignore = settings.columns.get("ignore") or []
+    if not isinstance(ignore, list):
+        ignore = [ignore]
     sources = settings.path if isinstance(settings.path, list) else []
     mapped = settings.map or any(isinstance(item, dict) and "map" in item for item in sources)
     request = Request(
         required={role: named.get(role, role.removeprefix(FEATURE)) for role in required},
         optional={role: named.get(role, role) for role in optional if role not in required},
         file_roles=dict(preprocessor.file_roles),
-        ignore=[str(name) for name in (ignore if isinstance(ignore, list) else [ignore])],
+        ignore=[str(name) for name in ignore],
         in_file=not mapped,
         dialect=_trained_dialect(stats, settings) if stats else {},
         typed=("time",) if "label" in preprocessor.answer_roles else ("time", "label"),
@@ -77,6 +87,7 @@ def make_request(
 
 
 def _trained_dialect(stats: Stats, settings: DataSettings) -> Dialect:
+    """Returns the dialect of a model's training data, with what its config said about the file."""
     described = {key: value for key, value in settings.training_file.items() if value}
     if "column_names" in described:
         described["classes"] = stats.get("target", {}).get("names", [])
@@ -84,7 +95,9 @@ def _trained_dialect(stats: Stats, settings: DataSettings) -> Dialect:
 
 
 def _trained_roles(preprocessor: Preprocessor, stats: Stats, predicting: bool) -> list[str]:
-    used = {*stats["inputs"], *{"label"}.intersection(preprocessor.roles)}
+    used = set(stats["inputs"])
+    if "label" in preprocessor.roles:
+        used.add("label")
     if predicting:
         used -= set(preprocessor.answer_roles)
     roles = [role for role in (*preprocessor.roles, *preprocessor.optional_roles) if role in used]

@@ -63,6 +63,7 @@ class Examples:
 
 
 def _view(chunk: pa.Array) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+    """Returns a chunk as an array, or as its values and offsets if its lists vary in length."""
     if pa.types.is_fixed_size_list(chunk.type):
         return chunk.flatten().to_numpy().reshape(len(chunk), -1)
     if pa.types.is_list(chunk.type) or pa.types.is_large_list(chunk.type):
@@ -115,11 +116,11 @@ class Rows:
     def lists(self, name: str) -> list[np.ndarray]:
         """Returns a column of lists of numbers, as one read-only array for each row."""
         starts, chunks = self.examples.chunks(name)
-        holders = np.searchsorted(starts, self.index, side="right") - 1
-        places = self.index - starts[holders]
+        chunk_numbers = np.searchsorted(starts, self.index, side="right") - 1
+        places = self.index - starts[chunk_numbers]
         views = []
-        for holder, row in zip(holders.tolist(), places.tolist(), strict=True):
-            values, offsets = chunks[holder]
+        for chunk, row in zip(chunk_numbers.tolist(), places.tolist(), strict=True):
+            values, offsets = chunks[chunk]
             views.append(values[offsets[row] : offsets[row + 1]])
         return views
 

@@ -6,7 +6,6 @@ that training lacks is scored as the error it is. The scale of a number comes fr
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,35 +16,47 @@ from ..sources import cells
 from ..sources.cells import LIST_MARK, Cells, respell
 from ..sources.names import plain_name
 from ..sources.spelling import Dialect, learn_spelling
-from .rows import Rows, list_column
+from .rows import Rows, Stats, list_column
 
 
 @dataclass
 class Target:
-    kind: str  # classes, multi_label or regression
+    """Describes the label column, and encodes it. A run stores these fields in its statistics."""
+
+    #: One of "classes", "multi_label" and "regression".
+    kind: str
+    #: The class names, in the order of their indices.
     names: list[str] = field(default_factory=list)
+    #: The character between the labels in a multi-label cell.
     separator: str | None = None
+    #: Whether different spellings of a name are one class.
     merge: bool = True
-    numbered: bool = False  # the data holds indices into `names`
-    decimal: str | None = None  # data.decimal
-    marks: list[str] = field(default_factory=list)  # the decimal marks that the data showed
+    #: Whether the data holds indices into `names`.
+    numbered: bool = False
+    #: The value of `data.decimal`.
+    decimal: str | None = None
+    #: The decimal marks that the data showed.
+    marks: list[str] = field(default_factory=list)
     mean: float = 0.0
     std: float = 1.0
-    shares: list[float] = field(default_factory=list)  # of the training rows, for several labels
+    #: For a multi-label target, the fraction of the training rows that have each class.
+    shares: list[float] = field(default_factory=list)
 
     @property
     def width(self) -> int:
         return len(self.names) or 1
 
     def parts(self, label: str) -> list[str]:
+        """Returns the class names in one cell."""
         if self.kind != "multi_label":
             return [label]
         if self.separator:
             label = label.strip("[]").replace(self.separator, LIST_MARK)
-        return [name for part in label.split(LIST_MARK) if (name := part.strip(" '\""))]
+        names = [part.strip(" '\"") for part in label.split(LIST_MARK)]
+        return [name for name in names if name]
 
     def identity(self, name: str) -> str:
-        """Equal for spellings of one class. Single letters keep their case: 'a' is not 'A'."""
+        """Returns a key that all spellings of a class share. Single letters keep their case."""
         if not self.merge:
             return name
         name = plain_name(name)
@@ -54,31 +65,34 @@ class Target:
     @cached_property
     def _indices(self) -> dict[str, int]:
         indices = {self.identity(name): index for index, name in enumerate(self.names)}
-        return indices | {str(index): index for index in range(len(self.names) * self.numbered)}
+        if self.numbered:
+            indices |= {str(index): index for index in range(len(self.names))}
+        return indices
 
     def numbers(self, labels: pa.Array) -> np.ndarray:
-        """A few labels may not show their decimal mark, and are then read as all of them were."""
+        """Parses the labels. If these few show no decimal mark, that of the whole data is used."""
         dialect = Dialect(decimal=self.marks)
         rewrites = learn_spelling({"label": labels}, "the data", self.decimal, True, dialect)
         return cells.to_numbers(respell(labels, rewrites["label"]) if rewrites else labels)
 
     def encode(self, labels: Cells) -> tuple[pa.Array, list[str | None]]:
-        """Numbers or lists of class indices, and the reason where a label cannot be used."""
+        """Returns the labels as numbers or class indices, and a reason for each unusable one."""
         distinct = pc.unique(labels)
         texts = distinct.to_pylist()
         if self.kind == "regression":
             numbers = self.numbers(distinct)
-            bad, values = np.isnan(numbers), pa.array(np.nan_to_num(numbers))
+            bad = np.isnan(numbers)
+            values = pa.array(np.nan_to_num(numbers))
         else:
-            found = [
+            index_sets = [
                 {self._indices.get(self.identity(name), -1) for name in self.parts(text or "")}
                 for text in texts
             ]
-            bad = np.array([-1 in indices for indices in found])
+            bad = np.array([-1 in indices for indices in index_sets])
             if self.kind == "classes":
-                values = pa.array([indices.pop() for indices in found], pa.int64())
+                values = pa.array([indices.pop() for indices in index_sets], pa.int64())
             else:
-                values = list_column([sorted(indices - {-1}) for indices in found], np.int32)
+                values = list_column([sorted(indices - {-1}) for indices in index_sets], np.int32)
         fault = "not a number" if self.kind == "regression" else "not one of the model's classes"
         reasons = np.full(len(texts), None)
         for row in np.flatnonzero(bad):
@@ -86,8 +100,8 @@ class Target:
         which = pc.index_in(labels, distinct, skip_nulls=False).to_numpy()
         return values.take(which), reasons[which].tolist()
 
-    def fit(self, train: Rows) -> dict[str, Any]:
-        """The fields that come from the training split."""
+    def fit(self, train: Rows) -> Stats:
+        """Returns the fields that come from the training split."""
         if self.kind == "regression":
             values = train.array("label")
             return {"mean": float(values.mean()), "std": float(values.std()) or 1.0}
@@ -98,12 +112,12 @@ class Target:
         return {"shares": ((counts + 0.5) / (len(train) + 1)).tolist()}
 
     def collate(self, rows: Rows) -> torch.Tensor:
-        """Class indices [rows], standardised numbers [rows], or 0 and 1 as [rows, classes]."""
+        """Returns class indices or standardised numbers as [rows], or multi-hot [rows, classes]."""
         if self.kind == "regression":
             return torch.from_numpy((rows.array("label") - self.mean) / self.std).float()
         if self.kind == "classes":
             return torch.from_numpy(rows.array("label"))
-        marks = np.zeros((len(rows), self.width), np.float32)
+        multi_hot = np.zeros((len(rows), self.width), np.float32)
         for row, indices in enumerate(rows.lists("label")):
-            marks[row, indices] = 1
-        return torch.from_numpy(marks)
+            multi_hot[row, indices] = 1
+        return torch.from_numpy(multi_hot)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ from ..fingerprints import digest
 from ..seeding import seed_globals
 from ..settings import DataSettings
 from ..sources.base import SPLIT_NAMES, Part, Request
-from .contents import dataset_contents, file_contents, item_hash
+from .contents import MapDataset, dataset_contents, file_contents, item_hash
 from .preprocessor import Preprocessor
 from .rows import Columns, Rows, Stats
 
@@ -36,28 +36,34 @@ def is_torch_dataset(value: object) -> bool:
     )
 
 
-#: A run records a hash of every item, for later runs that start from it, if that takes no longer.
+#: A run records a hash of every item, for later runs that start from it, if reading them all
+#: takes less than this.
 READING_SECONDS = 20
 #: What Python's and NumPy's generators give after the seed 0.
 FIRST_DRAWS = random.Random(0).random(), np.random.RandomState(0).random()
 
 
 class TorchRows(Preprocessor):
-    """`plain` and `augmented` hold the same rows: a Dataset, or one for each split by name."""
+    """Adapts a torch Dataset to the Preprocessor interface.
+
+    `plain` and `augmented` hold the same rows. Each is a Dataset, or a mapping from split names to
+    Datasets.
+    """
 
     roles = ("position",)
     optional_roles = ("stratum",)
     encode_batch_size = 1 << 20
-    #: Python's and NumPy's generators are slow to seed, so that waits until an item draws from one.
+    #: Python's and NumPy's generators are slow to seed, so they are seeded for each item only once
+    #: an item has been seen to draw from them.
     seeds_all = False
 
-    def __init__(self, plain: Any, augmented: Any, settings: DataSettings) -> None:
-        named = plain if isinstance(plain, Mapping) else {"train": plain}
+    def __init__(self, plain: object, augmented: object, settings: DataSettings) -> None:
+        named = _by_split(plain)
         for name in named:
             check_choice("data.dataset's split", name, SPLIT_NAMES)
         self.names = list(named)
         self.plain = list(named.values())
-        self.augmented = list(augmented.values()) if isinstance(augmented, Mapping) else [augmented]
+        self.augmented = list(_by_split(augmented).values())
         self.starts = np.cumsum([0, *map(len, self.plain)])
         path = Path(settings.path) if isinstance(settings.path, str) else None
         self.state = _quick_hash(self.plain, path)
@@ -65,9 +71,9 @@ class TorchRows(Preprocessor):
 
     @cached_property
     def contents(self) -> str:
-        """Changes with the datasets' contents. It is the second part of the data's fingerprint."""
-        given = self.settings.path, self.settings.validation_path, self.settings.test_path
-        paths = [Path(path).expanduser() for path in given if isinstance(path, str)]
+        """A hash of the datasets' contents. It is the second part of the data's fingerprint."""
+        settings_paths = self.settings.path, self.settings.validation_path, self.settings.test_path
+        paths = [Path(path).expanduser() for path in settings_paths if isinstance(path, str)]
         files = file_contents(paths, Cache(self.settings.cache_dir))
         return digest(files, list(map(dataset_contents, self.plain)))
 
@@ -79,7 +85,7 @@ class TorchRows(Preprocessor):
         return np.array(hashes, np.uint64)
 
     def is_quick_to_read(self) -> bool:
-        """Whether `item_hashes` would take under READING_SECONDS."""
+        """Estimates whether `item_hashes` would take under READING_SECONDS."""
         dataset = max(self.plain, key=len)
         rows = range(0, len(dataset), 1 + len(dataset) // 16)
         start = time.perf_counter()
@@ -88,12 +94,11 @@ class TorchRows(Preprocessor):
         return (time.perf_counter() - start) / len(rows) * self.starts[-1] < READING_SECONDS
 
     def source(self) -> tuple[list[Part], Request]:
-        parts = [
-            Part(
-                f"data.dataset ({name})", partial(self._read, n), [self.state, n], SPLIT_NAMES[name]
-            )
-            for n, name in enumerate(self.names)
-        ]
+        parts = []
+        for number, name in enumerate(self.names):
+            read = partial(self._read, number)
+            state = [self.state, number]
+            parts.append(Part(f"data.dataset ({name})", read, state, SPLIT_NAMES[name]))
         return parts, Request({"position": "position"}, {"stratum": "targets", "group": "groups"})
 
     def _read(self, number: int) -> Iterator[pa.Table]:
@@ -109,7 +114,7 @@ class TorchRows(Preprocessor):
             return {}
         return {"strata": sorted(rows["stratum"].drop_null().unique().to_pylist())}
 
-    def encode(self, rows: pa.Table) -> dict[str, Any]:
+    def encode(self, rows: pa.Table) -> Columns:
         positions = rows["position"].cast(pa.int64()).to_numpy()
         columns = {
             "position": positions,
@@ -120,39 +125,50 @@ class TorchRows(Preprocessor):
             columns["stratum"] = strata.get_indexer(rows["stratum"].to_pylist()).clip(0)
         return columns
 
-    def decode(self, rows: Rows, names: list[str]) -> Columns:
+    def _locate(self, rows: Rows) -> Iterator[tuple[int, int]]:
+        """Yields the number of the dataset that holds each row, and the row's index in it."""
         positions = rows.array("position")
-        holders = np.searchsorted(self.starts, positions, side="right") - 1
-        pairs = zip(holders.tolist(), (positions - self.starts[holders]).tolist(), strict=True)
-        items = [self.plain[holder][offset] for holder, offset in pairs]
+        numbers = np.searchsorted(self.starts, positions, side="right") - 1
+        return zip(numbers.tolist(), (positions - self.starts[numbers]).tolist(), strict=True)
+
+    def decode(self, rows: Rows, names: list[str]) -> Columns:
+        items = [self.plain[number][index] for number, index in self._locate(rows)]
         return {"item": items} | super().decode(rows, names)
 
     def collate(self, rows: Rows) -> Any:
-        positions = rows.array("position")
-        sets = self.augmented if rows.training else self.plain
-        holders = np.searchsorted(self.starts, positions, side="right") - 1
-        offsets, items = (positions - self.starts[holders]).tolist(), []
+        datasets = self.augmented if rows.training else self.plain
         seed_globals(0)
         seed_item = seed_globals if self.seeds_all else torch.default_generator.manual_seed
-        for holder, offset, seed in zip(holders.tolist(), offsets, rows.seeds, strict=True):
+        items = []
+        for (number, index), seed in zip(self._locate(rows), rows.seeds, strict=True):
             seed_item(seed)
-            items.append(sets[holder][offset])
+            items.append(datasets[number][index])
+        # If an item drew from Python's or NumPy's generator, the batch is made again, fully seeded.
         if not self.seeds_all and (random.random(), np.random.random()) != FIRST_DRAWS:  # noqa: NPY002
             self.seeds_all = True
             return self.collate(rows)
-        return getattr(sets[0], "collate", default_collate)(items)
+        return getattr(datasets[0], "collate", default_collate)(items)
 
 
-def _quick_hash(sets: list[Any], path: Path | None) -> int:
-    """Covers the lengths, the arrays and lists that the datasets hold, and the files' sizes.
+def _by_split(datasets: object) -> Mapping[str, MapDataset]:
+    if isinstance(datasets, Mapping):
+        return datasets
+    return {"train": cast(MapDataset, datasets)}
+
+
+def _quick_hash(sets: list[MapDataset], path: Path | None) -> int:
+    """Hashes the lengths, the arrays and lists that the datasets hold, and the files' sizes.
 
     It is part of stored runs' fingerprints, so it must not change.
     """
     state = xxhash.xxh3_64(str(list(map(len, sets))).encode())
     labels = [
-        np.asarray(getattr(own, name, 0)).tolist() for own in sets for name in ("targets", "groups")
+        np.asarray(getattr(dataset, name, 0)).tolist()
+        for dataset in sets
+        for name in ("targets", "groups")
     ]
-    for value in (str(labels).encode(), *(value for own in sets for value in vars(own).values())):
+    attributes = [value for dataset in sets for value in vars(dataset).values()]
+    for value in (str(labels).encode(), *attributes):
         for item in value if isinstance(value, list | tuple) else [value]:
             if isinstance(item, torch.Tensor):
                 item = item.detach().cpu().flatten().view(torch.uint8).numpy()
@@ -160,6 +176,8 @@ def _quick_hash(sets: list[Any], path: Path | None) -> int:
                 state.update(item.tobytes())
             elif isinstance(item, int | float | bytes):
                 state.update(str(item).encode())
-    files = sorted(path.rglob("*")) if path and path.is_dir() else [path] if path else []
+    files = []
+    if path:
+        files = sorted(path.rglob("*")) if path.is_dir() else [path]
     state.update(str([file.stat().st_size for file in files if file.is_file()]).encode())
     return state.intdigest()

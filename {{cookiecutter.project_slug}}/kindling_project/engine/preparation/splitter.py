@@ -1,4 +1,4 @@
-"""The usable examples, with what decides their splits: labels, copies, groups and times."""
+"""Splits the usable examples by their labels, duplicates, groups and times."""
 
 import numpy as np
 import pyarrow as pa
@@ -18,18 +18,22 @@ from .splits import DROPPED, SPLITS, TRAIN, Labels, make_splits
 
 
 def class_labels(examples: Examples) -> Labels:
-    """The classes to stratify by and to balance over. Regression has none."""
+    """Returns the classes to stratify by and to balance over. Regression has none."""
     if "stratum" in examples:
         return Labels(np.arange(len(examples)), examples.column("stratum").to_numpy())
-    if "label" not in examples or pa.types.is_floating((column := examples.column("label")).type):
+    if "label" not in examples or pa.types.is_floating(examples.column("label").type):
         return Labels(np.zeros(0, int), np.zeros(0, int))
+    column = examples.column("label")
     if pa.types.is_integer(column.type):
         return Labels(np.arange(len(examples)), column.to_numpy())
     return Labels(pc.list_parent_indices(column).to_numpy(), pc.list_flatten(column).to_numpy())
 
 
-class Census:
-    """Its arrays have one entry for each usable example."""
+class Splitter:
+    """Gathers what decides the splits, and makes them.
+
+    `labels`, `ids`, `copies`, `ties` and `clusters` cover only the usable examples.
+    """
 
     def __init__(
         self,
@@ -39,23 +43,28 @@ class Census:
         settings: DataSettings,
         request: Request,
     ) -> None:
-        self.source, self.examples = source, examples
-        self.encoder, self.settings = encoder, settings
+        self.source = source
+        self.examples = examples
+        self.encoder = encoder
+        self.settings = settings
         self.request = request
+        #: Each example's row in `source`.
         self.index = examples.column("index").to_numpy()
-        where = np.full(len(source), -1)
-        where[self.index] = np.arange(len(self.index))
-        self.where = pa.array(where, mask=where < 0)
-        self.reasons = pc.coalesce(source["reason"], examples.column("reason").take(self.where))
+        example_of_row = np.full(len(source), -1)
+        example_of_row[self.index] = np.arange(len(self.index))
+        #: Each source row's example, or null if the row could not be read.
+        self.example_of_row = pa.array(example_of_row, mask=example_of_row < 0)
+        encoding_reasons = examples.column("reason").take(self.example_of_row)
+        self.reasons = pc.coalesce(source["reason"], encoding_reasons)
         check_dropped(source, self.reasons, settings)
         self.usable = examples.usable
         self.labels = class_labels(examples).within(self.usable)
         self.ids = self.cells("row")
+        #: A number for each example, which its duplicates have too.
         self.copies = duplicates.number(self.encoded("key"))
-        #: Other numbers that tie rows together, by what such rows share.
-        self.ties, self.warnings = encoder.preprocessor.ties(
-            Rows(examples, self.usable.nonzero()[0])
-        )
+        usable_rows = Rows(examples, self.usable.nonzero()[0])
+        #: Other numbers that tie rows together. Each is named after what such rows share.
+        self.ties, self.warnings = encoder.preprocessor.ties(usable_rows)
         if "copies" in self.ties:
             self.copies = duplicates.join([self.copies, self.ties.pop("copies")])
         if "group" in source.column_names:
@@ -64,60 +73,65 @@ class Census:
         #: Warnings about the rows of the runs that this one starts from.
         self.inheritance: list[str] = []
         alone = np.arange(len(self.copies))
+        #: Examples that have the same number here must stay in one split.
         self.clusters = self.copies if settings.split.duplicates_together else alone
         if self.ties:
             self.clusters = duplicates.join([self.clusters, *self.ties.values()])
 
     def spread(self, values: np.ndarray, unusable: int) -> np.ndarray:
-        """The values with an entry for every example."""
+        """Expands the usable examples' values to all examples. The others get `unusable`."""
         result = np.full(len(self.usable), unusable, values.dtype)
         result[self.usable] = values
         return result
 
     def cells(self, name: str) -> pa.ChunkedArray:
+        """Returns a column of the source, for the usable examples."""
         return self.source[name].take(self.index[self.usable])
 
     def encoded(self, name: str) -> np.ndarray:
+        """Returns an encoded column, for the usable examples."""
         return self.examples.column(name).to_numpy()[self.usable]
 
     def split(self, earlier: OwnSplits | Ancestors | None, identities: Identities) -> np.ndarray:
-        made = None
+        """Returns each example's split, and adds a reason to the rows that it leaves out."""
+        splits = None
         if isinstance(earlier, OwnSplits):
-            made = earlier.read(len(self.source), self.index[self.usable])
+            splits = earlier.read(len(self.source), self.index[self.usable])
             self.inheritance = earlier.warnings
-        if made is None:
-            made = self._make_splits(
-                earlier if isinstance(earlier, Ancestors) else None, identities
-            )
+        if splits is None:
+            ancestors = earlier if isinstance(earlier, Ancestors) else None
+            splits = self._make_splits(ancestors, identities)
         left_out = np.zeros(len(self.source), bool)
-        left_out[self.index[self.usable][made == DROPPED]] = True
+        left_out[self.index[self.usable][splits == DROPPED]] = True
         self.reasons = add_reason(self.reasons, left_out, inheriting.REASON)
-        return self.spread(made, DROPPED)
+        return self.spread(splits, DROPPED)
 
     def _make_splits(self, ancestors: Ancestors | None, identities: Identities) -> np.ndarray:
-        settings, labels = self.settings.split, self.labels
+        settings = self.settings.split
+        labels = self.labels
         given = pc.index_in(self.cells("split"), pa.array(SPLITS)).to_numpy().astype(np.int8)
         if not (given == TRAIN).any():
             if not pc.all(pc.equal(self.source["split"], "test")).as_py():
                 raise UserError("No training row is left. Check data.path and data.filter.")
             return given
         if self.encoder.target and self.encoder.target.kind == "regression":
+            # A regression target is stratified by up to ten quantile bins.
             values = self.encoded("label")
             cuts = np.quantile(values, np.linspace(0, 1, min(10, len(values) // 20), False)[1:])
             labels = Labels(np.arange(len(values)), np.searchsorted(cuts, values))
         if ancestors is None:
             return make_splits(given, self.clusters, labels, settings, self.times())
 
-        found = ancestors.lineage.find(identities, self.index[self.usable])
-        if settings.folds and not ancestors.same_fold and found.trained.any():
+        history = ancestors.lineage.find(identities, self.index[self.usable])
+        if settings.folds and not ancestors.same_fold and history.trained.any():
             raise UserError(
                 "Folds would score rows that the run of init_from trained on. Start each fold "
                 "from the same fold of that run, or leave out data.split.folds."
             )
         splits, warnings = inheriting.inherit_splits(
-            given, self.clusters, labels, settings, self.times(), found
+            given, self.clusters, labels, settings, self.times(), history
         )
-        self.inheritance = warnings + inheriting.doubts(splits, found, ancestors.lineage)
+        self.inheritance = warnings + inheriting.doubts(splits, history, ancestors.lineage)
         return splits
 
     def times(self) -> np.ndarray | None:
@@ -132,9 +146,8 @@ class Census:
             )
         is_date = cells.to_dates(column).notna()
         if is_date.any() and not is_date.all() and not self.request.needs_all_rows:
-            date, number = (
-                column[int(row)].as_py() for row in (is_date.argmax(), is_date.argmin())
-            )
+            date = column[int(is_date.argmax())].as_py()
+            number = column[int(is_date.argmin())].as_py()
             raise UserError(
                 f"data.columns.time holds both dates and numbers, such as {date!r} and {number!r}, "
                 "so their order is not known. Save them all as dates."
@@ -142,15 +155,20 @@ class Census:
         return times
 
     def listing(self, splits: np.ndarray) -> pa.Table:
-        names = pa.array(SPLITS).take(pa.array(splits).take(self.where).fill_null(DROPPED))
+        """Returns the table that becomes splits.csv. It has every row of the source."""
+        row_splits = pa.array(splits).take(self.example_of_row).fill_null(DROPPED)
+        names = pa.array(SPLITS).take(row_splits)
         columns = {"row": self.source["row"], "split": names, "reason": self.reasons}
-        further = [name for name in ("file", "group") if name in self.source.column_names]
-        return pa.table(columns | {name: self.source[name] for name in further})
+        optional = [name for name in ("file", "group") if name in self.source.column_names]
+        return pa.table(columns | {name: self.source[name] for name in optional})
 
     def answers(self) -> np.ndarray | None:
-        """A number for each example that is equal where the labels are."""
+        """Returns a number for each usable example. Equal labels give equal numbers."""
         target = self.encoder.target
-        if target is None or target.kind == "regression":
-            return self.encoded("label") if target else None
-        marks = np.random.default_rng(0).integers(1 << 40, size=target.width)
-        return np.bincount(self.labels.rows, marks[self.labels.classes], len(self.copies))
+        if target is None:
+            return None
+        if target.kind == "regression":
+            return self.encoded("label")
+        # Each class gets a random code, so the sum of a row's codes identifies its set of classes.
+        codes = np.random.default_rng(0).integers(1 << 40, size=target.width)
+        return np.bincount(self.labels.rows, codes[self.labels.classes], len(self.copies))

@@ -1,8 +1,8 @@
-"""Folders of prepared data, named after all that went into them, and whole or absent.
+"""Caches prepared data in folders, each named after a hash of all that went into it.
 
-An entry is built under a file lock and renamed into place. So any number of jobs and ranks may ask
-for it at once: one builds it, however long that takes, and the others wait. If the builder is
-killed, the system frees the lock and the next one starts over.
+An entry is built under a file lock and renamed into place, so it is either complete or absent. Many
+jobs and ranks may ask for it at once: one builds it, however long that takes, and the others wait.
+If the builder is killed, the system frees the lock and the next one starts over.
 
 Clusters purge old files and leave their folders, so an entry lists its files in a manifest. An
 entry that no longer matches its manifest is built again.
@@ -29,7 +29,7 @@ class Cache:
         self.folder = local_path("data.cache_dir", folder).absolute()
 
     def entry(self, kind: str, key: object, build: Callable[[Path], object]) -> Path:
-        """The folder for `key`. If it is absent, `build` is first given an empty one to fill."""
+        """Returns the folder for `key`. If it is absent, `build` first fills an empty one."""
         entry = self.folder / f"{kind}-{digest(key)}"
         if _is_whole(entry):
             return entry
@@ -54,7 +54,7 @@ class Cache:
         return sorted(path for path in self.folder.glob("*") if ENTRY_NAME.fullmatch(path.name))
 
     def remove(self, entry: Path) -> None:
-        """Raises filelock.Timeout for an entry that a job is building."""
+        """Deletes an entry. Raises filelock.Timeout if a job is building it."""
         with writing(self.folder), self.lock(entry, timeout=0):
             _discard(entry)
 
@@ -63,11 +63,12 @@ def _discard(entry: Path) -> None:
     partial = entry.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)
     if entry.exists():
-        shutil.rmtree(entry.rename(partial))  # renamed first: no half of it can be used
+        # It is renamed first, so that no job can use a half-deleted entry.
+        shutil.rmtree(entry.rename(partial))
 
 
 def _file_sizes(folder: Path) -> list[tuple[str, int]]:
-    """Each file's relative path and size. Names are quoted, as they need not be valid text."""
+    """Lists each file's relative path and size. Names are quoted, as they may be invalid text."""
     sizes = []
     for parent, _, names in os.walk(folder):
         for name in names:

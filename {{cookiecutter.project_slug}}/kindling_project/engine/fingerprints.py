@@ -1,4 +1,4 @@
-"""Short texts that change when a value, a file or some code does. They name the cache's entries."""
+"""Hashes that change when a value, a file or some code does. They name the cache's entries."""
 
 import ast
 import functools
@@ -8,7 +8,6 @@ import os
 import sysconfig
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 import xxhash
 
@@ -18,7 +17,7 @@ def digest(*parts: object) -> str:
 
 
 def file_state(paths: Iterable[str | Path]) -> str:
-    """Changes whenever one of the files does, without reading them.
+    """Returns a hash that changes whenever one of the files does, without reading them.
 
     A tool can keep a file's size and modification time, but the system always advances its
     ctime. Windows has no such time, so the content counts there.
@@ -36,7 +35,7 @@ def file_state(paths: Iterable[str | Path]) -> str:
 
 
 def section_state(value: object) -> object:
-    """Changes with a config section's values, and with the files and the code that they name."""
+    """Returns a config section's values, with the state of the files and code that they name."""
     if isinstance(value, dict):
         code = _module_state([str(value.get("_target_", "")).rpartition(".")[0]])
         return [code, {str(key): section_state(item) for key, item in value.items()}]
@@ -48,7 +47,7 @@ def section_state(value: object) -> object:
 
 
 def code_state(*objects: object) -> str:
-    """Changes with the source of the objects' modules, and of the user's modules they import."""
+    """Hashes the source of the objects' modules, and of the user's modules they import."""
     return _module_state([getattr(item, "__module__", "") for item in objects])
 
 
@@ -59,7 +58,8 @@ def _module_state(waiting: list[str]) -> str:
         if f"{name}.".startswith(f"{__package__}."):
             sources[__package__] = _engine_state()
         elif name not in sources and (file := _own_source(name)):
-            sources[name] = xxhash.xxh3_64_hexdigest(source := file.read_bytes())
+            source = file.read_bytes()
+            sources[name] = xxhash.xxh3_64_hexdigest(source)
             package = name if file.stem == "__init__" else name.rpartition(".")[0]
             waiting += _imports(source, package)
     return digest(sources)
@@ -67,26 +67,28 @@ def _module_state(waiting: list[str]) -> str:
 
 @functools.cache
 def _engine_state() -> str:
-    """The engine counts as one module, which is far quicker than following its imports."""
+    """Hashes the whole engine as one module, which is far quicker than following its imports."""
     state = xxhash.xxh3_64()
     for file in sorted(Path(__file__).parent.rglob("*.py")):
         state.update(file.read_bytes())
     return state.hexdigest()
 
 
-def function_state(function: Callable[..., Any]) -> list[str]:
-    """Of a function, or of a partial one with its arguments."""
+def function_state(function: Callable[..., object]) -> list[str]:
+    """Returns what identifies a function: its code, its name, and a partial's arguments."""
     plain = getattr(function, "func", function)
     bound = getattr(function, "args", ()), getattr(function, "keywords", {})
     return [code_state(plain), plain.__name__, repr(bound)]
 
 
 def _own_source(name: str) -> Path | None:
-    """A module's file, unless it is a library's. Nothing is imported to find it."""
+    """Returns a module's file, unless it is a library's. Nothing is imported to find it."""
     top, *rest = name.split(".")
     folder = _own_folder(top)
-    stem = folder and folder.joinpath(top, *rest)
-    files = [stem.with_suffix(".py"), stem / "__init__.py"] if stem else []
+    if folder is None:
+        return None
+    stem = folder.joinpath(top, *rest)
+    files = [stem.with_suffix(".py"), stem / "__init__.py"]
     return next(filter(Path.is_file, files), None)
 
 
@@ -96,13 +98,21 @@ def _libraries() -> tuple[str, ...]:
 
 
 def _own_folder(top: str) -> Path | None:
+    """Returns the folder that holds a top-level module or package, unless it is a library's."""
     try:
         spec = importlib.util.find_spec(top)
     except (ValueError, ImportError):
         return None
-    place = spec and str(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
-    ours = place and (top == __name__.partition(".")[0] or not place.startswith(_libraries()))
-    return Path(place).parent if place and ours else None
+    if spec is None:
+        return None
+    locations = spec.submodule_search_locations or [spec.origin or ""]
+    place = str(next(iter(locations)))
+    if not place:
+        return None
+    is_this_project = top == __name__.partition(".")[0]
+    if is_this_project or not place.startswith(_libraries()):
+        return Path(place).parent
+    return None
 
 
 @functools.lru_cache(256)

@@ -21,7 +21,7 @@ class SplitSettings:
         check_choice("data.split.by", self.by, ("random", "time"))
         if min(self.validation, self.test) < 0 or self.validation + self.test >= 1:
             raise UserError(
-                "data.split.validation and data.split.test are shares, such as 0.1. "
+                "data.split.validation and data.split.test are fractions, such as 0.1. "
                 "Neither may be negative, and together they must stay below 1."
             )
         if self.folds is None and self.fold:
@@ -45,7 +45,7 @@ class PairSettings:
 
 @dataclass
 class ReadingSettings:
-    """All that decides which rows come out of the sources, and so keys their cache."""
+    """The settings that decide which rows the sources give. They are part of the cache's key."""
 
     column_names: list[str] | None
     sheet: str | None
@@ -68,6 +68,8 @@ class ReadingSettings:
 
 @dataclass
 class DataSettings(ReadingSettings):
+    # OmegaConf checks values against these types. It has no way to say "a string or a list", so
+    # such fields are left unchecked.
     path: Any
     validation_path: Any
     test_path: Any
@@ -96,7 +98,7 @@ class DataSettings(ReadingSettings):
     pair: PairSettings = field(default_factory=PairSettings)
     #: The config's `preprocessor` section, which is part of the cache's keys.
     preprocessor: Any = None
-    #: For other rows than a run was trained on: how its config described the training file.
+    #: How a run's config described its training file. It is set when that run reads other data.
     training_file: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

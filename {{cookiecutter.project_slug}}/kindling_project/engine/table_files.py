@@ -1,4 +1,4 @@
-"""Writes tables as CSV, JSON Lines or Parquet, a batch at a time and whole or not at all."""
+"""Writes tables as CSV, JSON Lines or Parquet, batch by batch. A file appears only when whole."""
 
 import itertools
 import json
@@ -23,9 +23,10 @@ def check_format(path: Path) -> None:
 
 
 def write_table(path: Path, tables: Iterable[pa.Table]) -> int:
-    """Returns the number of rows. The batches must share one schema."""
+    """Writes batches that share one schema, and returns the number of rows."""
     check_format(path)
-    suffix, count = path.suffix.lower(), 0
+    suffix = path.suffix.lower()
+    count = 0
     tables = iter(map(_for_spreadsheets, tables) if suffix == ".csv" else tables)
     first = next(tables)
     with replacing(path) as file:
@@ -44,18 +45,19 @@ def write_table(path: Path, tables: Iterable[pa.Table]) -> int:
 
 
 def _for_spreadsheets(table: pa.Table) -> pa.Table:
-    """Lists become JSON. Text that a spreadsheet would run as a formula gets a leading quote."""
+    """Turns lists into JSON, and escapes text that a spreadsheet would run as a formula."""
     columns = []
     for column in table.columns:
         if pa.types.is_nested(column.type):
             values = column.to_pylist()
             texts = [v if v is None else json.dumps(v, ensure_ascii=False) for v in values]
             column = pa.array(texts, pa.string())
-        columns.append(_as_text(column) if column.type == pa.string() else column)
-    return pa.table(columns, _as_text(pa.array(table.column_names)).to_pylist())
+        columns.append(_escape_formulas(column) if column.type == pa.string() else column)
+    return pa.table(columns, _escape_formulas(pa.array(table.column_names)).to_pylist())
 
 
-def _as_text(column: pa.Array) -> pa.Array:
+def _escape_formulas(column: pa.Array) -> pa.Array:
+    """Puts a quote before each cell that looks like a formula and is not a number."""
     formula = pc.match_substring_regex(column, r"^(\s*[=+@-]|[\t\r])")
     risky = pc.and_not(formula, pc.match_substring_regex(column, PLAIN))
     return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)

@@ -10,6 +10,8 @@ from transformers import PreTrainedModel
 
 
 class UnpaddedNorm(nn.GroupNorm):
+    """A GroupNorm that normalises each row over only its first `lengths[row]` frames."""
+
     lengths: list[int] | None = None
 
     def forward(self, input: Tensor) -> Tensor:

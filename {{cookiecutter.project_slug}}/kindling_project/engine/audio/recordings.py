@@ -65,10 +65,11 @@ class Recordings(Preprocessor):
             recordings.append((samples / gain).round().astype(np.int16))
             gains.append(gain)
             reasons.append(reason)
+        keys = [xxhash.xxh3_64_intdigest(recording.data) for recording in recordings]
         return {
             "samples": list_column(recordings, np.int16),
             "gain": np.array(gains, np.float32),
-            "key": np.array([xxhash.xxh3_64_intdigest(own.data) for own in recordings], np.uint64),
+            "key": np.array(keys, np.uint64),
             "reason": reasons,
         }
 
@@ -77,8 +78,8 @@ class Recordings(Preprocessor):
 
         `clip_rows` says which row each clip belongs to, and `rows` is their number.
         """
-        clip_rows = [row for row, own in enumerate(clips) for _ in own]
-        flat = [clip for own in clips for clip in own]
+        clip_rows = [row for row, row_clips in enumerate(clips) for _ in row_clips]
+        flat = [clip for row_clips in clips for clip in row_clips]
         gains = rows.array("gain")[clip_rows]
         batch: Columns = {"clip_rows": torch.tensor(clip_rows), "rows": len(rows)}
         if not isinstance(self.extractor, Wav2Vec2FeatureExtractor):

@@ -21,11 +21,13 @@ _open_loaders: "weakref.WeakSet[DataLoader]" = weakref.WeakSet()
 class DataLoader(torch.utils.data.DataLoader):
     """torch's DataLoader, with workers that outlive a stop signal which is sent to the whole job.
 
-    The step in hand can then end, and be saved. It yields each batch as a `Batch`, which carries
-    its shard. With `plain_batches`, it yields just what `collate` returned.
+    The current step can then finish, and be saved. The loader yields each batch as a `Batch`, which
+    carries its shard. With `plain_batches`, it yields just what `collate` returned.
     """
 
-    def __init__(self, dataset: Any, plain_batches: bool = False, **options: Any) -> None:
+    def __init__(
+        self, dataset: torch.utils.data.Dataset, plain_batches: bool = False, **options: Any
+    ) -> None:
         if 0 < options.get("num_workers", 0) <= 2:
             options.setdefault("prefetch_factor", 4)
         options.setdefault("worker_init_fn", _ignore_interrupts)
@@ -77,9 +79,15 @@ def _ignore_interrupts(worker: int) -> None:
 
 
 def choose_workers(batches: BatchDataset, plan: Iterable[Shard], on_cpu: bool) -> int:
-    """Chooses none if the model needs the cores, or if a batch is quicker to make than to send."""
+    """Returns a number of workers.
+
+    It is 0 if the model needs the cores, or if a batch is quicker to make than to send.
+    """
     spare_cores = ranks.cores() // 8 if on_cpu else ranks.cores() - 1
-    if not spare_cores or (shard := next(iter(plan), None)) is None:
+    if not spare_cores:
+        return 0
+    shard = next(iter(plan), None)
+    if shard is None:
         return 0
     batches[shard]  # The first batch also maps the files, so it is not timed.
     start = time.perf_counter()

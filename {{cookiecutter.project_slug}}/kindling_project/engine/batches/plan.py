@@ -37,7 +37,7 @@ class BatchPlan(DistributedSampler):
         visit_all: bool = False,
         start: tuple[int, int] = (0, 0),
     ) -> None:
-        dataset: Any = rows  # the base class only takes its length
+        dataset: Any = rows  # The base class only takes its length.
         super().__init__(dataset, world_size, rank, shuffle=training, seed=seed)
         self.rows = rows
         self.batch_size = batch_size

@@ -1,9 +1,9 @@
 """Training on a source that is too large to store, or endless.
 
-Only the head of the stream is prepared: it gives the statistics, and the validation and test rows
-that are not given. Rank 0 alone reads the rest and deals each global batch out, and the loaders'
-workers encode it. So no row comes twice, shards of any sizes end together, and a resumed run skips
-exactly the batches that are done. A stream that ends starts again.
+Only the head of the stream is prepared. It gives the statistics, and the validation and test rows
+if the data has none. Rank 0 alone reads the rest and scatters each global batch, and the loaders'
+workers encode it. So no row comes twice, all ranks end together whatever the sizes of the files,
+and a resumed run skips exactly the batches that are done. A stream that ends starts again.
 """
 
 import itertools
@@ -28,7 +28,7 @@ from .batch import Batch, Shard
 
 
 def check_streaming(settings: DataSettings, request: Request) -> None:
-    refused = {
+    needs_all_rows = {
         "data.sampler=balanced": settings.sampler == "balanced",
         "data.split.folds": settings.split.folds,
         "data.split.by=time": settings.split.by == "time",
@@ -38,14 +38,15 @@ def check_streaming(settings: DataSettings, request: Request) -> None:
         "data.subset": settings.subset,
         "data.overfit": settings.overfit,
     }
-    for key, chosen in refused.items():
+    for key, chosen in needs_all_rows.items():
         if chosen:
             raise UserError(f"{key} needs all rows at once. Drop it, or data.streaming=true.")
 
 
 class StreamShard(Shard):
-    """A Shard that carries its rows, and brings back the ids and reasons of those not used."""
+    """A Shard that carries its rows to a worker, which encodes them."""
 
+    #: The id and the reason of each row that could not be used. `encode` sets it.
     dropped: list[tuple[str, str]]
 
     def __init__(
@@ -92,8 +93,13 @@ class StreamPlan:
         held_out_before: dict[str, np.ndarray],
     ) -> None:
         self.held_out_before = held_out_before
-        self.read, self.settings, self.seed = read, settings, seed
-        self.steps, self.micro_batches, self.first = steps, micro_batches, first
+        self.read = read
+        self.settings = settings
+        self.seed = seed
+        self.steps = steps
+        self.micro_batches = micro_batches
+        #: The step at which a resumed run continues.
+        self.first = first
         index = head.examples.column("index").to_numpy()
         self.answer_roles = head.encoder.preprocessor.answer_roles
         self.shared_role = head.identities.request.shared_role
@@ -110,31 +116,37 @@ class StreamPlan:
             yield from ranks.scatter(lambda: self._shards(next(batches), step))  # noqa: B023
 
     def _shards(self, batch: pa.Table, step: int) -> list[list[StreamShard]]:
-        world, ids = ranks.world_size(), batch["row"].to_pylist()
-        parts, seed = world * self.micro_batches, (self.seed, 0, step, 1)
+        """Cuts a global batch into shards. Returns, for each rank, one for each micro-batch."""
+        world = ranks.world_size()
+        ids = batch["row"].to_pylist()
+        parts = world * self.micro_batches
+        seed = (self.seed, 0, step, 1)
         shards = [StreamShard(batch, ids, seed, part, parts) for part in range(parts)]
         return [shards[rank::world] for rank in range(world)]
 
     def _batches(self) -> Iterator[pa.Table]:
         size = self.settings.batch_size
         block = max(1, self.settings.stream_head // size) * size
-        generator, waiting, count = np.random.default_rng(self.seed), [], 0
+        generator = np.random.default_rng(self.seed)
+        waiting = []
+        count = 0
         for table in self._training_rows():
             waiting.append(table)
             count += len(table)
             while count >= block:
                 rows = concatenate(waiting)
-                waiting, count = [rows.slice(block)], count - block
+                waiting = [rows.slice(block)]
+                count -= block
                 shuffled = rows.slice(0, block).take(generator.permutation(block))
                 yield from (shuffled.slice(start, size) for start in range(0, block, size))
 
     def _training_rows(self) -> Iterator[pa.Table]:
-        """Pass after pass, less the rows held out, their copies and their groups."""
+        """Reads the stream over and over, skipping held-out rows, their copies and their groups."""
         while True:
             count = 0
             for table in self.read():
                 pairs = zip(self._identities(table), self.held_out, strict=True)
-                held = np.any([np.isin(mine, theirs) for mine, theirs in pairs], axis=0)
+                held = np.any([np.isin(ours, theirs) for ours, theirs in pairs], axis=0)
                 held |= are_held_out(table, self.held_out_before)
                 table = table.filter(~is_left_out(add_reason(table["reason"], held, LEFT_OUT)))
                 count += len(table)
@@ -171,5 +183,6 @@ class StreamBatches(Dataset):
         batch = self.encoder.collate(rows)
         if isinstance(self.encoder.preprocessor, MapPreprocessor) and not shard.is_filler:
             terms = count_loss_terms(batch)
-            shard.loss_terms = shard.loss_terms if terms is None else float(terms.sum())
+            if terms is not None:
+                shard.loss_terms = float(terms.sum())
         return Batch(batch, shard)

@@ -19,7 +19,10 @@ HIDDEN = ("key", "answer", "reason")
 
 
 def view_splits(prepared: Prepared, rows: dict[str, np.ndarray]) -> DatasetDict:
-    """`rows` has each split's example numbers. The column `index` points into the input rows."""
+    """Returns a view for each split in `rows`, which has their example numbers.
+
+    The column `index` points into the input rows.
+    """
     table = prepared.examples.table
     table = table.drop([name for name in HIDDEN if name in table.column_names])
     features = Features.from_arrow_schema(table.schema.remove_metadata())

@@ -1,4 +1,4 @@
-"""Rows of one or many series, laid out by time in one array that every window is a view of."""
+"""Lays out the rows of one or many series by time, in one array. Every window is a view of it."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ MONTH = 365.2425 * DAY / 12
 
 
 def usual_step(series: np.ndarray, times: np.ndarray, dates: bool) -> float:
-    """The median time between a series' neighbouring rows. Months count by their mean length."""
+    """Returns the median time between a series' neighbouring rows. Months have a mean length."""
     order = np.lexsort((times, series))
     gaps = np.diff(times[order])[np.diff(series[order]) == 0]
     if (gaps == 0).sum() > max(2, 0.05 * len(gaps)):
@@ -23,15 +23,18 @@ def usual_step(series: np.ndarray, times: np.ndarray, dates: bool) -> float:
         raise UserError("No series has two different times. Check data.columns.time and .series.")
     step = float(np.quantile(gaps[gaps > 0], 0.5, method="lower"))
     months = round(step / MONTH)
-    monthly = months and abs(step - months * MONTH) < 3 * DAY and (gaps % (7 * DAY)).any()
-    return months * MONTH if dates and monthly else step
+    near_whole_months = months > 0 and abs(step - months * MONTH) < 3 * DAY
+    if dates and near_whole_months and (gaps % (7 * DAY)).any():  # Whole weeks are not months.
+        return months * MONTH
+    return step
 
 
 class Timeline:
-    """`values` is [slots, columns], a slot for each step of each series, with NaN where unknown.
+    """The values of all series on one regular grid.
 
-    `slot` gives each row's place. Rows that fall in one slot are averaged. `margin` empty slots lie
-    around each series, and longer gaps shrink to that, so no window can span one.
+    `values` is [slots, columns], with a slot for each step of each series and NaN where unknown.
+    `slot` gives each row's slot. Rows that fall in one slot are averaged. `margin` empty slots lie
+    around each series. Longer gaps shrink to that length, which no window can span.
     """
 
     def __init__(
@@ -41,7 +44,8 @@ class Timeline:
         begins = np.append(True, np.diff(series[order]) != 0)
         self.series = np.empty(len(order), int)
         self.series[order] = begins.cumsum() - 1
-        steps = np.round((times[order] - times[order][begins][self.series[order]]) / step)
+        start_times = times[order][begins]
+        steps = np.round((times[order] - start_times[self.series[order]]) / step)
         moves = np.diff(steps, prepend=0).astype(int)
         self.gaps = int((moves[~begins] - 1).clip(0).sum())
         self.repeats = int((moves[~begins] == 0).sum())
@@ -54,18 +58,19 @@ class Timeline:
             )
         self.values = np.empty((slots, values.shape[1]), np.float32)
         with np.errstate(invalid="ignore"):
-            for column, own in zip(self.values.T, values.T, strict=True):
-                known = np.bincount(self.slot, ~np.isnan(own), slots)
-                column[:] = np.bincount(self.slot, np.nan_to_num(own), slots) / known
+            for column, row_values in zip(self.values.T, values.T, strict=True):
+                known = np.bincount(self.slot, ~np.isnan(row_values), slots)
+                column[:] = np.bincount(self.slot, np.nan_to_num(row_values), slots) / known
 
     def windows(self, starts: np.ndarray, length: int) -> np.ndarray:
-        """[windows, length, columns], copied only now."""
+        """Returns a copy of the windows that begin at `starts`, as [windows, length, columns]."""
         return np.lib.stride_tricks.sliding_window_view(self.values, length, 0).mT[starts]
 
     def targets(self, splits: np.ndarray, lookback: int, horizon: int, outputs: int) -> np.ndarray:
-        """For each row, the known targets of the window that starts to forecast at it.
+        """Counts, for each row, the known targets of the window whose forecast starts at it.
 
-        It is 0 if they would pass the end of the row's split, or if little comes before them.
+        The count is 0 if the targets would pass the end of the row's split, or if too little
+        history comes before them.
         """
         order = np.lexsort((splits, self.slot))
         if ((np.diff(splits[order]) < 0) & (np.diff(self.series[order]) == 0)).any():
@@ -73,23 +78,25 @@ class Timeline:
                 "In each series, validation rows must come after the training rows, and test rows "
                 "after both. Keep data.split.by=time, or give the later rows as data.test_path."
             )
-        stretch = self.series * len(SPLITS) + splits
-        last = np.zeros(stretch.max() + 1, int)
-        np.maximum.at(last, stretch, self.slot)
-        # A slot that a later split shares holds its values too.
+        # A segment is one split of one series, and `last` is its last slot.
+        segment = self.series * len(SPLITS) + splits
+        last = np.zeros(segment.max() + 1, int)
+        np.maximum.at(last, segment, self.slot)
+        # A slot that is shared with a later split holds that split's values too, so it is excluded.
         shared = order[:-1][(np.diff(self.slot[order]) == 0) & (np.diff(splits[order]) > 0)]
-        last[stretch[shared]] = self.slot[shared] - 1
+        last[segment[shared]] = self.slot[shared] - 1
         known = (~np.isnan(self.values[:, :outputs])).sum(1)
-        values = np.append(0, known.cumsum())
-        steps = np.append(0, (known > 0).cumsum())
-        history = steps[self.slot] - steps[self.slot - lookback]
-        whole = (self.slot + horizon - 1 <= last[stretch]) & (2 * history >= min(lookback, horizon))
-        whole[order[:-1][np.diff(self.slot[order]) == 0]] = False  # one window for each slot
-        counts = (values[self.slot + horizon] - values[self.slot]) * whole
+        targets_before = np.append(0, known.cumsum())
+        steps_before = np.append(0, (known > 0).cumsum())
+        history = steps_before[self.slot] - steps_before[self.slot - lookback]
+        enough_history = 2 * history >= min(lookback, horizon)
+        fits = (self.slot + horizon - 1 <= last[segment]) & enough_history
+        fits[order[:-1][np.diff(self.slot[order]) == 0]] = False  # Each slot has only one window.
+        counts = (targets_before[self.slot + horizon] - targets_before[self.slot]) * fits
         for split, name in enumerate(SPLITS[:DROPPED]):
             if (splits == split).any() and not counts[splits == split].any():
                 raise UserError(
                     f"No {name} window fits: it needs {horizon} steps there, and a history. "
-                    "Lower preprocessor.horizon, or change the shares in data.split."
+                    "Lower preprocessor.horizon, or change the fractions in data.split."
                 )
         return counts

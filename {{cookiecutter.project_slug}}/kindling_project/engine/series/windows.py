@@ -1,4 +1,4 @@
-"""Windows over one or many series. A row stands for the window that starts to forecast at it."""
+"""Windows over one or many series. A row stands for the window whose forecast starts at it."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -33,7 +33,7 @@ class _LaidOut(NamedTuple):
 
 
 class Windowing(Preprocessor):
-    """The arguments are explained in configs/experiment/forecasting.yaml."""
+    """Cuts series into windows. configs/experiment/forecasting.yaml explains the arguments."""
 
     roles = ("time",)
     optional_roles = ("series", "label")
@@ -42,7 +42,8 @@ class Windowing(Preprocessor):
     encode_batch_size = 1 << 18
 
     def __init__(self, horizon: int, lookback: int | None, step: str | float | None) -> None:
-        self.horizon, self.lookback = horizon, lookback or 4 * horizon
+        self.horizon = horizon
+        self.lookback = lookback or 4 * horizon
         try:
             self.step = pd.Timedelta(step).total_seconds() if isinstance(step, str) else step
         except ValueError as error:
@@ -55,25 +56,27 @@ class Windowing(Preprocessor):
 
     def survey(self, rows: pa.Table) -> Stats:
         def has_numbers(name: str) -> bool:
-            given = int((~cells.is_missing(rows[name])).sum())
-            return cells.mostly(int(np.isfinite(cells.to_numbers(rows[name])).sum()), given)
+            filled = int((~cells.is_missing(rows[name])).sum())
+            return cells.mostly(int(np.isfinite(cells.to_numbers(rows[name])).sum()), filled)
 
         label = [name for name in rows.column_names if name == "label"]
         offered = label + [name for name in rows.column_names if name.startswith(FEATURE)]
         compact = _are_compact_dates(rows["time"])
         column = _spelt_out(rows["time"]) if compact else rows["time"]
-        columns, times = list(filter(has_numbers, offered)), cells.to_times(column)
+        columns = list(filter(has_numbers, offered))
+        times = cells.to_times(column)
         if not columns or columns[: len(label)] != label:
             raise UserError(
                 f"Forecasting needs numbers, and {listing(label or offered)} hold none."
             )
-        if (unknown := np.isnan(times)).mean() > 0.5:
+        unknown = np.isnan(times)
+        if unknown.mean() > 0.5:
             example = rows["time"].filter(unknown)[0].as_py()
             raise UserError(f"data.columns.time needs dates or numbers, and has {example!r}.")
         is_date = cells.to_dates(column).notna()
         dates = bool(2 * is_date.sum() > (~unknown).sum())
         unknown |= is_date != dates
-        words = [name.removeprefix(FEATURE) for name in offered if name not in columns]
+        non_numeric = [name.removeprefix(FEATURE) for name in offered if name not in columns]
         series = pd.factorize(_names(rows).to_numpy(False))[0][~unknown]
         times = times[~unknown]
         roles = [role for role in ("time", "series") if role in rows.column_names]
@@ -86,13 +89,16 @@ class Windowing(Preprocessor):
             "compact": compact,
             "step": self.step or usual_step(series, times, dates),
             "pooled": bool(self.step and np.median(gaps) < 0.75 * self.step),
-            "notes": [f"Not used, as they hold no numbers: {listing(words)}."] if words else [],
+            "notes": [f"Not used, as they hold no numbers: {listing(non_numeric)}."]
+            if non_numeric
+            else [],
         }
 
     def encode(self, rows: pa.Table) -> Columns:
         names, step = self.stats["columns"], self.stats["step"]
         times, reasons = self._times(rows["time"])
-        if self.stats["pooled"]:  # hours make up a day from midnight, wherever the file begins
+        if self.stats["pooled"]:
+            # Steps lie on a fixed grid, so a day begins at midnight wherever the file begins.
             times = np.floor(times / step + 1e-9) * step
         values = np.stack([cells.to_numbers(rows[name]) for name in names], axis=1)
         for name, column in zip(names, values.T, strict=True):
@@ -108,10 +114,11 @@ class Windowing(Preprocessor):
         }
 
     def _times(self, column: Cells) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's time, and its reason if it has none. A number among dates is no time."""
+        """Returns each row's time, and a reason if it has none. A number among dates has none."""
         dates = self.stats["dates"]
         spelt = _spelt_out(column) if dates else column
-        times, reasons = cells.to_times(spelt), np.full(len(column), None)
+        times = cells.to_times(spelt)
+        reasons = np.full(len(column), None)
         reasons[np.isnan(times)] = "its time is no date or number"
         other_kind = ~np.isnan(times) & (cells.to_dates(spelt).notna() != dates)
         kind = "dates" if dates else "numbers"
@@ -125,12 +132,14 @@ class Windowing(Preprocessor):
 
     def _check_step(self, series: np.ndarray, times: np.ndarray, predicting: bool) -> None:
         """Refuses rows that come much more or less often than the model's steps."""
-        order, step = np.lexsort((times, series)), self.stats["step"]
+        order = np.lexsort((times, series))
+        step = self.stats["step"]
         gaps = np.diff(times[order])[np.diff(series[order]) == 0]
-        if not len(gaps := gaps[gaps > 0]):
+        gaps = gaps[gaps > 0]
+        if not len(gaps):
             return
         usual = np.quantile(gaps, 0.5, method="lower")
-        finer = usual < 0.75 * step and not self.step  # with preprocessor.step, rows are averaged
+        finer = usual < 0.75 * step and not self.step  # With preprocessor.step, rows are averaged.
         coarser = len(gaps) > 2 and gaps.min() > 1.5 * step and (predicting or not self.step)
         if finer or coarser:
             shown = [pd.Timedelta(seconds=n) if self.stats["dates"] else n for n in (usual, step)]
@@ -140,7 +149,7 @@ class Windowing(Preprocessor):
             )
 
     def fit(self, train: Rows) -> Stats:
-        """Each series' means and deviations, and those for a series that training lacks."""
+        """Computes each series' means and deviations, and overall ones for an unseen series."""
         values = pd.DataFrame(train.array("values"))
         overall = [values.mean().fillna(0), _deviation(values).fillna(1)]
         groups = values.groupby(train.array("name"))
@@ -167,47 +176,52 @@ class Windowing(Preprocessor):
         return _LaidOut(timeline, usable.cumsum() - 1, scales[..., : self.stats["outputs"]])
 
     def loss_terms(self, examples: Examples, splits: np.ndarray) -> np.ndarray:
-        line, usable = self._laid_out(examples)[0], examples.usable
+        timeline = self._laid_out(examples).timeline
+        usable = examples.usable
         loss_terms = np.zeros(len(examples), int)
-        loss_terms[usable] = line.targets(
+        loss_terms[usable] = timeline.targets(
             splits[usable], self.lookback, self.horizon, self.stats["outputs"]
         )
         return loss_terms
 
     def collate(self, rows: Rows) -> Columns:
-        """A row is the first target in training, and the last known step when predicting."""
-        line, places, scales = self._laid_out(rows.examples, rows.predicting)
-        own = places[rows.index]
-        first = line.slot[own] + rows.predicting
+        """Cuts one window for each row.
+
+        The row is the window's first target, or its last known step when predicting.
+        """
+        timeline, places, scales = self._laid_out(rows.examples, rows.predicting)
+        timeline_rows = places[rows.index]
+        first = timeline.slot[timeline_rows] + rows.predicting
         windows = torch.from_numpy(
-            line.windows(first - self.lookback, self.lookback + self.horizon)
+            timeline.windows(first - self.lookback, self.lookback + self.horizon)
         )
         batch: Columns = {"history": windows[:, : self.lookback]}
         if not rows.predicting:
             batch["future"] = windows[:, self.lookback :, : self.stats["outputs"]]
         if rows.training:
             return batch
-        # Windows that share targets are no independent observations.
+        # Windows that share targets are not independent observations.
         clusters = (first // (2 * self.horizon)).tolist()
         return batch | {
-            "scales": scales[line.series[own]],
+            "scales": scales[timeline.series[timeline_rows]],
             "times": rows.array("time"),
             "cluster": clusters,
         }
 
     def describe(self, train: Rows) -> Description:
         """Describes the series over all splits, and not only over training."""
-        line, names = self._laid_out(train.examples)[0], self.stats["columns"]
-        missing = np.isnan(line.values[line.slot]).sum(0).tolist()
-        backwards = np.diff(line.slot[np.argsort(line.series, kind="stable")]) < 0
+        timeline = self._laid_out(train.examples).timeline
+        names = self.stats["columns"]
+        missing = np.isnan(timeline.values[timeline.slot]).sum(0).tolist()
+        backwards = np.diff(timeline.slot[np.argsort(timeline.series, kind="stable")]) < 0
         step = self.stats["step"]
         facts = {
-            "series": int(line.series.max()) + 1,
+            "series": int(timeline.series.max()) + 1,
             "step": str(pd.Timedelta(seconds=step)) if self.stats["dates"] else step,
             "columns": [name.removeprefix(FEATURE) for name in names],
-            "missing_steps": line.gaps,
+            "missing_steps": timeline.gaps,
             "missing_values": sum(missing),
-            "repeated_steps": line.repeats,
+            "repeated_steps": timeline.repeats,
             "rows_out_of_order": int(backwards.sum()),
         }
         handling = {
@@ -219,7 +233,7 @@ class Windowing(Preprocessor):
 
 
 def _deviation(values: pd.DataFrame | pd.api.typing.DataFrameGroupBy) -> pd.DataFrame:
-    """NaN for a constant column, where rounding would leave a tiny one."""
+    """Returns standard deviations. A constant column gets NaN, not rounding's tiny remainder."""
     return values.std(ddof=0).where(values.max() > values.min())
 
 

@@ -57,11 +57,14 @@ class TableColumns(Preprocessor):
         return np.array([len(values) + 2 for values in self.stats["categories"].values()], int)
 
     def sample(self, rows: Rows) -> Rows:
+        """Returns at most about SAMPLE_ROWS of the rows, evenly spaced."""
         return Rows(rows.examples, rows.index[:: 1 + len(rows) // SAMPLE_ROWS])
 
     def survey(self, rows: pa.Table) -> Stats:
         features = [name for name in rows.column_names if name.startswith(FEATURE)]
-        for name in set(self.categorical) - set(features):
+        unknown = [name for name in self.categorical if name not in features]
+        if unknown:
+            name = unknown[0]
             hint = suggestion(_shown(name), map(_shown, features))
             raise UserError(
                 f"preprocessor.categorical: there is no column {_shown(name)!r}. {hint}"
@@ -69,7 +72,8 @@ class TableColumns(Preprocessor):
         stats: Stats = {"numbers": [], "dates": [], "categories": {}}
         for name in features:
             tally = pc.value_counts(rows[name].filter(~cells.is_missing(rows[name])))
-            values, counts = tally.field("values"), tally.field("counts").to_numpy()
+            values = tally.field("values")
+            counts = tally.field("counts").to_numpy()
             numbers = counts[~np.isnan(cells.to_numbers(values))].sum()
             dates = counts[cells.to_dates(values).notna()].sum()
             if name not in self.categorical and cells.mostly(numbers, counts.sum()):
@@ -86,7 +90,8 @@ class TableColumns(Preprocessor):
         return stats | {"inputs": used}
 
     def encode(self, rows: pa.Table) -> Columns:
-        numbers, reasons = [], np.full(len(rows), None)
+        numbers = []
+        reasons = np.full(len(rows), None)
         for name in self.stats["numbers"] + self.stats["dates"]:
             if name in self.stats["dates"]:
                 kind, parts = "a date", date_parts(cells.to_dates(rows[name]))
@@ -97,8 +102,10 @@ class TableColumns(Preprocessor):
                 reasons[row] = f"{_shown(name)} is not {kind}: {rows[name][row].as_py()!r}"
         codes, first_code = [], 0
         for name, values in self.stats["categories"].items():
-            found = pc.index_in(_category(rows[name]), pa.array([*values, None]), skip_nulls=False)
-            codes.append(first_code + found.fill_null(len(values) + 1).to_numpy())
+            positions = pc.index_in(
+                _category(rows[name]), pa.array([*values, None]), skip_nulls=False
+            )
+            codes.append(first_code + positions.fill_null(len(values) + 1).to_numpy())
             first_code += len(values) + 2
         # Both matrices end in a spare column, because Arrow's fixed-size lists cannot be empty.
         spare = np.zeros(len(rows), np.int32)

@@ -5,14 +5,14 @@ import pandas as pd
 
 from ..errors import listing, setting
 
-#: A share of the target explained that honest columns seldom reach.
+#: A column that explains more than this fraction of the target is suspected of leaking it.
 SUSPICIOUS = 0.995
 
 
 def find_leaks(
     numbers: dict[str, np.ndarray], codes: dict[str, np.ndarray], target: np.ndarray
 ) -> list[dict[str, object]]:
-    """Single columns that predict the target, and sums of columns that make a numeric one."""
+    """Finds single columns that predict the target, and weighted sums that give a numeric one."""
     if len(target) < 40 or target.min() == target.max():
         return []
     leaks: list[list[str]] = [
@@ -20,9 +20,13 @@ def find_leaks(
         for name, values in (numbers | codes).items()
         if _explained_by_neighbour(values, target) > SUSPICIOUS
     ]
-    honest = {name: np.nan_to_num(v) for name, v in numbers.items() if [name] not in leaks}
-    if target.dtype.kind == "f" and 0 < len(honest) < len(target) / 5:
-        leaks += filter(None, [_linear_terms(honest, target)])
+    remaining = {
+        name: np.nan_to_num(values) for name, values in numbers.items() if [name] not in leaks
+    }
+    if target.dtype.kind == "f" and 0 < len(remaining) < len(target) / 5:
+        terms = _linear_terms(remaining, target)
+        if terms:
+            leaks.append(terms)
     return [
         {
             "columns": names,
@@ -34,7 +38,10 @@ def find_leaks(
 
 
 def _explained_by_neighbour(values: np.ndarray, target: np.ndarray) -> float:
-    """How much better than chance a row's target is told by the row with the next value."""
+    """Measures how well a row's target is predicted by the row with the next value in a column.
+
+    The result is 0 for no better than chance, and 1 for a perfect prediction.
+    """
     shuffled = np.random.default_rng(0).permutation(len(target))
     ordered = target[shuffled[np.argsort(values[shuffled], kind="stable")]]
     if target.dtype.kind == "f":
@@ -47,7 +54,9 @@ def _explained_by_neighbour(values: np.ndarray, target: np.ndarray) -> float:
 
 
 def _linear_terms(columns: dict[str, np.ndarray], target: np.ndarray) -> list[str]:
-    matrix = np.stack([(v - v.mean()) / (v.std() or 1) for v in columns.values()], axis=1)
+    """Returns the columns whose weighted sum is the target, if there are any."""
+    standardised = [(values - values.mean()) / (values.std() or 1) for values in columns.values()]
+    matrix = np.stack(standardised, axis=1)
     centred = (target - target.mean()) / target.std()
     weights = np.linalg.lstsq(matrix, centred)[0]
     if np.mean((matrix @ weights - centred) ** 2) > 1e-4:

@@ -10,7 +10,7 @@ from .pixels import InputSettings
 
 
 def input_settings(folder: Path | None) -> InputSettings:
-    """The size, centre crop and normalisation that a model was trained with."""
+    """Returns the size, centre crop and normalisation that a model was trained with."""
     if folder is None:
         return {"size": 32, "crop": 1.0, "mean": [0.5] * 3, "std": [0.5] * 3}
     if timm := json.loads((folder / "config.json").read_bytes()).get("pretrained_cfg"):
@@ -21,7 +21,7 @@ def input_settings(folder: Path | None) -> InputSettings:
     size = processor["crop_size"]["height"] if processor.get("do_center_crop") else resized
     crop = processor.get("crop_pct") or min(1.0, size / resized)
     if "height" in processor["size"] and size == resized:
-        crop = None  # it squeezes the whole image into a square
+        crop = None  # The processor squeezes the whole image into a square.
     mean, std = processor.get("image_mean"), processor.get("image_std")
     if not processor.get("do_normalize"):
         mean, std = [0.0] * 3, [1.0] * 3
@@ -33,7 +33,8 @@ def has_processor(folder: Path | None) -> bool:
 
 
 def load_processor(folder: Path | None, **changes: object) -> "transformers.BaseImageProcessor":
-    load = transformers.AutoImageProcessor.from_pretrained  # a second of imports, on first use
+    # The first use of this attribute takes a second, because transformers imports lazily.
+    load = transformers.AutoImageProcessor.from_pretrained
     try:
         return load(folder, trust_remote_code=False, **changes)
     except (OSError, ValueError) as error:

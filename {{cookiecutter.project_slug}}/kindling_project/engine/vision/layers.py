@@ -37,9 +37,10 @@ class GridPool(nn.Module):
         return self._weights(height).to(features) @ features @ self._weights(width).to(features).T
 
     def _weights(self, length: int) -> Tensor:
-        """A matrix [side, length] in which each row averages the pixels of one cell."""
-        cells, pixels = torch.arange(self.side)[:, None], torch.arange(length)
-        inside = ((pixels + 1) * self.side > cells * length) & (
-            pixels * self.side < (cells + 1) * length
-        )
+        """Returns a matrix [side, length] in which each row averages the pixels of one cell."""
+        cells = torch.arange(self.side)[:, None]
+        pixels = torch.arange(length)
+        after_start = (pixels + 1) * self.side > cells * length
+        before_end = pixels * self.side < (cells + 1) * length
+        inside = after_start & before_end
         return inside / inside.sum(1, keepdim=True)

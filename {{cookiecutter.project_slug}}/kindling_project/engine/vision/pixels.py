@@ -37,7 +37,7 @@ class InputSettings(TypedDict):
 
 
 def cached_short_side(settings: InputSettings) -> int:
-    """Images are kept a little larger than the model's input, to leave room for cropping."""
+    """Returns a size a little over the model's input, which leaves room for cropping."""
     return round(settings["size"] / min(settings["crop"] or 1, 0.875))
 
 
@@ -53,7 +53,8 @@ def centre_crop(image: np.ndarray, fraction: float | None) -> np.ndarray:
 
 def geometry(file: File) -> tuple[int, int, int]:
     """Reads the upright width and height, and the EXIF orientation, from the header alone."""
-    if (content := file["bytes"]) and content.startswith(NUMPY_MAGIC):
+    content = file["bytes"]
+    if content and content.startswith(NUMPY_MAGIC):
         height, width = _to_rgb(_read(file, 1)).shape[:2]
         return width, height, 1
     with _opened(file) as image:
@@ -84,11 +85,12 @@ def decode(file: File, short_side: int, levels: Sequence[float] = (0, 65535)) ->
 
 
 def find_levels(files: Iterable[File]) -> list[float]:
-    """Finds the range that deep images use. A 16-bit file often holds only 12 bits."""
+    """Finds the range of values in images of over 8 bits. A 16-bit file often holds only 12."""
     low, high = 0.0, 0.0
     for file in files:
         with suppress(*DECODE_ERRORS):
-            if (image := _read(file, 1, only_deep=True)).dtype != np.uint8:
+            image = _read(file, 1, only_deep=True)
+            if image.dtype != np.uint8:
                 low = min(low, float(np.nanmin(image)))
                 high = max(high, float(np.nanmax(image)))
     usual = [top for top in (1, 255, 1023, 4095, 16383, 65535) if top / 4 < high <= top * 1.05]

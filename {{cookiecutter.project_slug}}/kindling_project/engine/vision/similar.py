@@ -1,6 +1,6 @@
 """Finds the perceptual hashes that differ in only a few bits, without comparing all pairs.
 
-The 64 bits are dealt into blocks. Two hashes that differ in NEAR_BITS bits agree in all but that
+The 64 bits are divided into blocks. Two hashes that differ in NEAR_BITS bits agree in all but that
 many blocks, so sorting by every such choice of blocks brings them together (Manku et al., 2007).
 More blocks mean more sorts, but fewer unrelated hashes that agree by chance.
 """
@@ -21,7 +21,7 @@ MOST_BLOCKS = 8
 
 
 def near_clusters(hashes: np.ndarray) -> tuple[np.ndarray, bool]:
-    """A number for each distinct hash, shared by near ones, and whether no pair can be missing."""
+    """Returns a cluster number for each distinct hash, and whether the search was complete."""
     budget = max(COMPARISONS * len(hashes), LEAST_COMPARISONS)
     for blocks in range(NEAR_BITS + 1, MOST_BLOCKS + 1):
         masks = _masks(hashes, blocks)
@@ -35,7 +35,7 @@ def near_clusters(hashes: np.ndarray) -> tuple[np.ndarray, bool]:
 
 
 def _masks(hashes: np.ndarray, count: int) -> list[np.uint64]:
-    """Every choice of blocks. Each block gets its share of the bits that vary the most."""
+    """Returns a mask for every choice of blocks. The bits that vary most are spread evenly."""
     sample = hashes[:: 1 + len(hashes) // 10_000]
     ones = [((sample >> np.uint64(bit)) & np.uint64(1)).mean() for bit in range(64)]
     bits = np.argsort(np.abs(np.array(ones) - 0.5), kind="stable").tolist()
@@ -55,16 +55,20 @@ def _join_near(
     order = np.argsort(hashes & mask, kind="stable")
     ordered = hashes[order]
     keys = ordered & mask
-    pairs, waiting = [(np.zeros(0, int), np.zeros(0, int))], np.arange(len(order))
+    pairs = [(np.zeros(0, int), np.zeros(0, int))]
+    # These positions are compared with the one `gap` further on, for as long as their keys agree.
+    candidates = np.arange(len(order))
     for gap in itertools.count(1):
-        waiting = waiting[: np.searchsorted(waiting, len(order) - gap)]
-        waiting = waiting[keys[waiting] == keys[waiting + gap]]
-        if not len(waiting) or (budget := budget - len(waiting)) < 0:
+        candidates = candidates[: np.searchsorted(candidates, len(order) - gap)]
+        candidates = candidates[keys[candidates] == keys[candidates + gap]]
+        budget -= len(candidates)
+        if not len(candidates) or budget < 0:
             break
-        near = waiting[np.bitwise_count(ordered[waiting] ^ ordered[waiting + gap]) <= NEAR_BITS]
+        distances = np.bitwise_count(ordered[candidates] ^ ordered[candidates + gap])
+        near = candidates[distances <= NEAR_BITS]
         left, right = clusters[order[near]], clusters[order[near + gap]]
         pairs.append((left[left != right], right[left != right]))
-    return connect(len(hashes), pairs)[clusters], not len(waiting)
+    return connect(len(hashes), pairs)[clusters], not len(candidates)
 
 
 def near_duplicates(hashes: np.ndarray) -> tuple[np.ndarray, int, bool]:

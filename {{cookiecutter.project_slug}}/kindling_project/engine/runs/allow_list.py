@@ -1,6 +1,6 @@
-"""Which code a run's config may name. A run's folder may come from someone else.
+"""Checks which code a saved run's config names, since a run's folder may come from someone else.
 
-Allowed are this project's tasks and models, torch's layers and transforms, and the user's own
+A config may name this project's tasks and models, torch's layers and transforms, and the user's own
 modules. Importing a module runs it, so the decision is made from paths and source text alone.
 """
 
@@ -11,16 +11,17 @@ import site
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from ..errors import UserError
 from .folder import RunFolder
 from .raw_config import PACKAGE, ROOT, RawConfig
 
+#: The prefixes of the dotted names that are trusted.
 OWN = tuple(f"{PACKAGE.name}.{part}." for part in ("datamodule", "tasks", "models"))
-#: The classes of these packages, such as torch.nn.Linear. None of them reads or runs a file.
+#: Matches torch's layers and transforms, such as torch.nn.Linear. None reads or runs a file.
 LAYER = re.compile(r"(torch\.nn(\.modules(\.[a-z]+)?)?|torchvision\.transforms(\.v2)?)\.[A-Z]\w*")
-#: The project's scripts and tests start commands and write files, and no config needs them.
+#: These scripts and the tests are refused: they start commands and write files, and no config
+#: needs them.
 TOOLS = ("train", "prepare", "evaluate", "predict", "export", "compare", "search", "audit", "cache")
 TOOLS_FOLDER = "tests"
 
@@ -35,8 +36,10 @@ def check_code(config: RawConfig, run: RunFolder) -> None:
             )
 
 
-def _code_named(value: Any) -> Iterator[str]:
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+def _code_named(value: RawConfig | list[object]) -> Iterator[str]:
+    """Yields the dotted name of every `_target_` and `map` function, at any depth."""
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    for key, item in items:
         if key in ("_target_", "map") and item:
             yield str(item).replace(":", ".")
         elif isinstance(item, dict | list):
@@ -44,7 +47,7 @@ def _code_named(value: Any) -> Iterator[str]:
 
 
 def _is_trusted(name: str, run: RunFolder, depth: int = 0) -> bool:
-    """Whether trusted source defines `name`, or imports it from other trusted source."""
+    """Says whether trusted source defines `name`, or imports it from other trusted source."""
     parts = name.split(".")
     if depth > 8 or len(parts) < 2 or not all(map(str.isidentifier, parts)):
         return False
@@ -52,7 +55,7 @@ def _is_trusted(name: str, run: RunFolder, depth: int = 0) -> bool:
     if parts[0] == PACKAGE.name:
         if not listed:
             return False
-    elif listed:  # the owner has added its prefix
+    elif listed:  # The project's owner has added this library's prefix to OWN.
         return True
     steps, attributes = _locate(parts)
     if not steps:
@@ -81,14 +84,17 @@ def _is_trusted(name: str, run: RunFolder, depth: int = 0) -> bool:
 
 
 def _locate(parts: list[str]) -> tuple[list[Path], list[str]]:
-    """The folders and the file that importing a dotted name would reach, and the name's rest."""
-    spec = importlib.util.find_spec(parts[0])  # which imports nothing for a top-level name
+    """Returns the folders and the file that importing a dotted name passes through.
+
+    It also returns the remaining parts of the name, which are attributes of that module.
+    """
+    spec = importlib.util.find_spec(parts[0])  # For a top-level name, this imports nothing.
     if spec is None:
         return [], parts
-    place = next(iter(spec.submodule_search_locations or [spec.origin or ""]))
-    if not spec.has_location and not spec.submodule_search_locations:  # built into Python
-        place = sysconfig.get_path("stdlib") + "/builtin"
-    steps = [Path(str(place)).absolute()]
+    location = next(iter(spec.submodule_search_locations or [spec.origin or ""]))
+    if not spec.has_location and not spec.submodule_search_locations:  # It is built into Python.
+        location = sysconfig.get_path("stdlib") + "/builtin"
+    steps = [Path(str(location)).absolute()]
     for part in parts[1:-1]:
         folder, file = steps[-1] / part, steps[-1] / f"{part}.py"
         if (folder / "__init__.py").is_file() or (folder.is_dir() and not file.is_file()):
@@ -101,12 +107,14 @@ def _locate(parts: list[str]) -> tuple[list[Path], list[str]]:
 
 
 def _came_with_a_run(steps: list[Path], run: RunFolder) -> bool:
-    """Whether the code lies in a run's folder, or in a package that holds runs."""
+    """Says whether the code lies in a run's folder, or in a package that holds runs."""
     for resolve in (Path.absolute, Path.resolve):
-        own, paths = resolve(run.path), [resolve(step) for step in steps]
-        if any(path.is_relative_to(own) for path in paths) and not ROOT.is_relative_to(own):
+        run_path = resolve(run.path)
+        paths = [resolve(step) for step in steps]
+        is_inside_run = any(path.is_relative_to(run_path) for path in paths)
+        if is_inside_run and not ROOT.is_relative_to(run_path):
             return True
-        if paths[0] != PACKAGE and own.is_relative_to(paths[0]):
+        if paths[0] != PACKAGE and run_path.is_relative_to(paths[0]):
             return True
     return any(any(step.glob("run.json")) or any(step.glob("*/run.json")) for step in steps)
 
@@ -119,7 +127,7 @@ def _is_library_or_tool(top: Path) -> bool:
 
 
 def _top_level(node: ast.AST) -> Iterator[ast.AST]:
-    """A module's statements, also those under an `if` or a `try`."""
+    """Yields a module's statements, including those under an `if`, a `try` or a `with`."""
     for child in ast.iter_child_nodes(node):
         yield child
         if isinstance(child, ast.If | ast.Try | ast.ExceptHandler | ast.With):
@@ -127,7 +135,7 @@ def _top_level(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def _defines(node: ast.AST, attributes: list[str]) -> bool:
-    """Whether a statement defines a function, a class, or a method of a class."""
+    """Says whether a statement defines the function, class or method that `attributes` names."""
     if isinstance(node, ast.Assign) and isinstance(node.value, ast.Lambda):
         return [ast.unparse(target) for target in node.targets] == attributes
     if not isinstance(node, ast.FunctionDef | ast.ClassDef) or node.name != attributes[0]:

@@ -16,14 +16,14 @@ from .saved import open_config, open_data, own_splits
 
 FILE = "lineage.parquet"
 UNKNOWN = "An earlier run's folder is gone, or does not list its rows."
-#: How many runs of format 1 are followed back. Their init_from may lead in a circle.
+#: How many runs of format 1 are followed back. Without a limit, a cycle of init_from would not end.
 MOST_ANCESTORS = 20
 
 
 def earlier_splits(config: Config, run: RunFolder) -> OwnSplits | Ancestors | None:
-    """What decides the splits of a job in `run`, beside its config."""
-    if run.has_begun() and (own := own_splits(run)):
-        return own
+    """Returns the splits that a job must respect: its run's own, or those of its ancestors."""
+    if run.has_begun() and (splits := own_splits(run)):
+        return splits
     if not config.init_from:
         return None
     if not weights_file(config.init_from).is_file():
@@ -37,12 +37,13 @@ def earlier_splits(config: Config, run: RunFolder) -> OwnSplits | Ancestors | No
 
 
 def record_lineage(config: Config, run: RunFolder, data: PreparedData) -> None:
+    """Writes which rows this run and its ancestors have seen, unless that is written already."""
     if (run.path / FILE).exists():
         return
     before = Lineage()
     if isinstance(data.pipeline.earlier_splits, Ancestors):
         before = data.pipeline.earlier_splits.lineage
-    elif config.init_from:  # a run of format 1 is being continued
+    elif config.init_from:  # A run of format 1 is being continued.
         before = _lineage(_folder_of(config.init_from), config.data.cache_dir)
     before.followed_by(data.prepared.lineage(data.settings)).write(run.path / FILE)
 
@@ -66,11 +67,14 @@ def _lineage(run: RunFolder, cache_dir: str, depth: int = 0) -> Lineage:
     before = Lineage()
     if init_from := run.config["init_from"]:
         before = _lineage(_folder_of(init_from), cache_dir, depth + 1)
-    return before.followed_by(_without_a_record(run, cache_dir))
+    return before.followed_by(_rebuild_lineage(run, cache_dir))
 
 
-def _without_a_record(run: RunFolder, cache_dir: str) -> Lineage:
-    """Format 1 kept no hashes. They are made from its data if that is unchanged, else from ids."""
+def _rebuild_lineage(run: RunFolder, cache_dir: str) -> Lineage:
+    """Returns the lineage of a run of format 1, which stored no hashes of its rows.
+
+    The hashes are computed from its data if that is unchanged, or else from the ids in splits.csv.
+    """
     with suppress(UserError):
         config = open_config(run, {"data": {"cache_dir": cache_dir}, "trainer": {}})
         data = open_data(config, run).data

@@ -51,7 +51,8 @@ def build_datamodule(
     if not config.datamodule:
         raise UserError("The experiment needs a datamodule section with a _target_.")
     make = as_partial(config.datamodule)
-    if "pipeline" not in (arguments(make.func) or ["pipeline"]):
+    accepted = arguments(make.func)
+    if accepted and "pipeline" not in accepted:
         raise UserError(
             f"datamodule._target_: {make.func.__name__} does not take the argument `pipeline`. "
             "Derive it from this project's DataModule."
@@ -65,7 +66,8 @@ def build_datamodule(
         stream_steps=config.trainer.get("max_steps") or 0,
         accelerator=config.trainer.get("accelerator", "auto"),
     )
-    preprocessor, dataset = build_preprocessor(config), dataset_factory(config)
+    preprocessor = build_preprocessor(config)
+    dataset = dataset_factory(config)
     pipeline = DataPipeline(
         config.data, preprocessor, dataset, batching, earlier_splits, stats, test_rows
     )
@@ -103,11 +105,11 @@ def build_task(config: Config, stats: Stats) -> LightningModule:
     """
     torch.manual_seed(config.seed)
     make = as_partial(config.task)
-    given: dict[str, object] = {"stats": stats}
+    available: dict[str, object] = {"stats": stats}
     for section in (config.model, config.optimizer, config.scheduler, config.loss):
-        given[section.name] = as_partial(section) if section else None
-    loss = given["loss"]
+        available[section.name] = as_partial(section) if section else None
+    loss = available["loss"]
     if isinstance(loss, partial) and inspect.isclass(loss.func):
-        given["loss"] = loss()
-    wanted = arguments(make.func) or given
-    return make(**{name: value for name, value in given.items() if name in wanted})
+        available["loss"] = loss()
+    accepted = arguments(make.func) or available
+    return make(**{name: value for name, value in available.items() if name in accepted})

@@ -1,6 +1,7 @@
-"""Which settings may be changed when a saved run is opened. Any other would have no effect."""
+"""Checks the overrides for a saved run, and refuses those that would have no effect."""
 
 from ..errors import UserError, suggestion
+from .folder import RunRecord
 from .raw_config import RawConfig, defaults, flatten, within
 
 #: The sections that describe what was trained. A secret in them may have to be given again.
@@ -20,24 +21,30 @@ DATA_KEYS = {
 }
 
 
-def check_changes(changes: RawConfig, stored: RawConfig, record: RawConfig, use: str) -> None:
-    """`stored` is the run's flattened config, and `use` is a key of DATA_KEYS."""
+def check_changes(changes: RawConfig, stored: RawConfig, record: RunRecord, use: str) -> None:
+    """Refuses each override that `use`, which is a key of DATA_KEYS, would ignore.
+
+    `stored` is the run's flattened config, and `record` is its run.json.
+    """
     honoured = [f"data.{key}" for key in DATA_KEYS[use]]
-    if use == "evaluate" and "data.columns.objects" in stored:  # YOLO files number their classes
+    # YOLO annotations give classes as numbers, so other files may need their own label_names.
+    if use == "evaluate" and "data.columns.objects" in stored:
         honoured.append("data.label_names")
     known = {key for key, _ in flatten(defaults())}
     sections = {name: changes[name] for name in (*MODEL_SECTIONS, "data") if changes.get(name)}
     for key, value in flatten(sections):
         given_again = key in record["masked"] or key in record["from_environment"]
-        if given_again or within(key, tuple(honoured)) or (key in stored and stored[key] == value):
+        is_unchanged = key in stored and stored[key] == value
+        if given_again or is_unchanged or within(key, tuple(honoured)):
             continue
         section, _, name = key.partition(".")
         if section == "task" and use != "export" and not name.startswith(("_", *TRAINING_ONLY)):
-            continue  # the task's constructor says whether it has this argument
+            continue  # The key is checked later, against the arguments of the task's constructor.
         if key in ("data.num_workers", "data.num_proc", "data.pin_memory") and not value:
             continue
         if key not in stored and key not in known:
-            hint = suggestion(key, [*honoured, *(own for own in stored if own.startswith("task."))])
+            task_keys = [other for other in stored if other.startswith("task.")]
+            hint = suggestion(key, [*honoured, *task_keys])
             raise UserError(f"Unknown key {key}. {hint}")
         remedy = "Give the rows as input=PATH." if key.endswith("path") else "Leave it out."
         raise UserError(f"{key} has no effect when you {use} with a trained run. {remedy}")

@@ -1,4 +1,4 @@
-"""Takes a folder for a job: starts a run in it, or checks that it holds this very run.
+"""Claims a folder for a job: starts a run in it, or checks that it holds the same run.
 
 All ranks call `claim`. Rank 0 alone writes, except that any rank records its own failure.
 """
@@ -19,10 +19,9 @@ from ..secrets import hide
 from ..signals import Stopped
 from . import continuing, naming, provenance, references
 from .config import Config
-from .folder import FORMAT, RESULTS, RunFolder
-from .raw_config import RawConfig
+from .folder import FORMAT, RESULTS, RunFolder, RunRecord
 
-#: What training writes, and a run that starts over must not inherit.
+#: The files that training writes. They are removed when a run starts over.
 TRAINING_FILES = ("history.csv", "dropped.jsonl", "tensorboard", "lineage.parquet", *RESULTS)
 RUN_FILES = (
     *TRAINING_FILES,
@@ -36,7 +35,7 @@ RUN_FILES = (
 
 
 def find_run(config: Config) -> RunFolder:
-    """The job's folder, which need not exist yet. All ranks get the same."""
+    """Returns the job's folder, which need not exist yet. All ranks get the same one."""
     return RunFolder(ranks.on_rank_zero(lambda: naming.run_dir(config)))
 
 
@@ -44,7 +43,7 @@ def find_run(config: Config) -> RunFolder:
 def claim(
     run: RunFolder, config: Config, data: PreparedData, status: str = "running"
 ) -> Iterator[None]:
-    """The folder stays locked, and its record says how the job ended."""
+    """Locks the folder for a `with` block, and records in run.json if the job stops or fails."""
     fingerprint = data.fingerprint
     with ExitStack() as stack:
 
@@ -96,7 +95,7 @@ def _begin(
             return
         continuing.check_resumable(run)
     else:
-        # A run that has begun is not checked again, since it must be able to go on as it is.
+        # Only a new run's settings are checked. One that has begun must be able to resume as it is.
         preprocessor = data.source.preprocessor
         check_settings(preprocessor, data.settings, isinstance(preprocessor, TorchRows))
         record = _start_over(run, record)
@@ -107,21 +106,23 @@ def _begin(
     record |= attempt | {"format": FORMAT, "status": status, "data_fingerprint": fingerprint}
     record |= {"job": config.origin.job, "has_checkpoint": run.last.exists()}
     record["data_files"] = [hide(str(file)) for file in data.source.files]
-    stored, hidden = references.stored_form(config.raw, config.origin.references, record["id"])
-    write_json(run.path / "run.json", record | hidden)
+    stored, secret_entries = references.stored_form(
+        config.raw, config.origin.references, record["id"]
+    )
+    write_json(run.path / "run.json", record | secret_entries)
     run.write_config(stored)
 
-    for key, place in FOLDER_KEYS.items():
+    for key, subfolder in FOLDER_KEYS.items():
         name = config.model.get(key)
-        if name and not (run.last.exists() and (run.path / place).is_dir()):
+        if name and not (run.last.exists() and (run.path / subfolder).is_dir()):
             with writing(run.path):
-                copy_description(model_folder(str(name)), run.path / place)
+                copy_description(model_folder(str(name)), run.path / subfolder)
 
 
-def _start_over(run: RunFolder, record: RawConfig) -> RawConfig:
-    """Forgets an attempt that saved nothing. Its settings may have been others.
+def _start_over(run: RunFolder, record: RunRecord) -> RunRecord:
+    """Clears an earlier attempt that saved no progress, since its settings may have been different.
 
-    The loggers get a new run too, as MLflow refuses to change a run's parameters.
+    The new id gives the loggers a new run too, as MLflow refuses to change a run's parameters.
     """
     with writing(run.path):
         for path in (run.best, *(run.path / name for name in TRAINING_FILES)):

@@ -97,9 +97,9 @@ class Config:
     @classmethod
     def read(cls, raw: RawConfig) -> "Config":
         sections = {
-            own.name: Section(own.name, raw.get(own.name))
-            for own in fields(cls)
-            if own.type is Section and own.name != "dataset"
+            entry.name: Section(entry.name, raw.get(entry.name))
+            for entry in fields(cls)
+            if entry.type is Section and entry.name != "dataset"
         }
         data = raw["data"] | {"preprocessor": raw["preprocessor"]}
         return cls(

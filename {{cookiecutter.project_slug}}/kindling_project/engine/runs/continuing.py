@@ -1,7 +1,6 @@
 """Decides whether a job may continue the run in its folder. It must be the very same run."""
 
 import inspect
-from typing import Any
 
 from hydra.utils import get_object
 
@@ -16,7 +15,10 @@ from .raw_config import FREE_KEYS, LENGTH_KEYS, RawConfig, defaults, flatten, wi
 
 
 def check_same(run: RunFolder, config: Config, fingerprint: str) -> bool:
-    """Refuses any change but a new length with `extend`, and says whether there is one."""
+    """Refuses a job that differs from the run, and returns whether the job extends the run.
+
+    The only difference that is allowed is a new training length, with `extend=true`.
+    """
     changes = _changed_settings(run, config)
     lines = [f"  {key}: {old} -> {masked(key, new)}" for key, (old, new) in changes.items()]
     others = _changed_model_files(run, config)
@@ -34,7 +36,7 @@ def check_same(run: RunFolder, config: Config, fingerprint: str) -> bool:
 
 
 def check_resumable(run: RunFolder) -> None:
-    """Without last.ckpt, training would start over and replace the best weights and the history."""
+    """Refuses a run without last.ckpt. Starting over would replace its best weights and history."""
     if run.last.exists():
         return
     if run.best.exists():
@@ -45,9 +47,10 @@ def check_resumable(run: RunFolder) -> None:
     raise UserError(f"{run.path} cannot continue, as it has lost checkpoints/last.ckpt. {remedy}")
 
 
-def _changed_settings(run: RunFolder, config: Config) -> dict[str, tuple[Any, Any]]:
-    """Each key's value in the run and in this job, where they differ."""
-    before, record = run.settings, run.record
+def _changed_settings(run: RunFolder, config: Config) -> dict[str, tuple[object, object]]:
+    """Returns the keys that differ, each with its value in the run and its value in this job."""
+    before = run.settings
+    record = run.record
     now = dict(flatten(config.raw))
     changes = {}
     for key in before | now:
@@ -61,18 +64,19 @@ def _changed_settings(run: RunFolder, config: Config) -> dict[str, tuple[Any, An
             old, new = _default(key, now), now[key]
             typed = within(key, tuple(config.origin.typed))
             if not typed and (new == "auto" or old is inspect.Parameter.empty):
-                continue  # an update has added this key, and its code had no other default
+                continue  # An update has added this key, and the code had no other default for it.
         if key not in before or key not in now:
-            old, new = (None if own is inspect.Parameter.empty else own for own in (old, new))
-            if not old and not new:  # null, false, 0 and [] all mean that nothing is set
+            old = None if old is inspect.Parameter.empty else old
+            new = None if new is inspect.Parameter.empty else new
+            if not old and not new:  # null, false, 0 and [] all mean that nothing is set.
                 continue
         if not references.could_be(old, new, key, record):
             changes[key] = old, new
     return changes
 
 
-def _default(key: str, settings: RawConfig) -> Any:
-    """What a key stands for when a config lacks it. `Parameter.empty` if it cannot be left out."""
+def _default(key: str, settings: RawConfig) -> object:
+    """Returns the value that applies if a config lacks `key`, or else `Parameter.empty`."""
     section, _, name = key.rpartition(".")
     if target := settings.get(f"{section}._target_"):
         default = argument_defaults(get_object(target))[0].get(name)
@@ -80,21 +84,27 @@ def _default(key: str, settings: RawConfig) -> Any:
     in_train_yaml = dict(flatten(defaults()))
     if key in in_train_yaml and settings.get(key, in_train_yaml[key]) == in_train_yaml[key]:
         return in_train_yaml[key]
-    return in_train_yaml.get(key) if within(key, ("data.columns",)) else inspect.Parameter.empty
+    if within(key, ("data.columns",)):
+        return in_train_yaml.get(key)
+    return inspect.Parameter.empty
 
 
 def _changed_model_files(run: RunFolder, config: Config) -> list[str]:
-    """Training reads the tokenizer and settings from model.name, and predicting the run's copy."""
+    """Returns a line for each pretrained model whose files differ from the run's copy of them.
+
+    Training reads the tokenizer and settings from model.name, while predicting reads the copy.
+    """
     lines = []
-    for key, place in FOLDER_KEYS.items():
-        if (name := config.model.get(key)) and (run.path / place).is_dir():
-            source = model_folder(str(name))
-            changed = [
-                copy.name
-                for copy in description_files(run.path / place)
-                if not (source / copy.name).is_file()
-                or (source / copy.name).read_bytes() != copy.read_bytes()
-            ]
-            if changed:
-                lines.append(f"  the files of model.{key}: {listing(changed)}")
+    for key, subfolder in FOLDER_KEYS.items():
+        name = config.model.get(key)
+        if not name or not (run.path / subfolder).is_dir():
+            continue
+        source = model_folder(str(name))
+        changed = []
+        for copy in description_files(run.path / subfolder):
+            original = source / copy.name
+            if not original.is_file() or original.read_bytes() != copy.read_bytes():
+                changed.append(copy.name)
+        if changed:
+            lines.append(f"  the files of model.{key}: {listing(changed)}")
     return lines

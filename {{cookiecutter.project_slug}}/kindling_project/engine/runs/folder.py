@@ -19,6 +19,9 @@ FORMAT = 2
 #: The files that describe best.ckpt, and so are removed when it is replaced.
 RESULTS = ("metrics.json", "evaluation.json", "report.html")
 
+#: The contents of run.json: the run's status, its data's fingerprint and how it was made.
+RunRecord = dict[str, Any]
+
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
@@ -30,15 +33,15 @@ class RunFolder:
         return (self.path / "run.json").exists()
 
     def has_begun(self) -> bool:
-        """Whether training has saved its progress here, even if the checkpoint is now gone."""
+        """Says whether training has saved its progress here, even if the checkpoint is now gone."""
         return self.last.exists() or (self.exists() and self.record["has_checkpoint"])
 
     def was_trained_on(self, fingerprint: str) -> bool:
-        """Format 1 kept only the first part of a torch Dataset's fingerprint."""
+        """Compares data fingerprints. Format 1 stored only the first part for a torch Dataset."""
         return self.record["data_fingerprint"] in (fingerprint, fingerprint.partition("-")[0])
 
     @property
-    def record(self) -> dict[str, Any]:
+    def record(self) -> RunRecord:
         try:
             record = read_json(self.path / "run.json")
         except (OSError, ValueError) as error:
@@ -51,24 +54,30 @@ class RunFolder:
         check_version(record, self.path)
         return self._from_format_1(record) if record.get("format", 0) < 2 else record
 
-    def _from_format_1(self, record: dict[str, Any]) -> dict[str, Any]:
-        """Format 1 resolved every reference, and did not list the values that it masked."""
+    def _from_format_1(self, record: RunRecord) -> RunRecord:
+        """Adds the entries that format 1 lacks.
+
+        That format resolved every environment variable, and did not list the values that it masked.
+        """
         settings = self.settings if (self.path / "config.yaml").exists() else {}
         masked = [key for key, value in settings.items() if MASK in str(value)]
         saved = self.best.exists() or (self.path / "metrics.json").exists()
-        gained = {
+        added = {
             "masked": masked,
             "from_environment": {},
             "data_files": [],
             "has_checkpoint": saved,
         }
-        return gained | record
+        return added | record
 
-    def update(self, **values: Any) -> None:
+    def update(self, **values: object) -> None:
         write_json(self.path / "run.json", self.record | values)
 
     def record_failure(self, rank: int | None, message: str, overrule: bool = False) -> None:
-        """Only the first failure is kept: the other ranks fail because that one is gone."""
+        """Records the first failure only, since the other ranks fail as a result of it.
+
+        With `overrule`, it replaces a failure that is recorded already.
+        """
         with suppress(UserError):
             status = self.record["status"]
             if status in ("running", "prepared") or (overrule and status == "failed"):
@@ -85,7 +94,7 @@ class RunFolder:
 
     @cached_property
     def settings(self) -> RawConfig:
-        """The config, by flattened keys."""
+        """Returns the config as a flat dictionary with dotted keys."""
         return dict(flatten(self.config))
 
     @cached_property
@@ -94,23 +103,25 @@ class RunFolder:
 
     @property
     def history(self) -> list[dict[str, float]]:
-        if not (path := self.path / "history.csv").exists():
+        path = self.path / "history.csv"
+        if not path.exists():
             return []
         with path.open(newline="", encoding="utf-8") as file:
             return [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)]
 
 
-def check_version(record: dict[str, Any], path: Path) -> None:
+def check_version(record: RunRecord, path: Path) -> None:
     if record.get("format", 0) > FORMAT:
         raise UserError(f"{path} was written by a newer version of this project. Update it.")
 
 
 def finished_runs(folder: Path) -> tuple[list[RunFolder], list[RunFolder]]:
-    """The finished runs in or under `folder`, and those that were begun or cannot be read."""
+    """Returns the finished runs in or under `folder`, and the unfinished or unreadable ones."""
     finished, others = [], []
     for run in (RunFolder(file.parent) for file in sorted(folder.rglob("run.json"))):
         try:
             status = run.record["status"]
+            # Reading the settings and the scores raises an error if their files are damaged.
             if status == "finished" and run.settings and run.scores is not None:
                 finished.append(run)
             elif status != "prepared":

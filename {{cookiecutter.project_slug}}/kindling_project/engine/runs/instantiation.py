@@ -1,4 +1,4 @@
-"""Hydra's `instantiate`, behind a check that refuses the arguments which a target does not take."""
+"""Wraps Hydra's `instantiate`, and first refuses any argument that the target does not take."""
 
 import inspect
 from collections.abc import Callable
@@ -27,7 +27,7 @@ def as_partial(section: Section) -> partial[Any]:
     dataclasses into configs, and would resolve a `${` in the user's data.
     """
     check_section(section)
-    # The values are resolved already, and `instantiate` resolves them twice more.
+    # The values are resolved already. `instantiate` resolves them twice more, so escape them twice.
     values = apply_to_collection(section.values, str, escape_interpolation)
     values = apply_to_collection(values, str, escape_interpolation)
     try:
@@ -55,7 +55,7 @@ def check_section(section: Section) -> None:
 
 
 def _model_folders(section: Section) -> RawConfig:
-    """A model's name reaches the code as a local folder."""
+    """Returns a local folder for each model name in the section. Targets get those, not names."""
     if section.name not in ("model", "preprocessor"):
         return {}
     names = {key: section.get(key) for key in FOLDER_KEYS}
@@ -69,8 +69,9 @@ def _check_value(name: str, value: object) -> None:
     elif isinstance(value, dict):
         if "_target_" in value:
             _check_arguments(name, value)
-        for key, item in value.items() if value.get("_recursive_", True) else ():
-            _check_value(f"{name}.{key}", item)
+        if value.get("_recursive_", True):
+            for key, item in value.items():
+                _check_value(f"{name}.{key}", item)
 
 
 def _check_arguments(name: str, values: RawConfig) -> None:
@@ -91,16 +92,20 @@ def _check_arguments(name: str, values: RawConfig) -> None:
 
 
 def arguments(target: Callable[..., object]) -> set[str] | None:
-    """The names that a callable takes, through its base classes. None if it takes any."""
+    """Returns the argument names of a callable and its base classes, or None if it takes any."""
     defaults, takes_any = argument_defaults(target)
     return None if takes_any else set(defaults)
 
 
 def argument_defaults(target: Callable[..., object]) -> tuple[dict[str, object], bool]:
-    """Each named argument's default or `Parameter.empty`, and whether it takes other names too."""
+    """Returns the default of each named argument, and whether the target takes other names too.
+
+    A required argument has `Parameter.empty`. A constructor's **kwargs lead on to its base class.
+    """
     defaults: dict[str, object] = {}
-    classes = getattr(target, "__mro__", ())
-    for function in [c.__init__ for c in classes[:-1] if "__init__" in vars(c)] or [target]:
+    classes = getattr(target, "__mro__", ())[:-1]  # The last one is `object`.
+    constructors = [cls.__init__ for cls in classes if "__init__" in vars(cls)]
+    for function in constructors or [target]:
         parameters = inspect.signature(function).parameters.values()
         if function.__qualname__ == "Module.__init__":
             break

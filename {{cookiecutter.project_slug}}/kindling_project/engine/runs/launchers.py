@@ -1,7 +1,7 @@
 """Finds out whether a launcher started this process as one of several.
 
-The variables of SLURM, Open MPI and Kubernetes operators are restated as torchrun's, so that all
-later code knows one kind.
+The variables of SLURM, Open MPI and Kubernetes operators are translated into torchrun's, so that
+the rest of the code needs to know only torchrun's.
 """
 
 import os
@@ -13,13 +13,14 @@ from ..errors import UserError
 
 
 def adopt_launcher() -> bool:
+    """Sets torchrun's variables, and returns whether a launcher started several processes."""
     environ = os.environ
     if "LOCAL_RANK" not in environ:
         if _is_slurm_task():
             _adopt_slurm()
         elif "OMPI_COMM_WORLD_SIZE" in environ:
             _adopt_open_mpi()
-        elif "RANK" in environ and "WORLD_SIZE" in environ:  # one process in each pod
+        elif "RANK" in environ and "WORLD_SIZE" in environ:  # Kubernetes runs one in each pod.
             place(0, 1, int(environ["RANK"]), int(environ["WORLD_SIZE"]))
     if "LOCAL_RANK" not in environ or int(environ.get("WORLD_SIZE", 1)) == 1:
         return False
@@ -33,6 +34,7 @@ def adopt_launcher() -> bool:
 
 
 def place(local_rank: int, local_size: int, node: int, world_size: int) -> None:
+    """Sets torchrun's variables for this process."""
     values = {
         "LOCAL_RANK": local_rank,
         "LOCAL_WORLD_SIZE": local_size,
@@ -48,15 +50,17 @@ def _slurm_tasks() -> int:
 
 
 def _is_slurm_task() -> bool:
-    """A batch script and a shell from salloc have no step, or one with a reserved number."""
+    """Says whether srun started this process as one of several tasks."""
+    # A batch script and a shell from salloc have no step id, or one of the reserved high numbers.
     in_step = int(os.environ.get("SLURM_STEP_ID", -1)) in range(1 << 31)
     return in_step and _slurm_tasks() > 1 and not _is_typed_into_a_slurm_shell()
 
 
 def _is_typed_into_a_slurm_shell() -> bool:
-    """After `srun -n8 --pty bash`, the other seven tasks will never run this command.
+    """Detects the shell of `srun -n8 --pty bash`, whose other seven tasks never run this command.
 
-    A step that is started from that shell inherits SLURM_PTY_PORT, but its task is no bare shell.
+    A step that is started from that shell inherits SLURM_PTY_PORT too. The difference is that its
+    task has a script or a command among its arguments, while a bare shell has only flags.
     """
     if "SLURM_PTY_PORT" not in os.environ:
         return False
@@ -68,18 +72,21 @@ def _is_typed_into_a_slurm_shell() -> bool:
 
 
 def _adopt_slurm() -> None:
-    environ, tasks = os.environ, _slurm_tasks()
+    environ = os.environ
+    tasks = _slurm_tasks()
     layout = environ.get("SLURM_STEP_TASKS_PER_NODE", environ.get("SLURM_TASKS_PER_NODE", ""))
-    if not (even := re.fullmatch(r"(\d+)(\(x\d+\))?", layout)):
+    even_layout = re.fullmatch(r"(\d+)(\(x\d+\))?", layout)  # 4(x2) is 4 tasks on each of 2 nodes.
+    if not even_layout:
         raise UserError(f"srun gave the nodes {layout} tasks. Use --ntasks-per-node.")
+    tasks_per_node = int(even_layout[1])
     nodes = environ.get("SLURM_STEP_NODELIST", environ.get("SLURM_NODELIST", "localhost"))
     # This takes the first node of a list such as gpu[07-09,12],big3.
     first = re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).partition(",")[0]
     port = 10000 + (97 * int(environ["SLURM_JOB_ID"]) + int(environ["SLURM_STEP_ID"])) % 20000
-    environ.setdefault("MASTER_ADDR", "127.0.0.1" if int(even[1]) == tasks else first)
+    environ.setdefault("MASTER_ADDR", "127.0.0.1" if tasks_per_node == tasks else first)
     environ.setdefault("MASTER_PORT", str(port))
-    # Ranks count node by node, in whatever order SLURM numbered the tasks.
-    place(int(environ["SLURM_LOCALID"]), int(even[1]), int(environ["SLURM_NODEID"]), tasks)
+    # Ranks are numbered node by node, however SLURM has numbered the tasks.
+    place(int(environ["SLURM_LOCALID"]), tasks_per_node, int(environ["SLURM_NODEID"]), tasks)
 
 
 def _adopt_open_mpi() -> None:

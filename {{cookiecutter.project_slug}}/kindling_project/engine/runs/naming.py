@@ -1,4 +1,4 @@
-"""The name of a run's folder, where the config gives none."""
+"""Names a run's folder when the config gives no run_dir."""
 
 import datetime
 import os
@@ -13,7 +13,7 @@ from .raw_config import MACHINE_KEYS, RawConfig, short_hash, within
 
 
 def run_dir(config: Config) -> str:
-    """A job that its scheduler starts again gets the same name, and so continues its run."""
+    """Returns the run's folder. A requeued job gets the same name, and so resumes its run."""
     if config.run_dir:
         return config.run_dir
     if job := _restartable_job():
@@ -25,7 +25,7 @@ def run_dir(config: Config) -> str:
 
 
 def folder_of_job(config: RawConfig) -> RunFolder | None:
-    """The folder that this launch has claimed, for a process that did not see it chosen."""
+    """Finds the folder that this launch has claimed. The parent of the ranks is not told it."""
     if "origin" not in config:
         return None
     paths = [config["run_dir"]] if config["run_dir"] else Path("outputs").glob("*")
@@ -37,13 +37,15 @@ def folder_of_job(config: RawConfig) -> RunFolder | None:
 
 
 def _restartable_job() -> str | None:
+    """Returns an id that stays the same when SLURM or torchrun restarts the job."""
     if job := os.environ.get("SLURM_JOB_ID"):
         return job
-    if not (job := os.environ.get("TORCHELASTIC_RUN_ID")):
+    job = os.environ.get("TORCHELASTIC_RUN_ID")
+    if not job:
         return None
     if job != "none":
         return short_hash(job)
-    # Without --rdzv-id, every job has that id. Each torchrun has a log folder of its own, in
-    # which a worker's file is attempt_N/RANK/error.json.
+    # Without --rdzv-id, every job has the id "none". But each torchrun has a log folder of its own,
+    # in which a worker's error file is attempt_N/RANK/error.json.
     error_file = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", ""))
     return short_hash(error_file.parent.parent.parent if error_file.name else os.getppid())

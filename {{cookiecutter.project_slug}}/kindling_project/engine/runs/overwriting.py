@@ -28,7 +28,10 @@ def check_output(output: Path, inputs: Iterable[Path], run: RunFolder) -> None:
 
 
 def _holds_predictions(path: Path) -> bool:
-    """Judged by the first record's columns. A file to which someone has added any is theirs."""
+    """Recognises predictions by their first and last columns.
+
+    A file to which someone has added a column at either end is their work, and does not count.
+    """
     suffix = path.suffix.lower()
     try:
         if suffix == ".parquet":
@@ -36,7 +39,7 @@ def _holds_predictions(path: Path) -> bool:
         else:
             with path.open("rb") as file:
                 line = file.readline(1 << 26)
-            if suffix == ".json":  # a detector's results, with one box on each line
+            if suffix == ".json":  # This is a detector's results, with one box on each line.
                 box = json.loads(line.strip(b"[],\n") or b'{"image_id": 0, "score": 0}')
                 return {"image_id", "score"} <= set(box) and line.startswith(b"[")
             if suffix == ".jsonl":
@@ -45,4 +48,5 @@ def _holds_predictions(path: Path) -> bool:
                 names = pyarrow.csv.read_csv(pa.BufferReader(line)).column_names
     except (OSError, ValueError, TypeError):
         return False
-    return names[:1] == ["row"] and (names[-1] == "error" or names[-2:] == ["error", "file"])
+    ends_with_error = names[-1:] == ["error"] or names[-2:] == ["error", "file"]
+    return names[:1] == ["row"] and ends_with_error

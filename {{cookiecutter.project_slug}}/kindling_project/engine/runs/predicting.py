@@ -1,4 +1,4 @@
-"""Rows of text to a table of predictions, with a row for each: usable or not, and in order."""
+"""Turns input rows into a table of predictions. Every row, usable or not, keeps its place in it."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,30 +17,37 @@ from ..preprocessing.rows import Rows
 from ..sources.base import no_reason
 from ..sources.cells import concatenate
 
+#: The most text that is encoded at once. Tokenizing needs many times the text's size in memory.
 PIECE_BYTES = 1 << 21
 
 
 @torch.inference_mode()
 def predict_encoded(task: Any, encoder: Encoder, encoded: Encoded, batch_size: int) -> pa.Table:
-    """The task's columns, if any row is usable, and `error`."""
+    """Returns the task's predictions and an `error` column. With no usable row, only the latter."""
     examples, usable, errors = encoded
     if not len(usable):
         return pa.table({"error": errors})
-    outputs, trim = [], Trimmer()
+    outputs = []
+    trim = Trimmer()
     for start in range(0, len(usable), batch_size):
         batch = encoder.collate(Rows(examples, usable[start : start + batch_size], predicting=True))
         output = task.predict(move_data_to_device(batch, task.device))
         outputs.append(pa.table(apply_to_collection(output, Tensor, Tensor.tolist)))
         trim()
-    found = pa.concat_tables(outputs, promote_options="permissive")
-    good = no_reason(errors)
-    return found.take(pa.array(good.cumsum() - 1, mask=~good)).append_column("error", errors)
+    predictions = pa.concat_tables(outputs, promote_options="permissive")
+    is_usable = no_reason(errors)
+    # An unusable row gets a null position, for which `take` gives a row of nulls.
+    positions = pa.array(is_usable.cumsum() - 1, mask=~is_usable)
+    return predictions.take(positions).append_column("error", errors)
 
 
 def pieces(
     tables: Iterator[pa.Table], encoder: Encoder, size: int, needs_all_rows: bool
 ) -> Iterator[tuple[pa.Table, Callable[[], Encoded]]]:
-    """Each piece's rows, and a function that encodes it. Only its own rank calls that."""
+    """Splits the input into pieces, and yields each one's rows with a function that encodes them.
+
+    Every rank sees every piece, but calls the function only for the pieces that it predicts.
+    """
     if not needs_all_rows:
         for table in tables:
             for rows in _slices(table, size):
@@ -48,15 +55,15 @@ def pieces(
         return
     rows = concatenate(list(tables))
     examples, usable, errors = encoder.encode_now(rows)
-    before = np.append(0, no_reason(errors).cumsum())
+    usable_before = np.append(0, no_reason(errors).cumsum())
     for start in range(0, len(rows), size):
         end = min(start + size, len(rows))
-        own = usable[before[start] : before[end]]
-        yield rows[start:end], partial(Encoded, examples, own, errors[start:end])
+        usable_in_piece = usable[usable_before[start] : usable_before[end]]
+        yield rows[start:end], partial(Encoded, examples, usable_in_piece, errors[start:end])
 
 
 def _slices(table: pa.Table, size: int) -> Iterator[pa.Table]:
-    """Of `size` rows, or fewer where their text is long. A token takes many times its bytes."""
+    """Yields slices of `size` rows, or of fewer if their text would exceed PIECE_BYTES."""
     start = 0
     while start < len(table):
         rows = table.slice(start, size)
@@ -67,8 +74,12 @@ def _slices(table: pa.Table, size: int) -> Iterator[pa.Table]:
 
 
 def with_one_schema(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """Pieces with no usable row wait until the other columns are known."""
-    held, schema = [], None
+    """Gives all tables the schema of the first one that has a usable row.
+
+    Earlier tables lack the columns of the predictions, so they are held back until those are known.
+    """
+    held = []
+    schema = None
     for table in tables:
         held.append(table)
         if schema is None and table["error"].null_count:

@@ -5,7 +5,6 @@ import importlib.metadata
 import platform
 import subprocess
 from contextlib import suppress
-from typing import Any
 
 import torch
 
@@ -15,7 +14,8 @@ from .raw_config import ROOT
 LIBRARIES = ("torch", "lightning", "datasets", "transformers", "torchmetrics", "hydra-core")
 
 
-def environment(trainer: Section) -> dict[str, Any]:
+def environment(trainer: Section) -> dict[str, object]:
+    """Returns run.json's entries for the start time, git commit, library versions and hardware."""
     commit = None
     with suppress(OSError):
         git = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]

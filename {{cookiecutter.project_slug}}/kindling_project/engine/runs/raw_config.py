@@ -1,4 +1,4 @@
-"""The config as a plain dictionary: where its files are, and what kind each key is of."""
+"""The config as a plain dictionary, where its files are, and which keys may change in a run."""
 
 import hashlib
 import os
@@ -26,7 +26,7 @@ MACHINE_KEYS = (
     "data.pin_memory",
     "data.cache_dir",
 )
-#: What may differ when a run continues. The data's place may, as its fingerprint is compared.
+#: The keys that may change when a run resumes. The data may move, as its fingerprint is compared.
 FREE_KEYS = (
     *MACHINE_KEYS,
     "run_dir",
@@ -55,20 +55,21 @@ FREE_KEYS = (
     "trainer.detect_anomaly",
     "trainer.callbacks",
 )
-#: What may differ too, with `extend`.
+#: The further keys that may change with `extend=true`.
 LENGTH_KEYS = ("trainer.max_epochs", "trainer.max_steps", "auto_epochs", "early_stopping")
 #: Runs that differ only in these are repeats of one setting.
 REPEATS = ("seed", "data.split.fold", "data.split.seed")
 
 
 def defaults() -> RawConfig:
-    """train.yaml's own keys, without those of the groups."""
+    """Returns the values in train.yaml itself, without those of the config groups."""
     config = yaml.safe_load((CONFIGS / "train.yaml").read_bytes())
     del config["defaults"]
     return config
 
 
-def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(config: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each value of a nested config with its dotted key."""
     for key, value in config.items():
         if isinstance(value, Mapping) and value:
             yield from flatten(value, f"{prefix}{key}.")
@@ -77,6 +78,7 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def within(key: str, sections: tuple[str, ...]) -> bool:
+    """Says whether a dotted key is one of `sections`, or lies inside one of them."""
     return any(key == section or key.startswith(f"{section}.") for section in sections)
 
 

@@ -1,11 +1,10 @@
-"""A saved run's config, data and model, made fit for this machine and for other rows.
+"""Opens a saved run's config, data and model, and adapts them to this machine and to new rows.
 
 A run's folder is treated as data: nothing in it is unpickled, and the only references that are
 resolved are those to environment variables.
 """
 
 from contextlib import suppress
-from typing import Any
 
 from lightning import LightningModule
 
@@ -23,7 +22,7 @@ from .folder import RunFolder
 from .raw_config import MACHINE_KEYS, RawConfig, defaults, flatten
 from .storage import ENTRY
 
-#: How the training files were found and cut down. Other files start from the defaults.
+#: The `data` keys that locate, parse and filter the training files. For other files they are reset.
 SOURCE_KEYS = (
     "path",
     "validation_path",
@@ -41,47 +40,61 @@ SOURCE_KEYS = (
     "column_names",
     "decimal",
 )
-#: Stands for the path among a dataset's arguments, until the rows to predict on are known.
+#: A placeholder for the path among a dataset's arguments, until the rows to predict on are known.
 NEW_ROWS = "<the rows to predict on>"
-#: Other names of an implementation can stand for code on the Hub.
+#: The attention and expert kernels that a run may name. Other names can load code from the Hub.
 BUILT_IN_KERNELS = ("eager", "sdpa", "grouped_mm", "batched_mm")
 
 
 def open_config(run: RunFolder, overrides: RawConfig, use: str = "evaluate") -> Config:
-    """The run's config for this machine, with the sections of `overrides` applied.
+    """Returns the run's config for this machine, with the sections of `overrides` applied.
 
-    To `predict` or `export`, the training data's place is left out.
+    If `use` is "predict" or "export", the paths of the training data are left out.
     """
-    if not (record := run.record) or not run.best.exists():
+    record = run.record
+    if not record or not run.best.exists():
         raise UserError(f"{run.path} has no checkpoints/best.ckpt yet. Train it first.")
     check_changes(overrides, run.settings, record, use)
-    saved, changes = run.config, overrides.get("data", {})
+    saved = run.config
     config = defaults() | {name: saved[name] for name in ("seed", "experiment", *MODEL_SECTIONS)}
-    config["data"] = _data_section(saved["data"], changes, use != "evaluate" or "path" in changes)
+
+    data_changes = overrides.get("data", {})
+    other_rows = use != "evaluate" or "path" in data_changes
+    config["data"] = _data_section(saved["data"], data_changes, other_rows)
     if use == "export":
         config["data"] = defaults()["data"]
     elif config["preprocessor"] and use == "predict" and not _reads_path(saved["data"]):
         config["data"]["dataset"] = None
+
     micro_batches = saved["trainer"]["accumulate_grad_batches"]
     micro_batches = min(micro_batches, config["data"]["batch_size"])
     config["trainer"] = overrides["trainer"] | {"accumulate_grad_batches": micro_batches}
     for key in config["task"].keys() & {"compile", "activation_checkpointing"}:
         config["task"][key] = False
-    for section in filter(None, (config["model"], config["preprocessor"])):
-        section |= {k: str(run.path / place) for k, place in FOLDER_KEYS.items() if section.get(k)}
-        if "pretrained" in section:
-            section["pretrained"] = False
-        for key in ("attn_implementation", "experts_implementation"):
-            if key in section and section[key] not in BUILT_IN_KERNELS:
-                del section[key]
-    given = {name: overrides[name] for name in MODEL_SECTIONS if overrides.get(name)}
-    config = references.restore(_merge(config, given), record, dict(flatten(overrides)))
+    for name in ("model", "preprocessor"):
+        if config[name]:
+            _use_saved_model(config[name], run)
+
+    model_changes = {name: overrides[name] for name in MODEL_SECTIONS if overrides.get(name)}
+    config = references.restore(_merge(config, model_changes), record, dict(flatten(overrides)))
     check_code(config, run)
     return Config.read(config)
 
 
+def _use_saved_model(section: RawConfig, run: RunFolder) -> None:
+    """Points a section at the run's copy of the model's files, so that nothing is downloaded."""
+    for key, subfolder in FOLDER_KEYS.items():
+        if section.get(key):
+            section[key] = str(run.path / subfolder)
+    if "pretrained" in section:
+        section["pretrained"] = False
+    for key in ("attn_implementation", "experts_implementation"):
+        if key in section and section[key] not in BUILT_IN_KERNELS:
+            del section[key]
+
+
 def with_path(config: Config, path: str | None) -> Config:
-    """A config that was opened to predict, with the rows to predict on."""
+    """Returns a config that was opened for predicting, with the path of the rows filled in."""
     data = config.raw["data"] | {"path": path, "streaming": True}
     if data["dataset"]:
         data["dataset"] = _replace(data["dataset"], NEW_ROWS, path)
@@ -89,6 +102,7 @@ def with_path(config: Config, path: str | None) -> Config:
 
 
 def _data_section(saved: RawConfig, changes: RawConfig, other_rows: bool) -> RawConfig:
+    """Returns the `data` section for reading the training data again, or for `other_rows`."""
     reset = [key for key in saved if f"data.{key}" in MACHINE_KEYS]
     if other_rows:
         reset += SOURCE_KEYS
@@ -98,7 +112,7 @@ def _data_section(saved: RawConfig, changes: RawConfig, other_rows: bool) -> Raw
         return data
     if saved.get("pair") and "path" not in changes.get("pair", {}):
         data["pair"]["path"] = None
-    # These only settle what a new file does not show by itself.
+    # The training file's dialect is only a fallback, for what a new file leaves ambiguous.
     data["training_file"] = {
         "column_names": saved["column_names"],
         "decimal": saved["decimal"] and [saved["decimal"]],
@@ -110,29 +124,33 @@ def _data_section(saved: RawConfig, changes: RawConfig, other_rows: bool) -> Raw
 
 
 def _reads_path(data: RawConfig) -> bool:
-    """Whether the section's `dataset` is given its `path` as an argument."""
+    """Says whether `data.dataset` gets `data.path` as one of its arguments."""
     return bool(data["path"]) and _replace(data["dataset"], data["path"], None) != data["dataset"]
 
 
-def _replace(value: Any, old: object, new: object) -> Any:
+def _replace(value: object, old: object, new: object) -> object:
+    """Returns `value` with `old` replaced by `new` at any depth."""
     if value == old:
         return new
     if isinstance(value, dict):
         return {key: _replace(item, old, new) for key, item in value.items()}
-    return [_replace(item, old, new) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_replace(item, old, new) for item in value]
+    return value
 
 
 def _merge(base: RawConfig, changes: RawConfig) -> RawConfig:
-    nested = {
-        k: _merge(base[k], v)
-        for k, v in changes.items()
-        if isinstance(base.get(k), dict) and isinstance(v, dict)
-    }
-    return base | changes | nested
+    merged = base | changes
+    for key, value in changes.items():
+        if isinstance(base.get(key), dict) and isinstance(value, dict):
+            merged[key] = _merge(base[key], value)
+    return merged
 
 
 def own_splits(run: RunFolder) -> OwnSplits | None:
-    if not (file := run.path / "splits.csv").is_file():
+    """Returns the splits that the run has stored, if it has any."""
+    file = run.path / "splits.csv"
+    if not file.is_file():
         return None
     warnings = []
     with suppress(OSError, ValueError):
@@ -141,12 +159,13 @@ def own_splits(run: RunFolder) -> OwnSplits | None:
 
 
 def open_data(config: Config, run: RunFolder, test_rows: TestRows = "test split") -> DataModule:
-    """The data that the run was trained on, in the same splits."""
+    """Returns a data module with the data that the run was trained on, in the same splits."""
     datamodule = build.set_up(build.build_datamodule(config, own_splits(run), test_rows=test_rows))
     data = datamodule.data
-    stats, now = storage.load_entry(run.best)["stats"], data.prepared.stats
+    saved_stats = storage.load_entry(run.best)["stats"]
     # A later release may add statistics, and word its notes on the files differently.
-    same_stats = all(now.get(key) == stats[key] for key in stats.keys() - {"notes", "dialect"})
+    compared = saved_stats.keys() - {"notes", "dialect"}
+    same_stats = all(data.prepared.stats.get(key) == saved_stats[key] for key in compared)
     if not (same_stats and run.was_trained_on(data.fingerprint)):
         raise UserError(
             f"The data or its preprocessing has changed since {run.path} was trained, so its "
@@ -158,7 +177,7 @@ def open_data(config: Config, run: RunFolder, test_rows: TestRows = "test split"
 def open_model(
     config: Config, run: RunFolder, module: LightningModule | None = None
 ) -> LightningModule:
-    """The module with the best checkpoint's weights."""
+    """Loads the best checkpoint's weights into `module`, or into a new one, and returns it."""
     saved = storage.load(run.best, mmap=True)
     module = module or build.build_task(config, saved[ENTRY]["stats"])
     module.load_state_dict(saved["state_dict"])

@@ -16,14 +16,20 @@ from .folder import check_version
 #: The entry that this project adds to Lightning's checkpoints.
 ENTRY = "run"
 
+#: The contents of a checkpoint file, such as `state_dict`, `global_step` and ENTRY.
+Checkpoint = dict[str, Any]
+
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own moves the file from the temporary folder, and ignores a PermissionError.
+    """Writes checkpoints atomically.
 
-    `storage_options` are entries to add to the checkpoint. Lightning does not ask its callbacks for
-    any when it saves only the weights.
+    Lightning's TorchCheckpointIO moves the file from the system's temporary folder, and ignores a
+    PermissionError.
 
-    Only rank 0 writes, so a failure waits in `error` until all ranks can be told.
+    `storage_options` are entries to add to the checkpoint. They come this way because Lightning
+    does not ask the callbacks for entries when it saves only the weights.
+
+    Only rank 0 writes, so a failure is kept in `error` until all ranks can be told.
     """
 
     def __init__(self, datamodule_name: str) -> None:
@@ -32,28 +38,28 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         self.error: UserError | None = None
 
     def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+        self, checkpoint: Checkpoint, path: str | Path, storage_options: Checkpoint | None = None
     ) -> None:
         try:
             with replacing(Path(path)) as file:
                 try:
                     torch.save(checkpoint | (storage_options or {}), file)
-                except RuntimeError as error:  # how torch reports a write that fell short
+                except RuntimeError as error:  # torch reports an incomplete write in this way.
                     if isinstance(error.__context__, OSError):
                         raise error.__context__ from None
                     raise
         except UserError as error:
             self.error = error
 
-    def load_checkpoint(self, path: Any, *args: object, **kwargs: object) -> dict[str, Any]:
+    def load_checkpoint(self, path: str | Path, *args: object, **kwargs: object) -> Checkpoint:
         checkpoint = load(Path(path))
         epoch, step, _ = checkpoint[ENTRY]["position"]
         checkpoint.setdefault(self.datamodule_name, {}).update(epoch=epoch, step=step)
         return checkpoint
 
 
-def load(path: Path, mmap: bool = False) -> dict[str, Any]:
-    """With `mmap`, tensors are read only when they are used."""
+def load(path: Path, mmap: bool = False) -> Checkpoint:
+    """Reads a checkpoint onto the CPU. With `mmap`, tensors are read only when they are used."""
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
@@ -63,35 +69,39 @@ def load(path: Path, mmap: bool = False) -> dict[str, Any]:
         ) from error
     check_version(saved.get(ENTRY, {}), path)
     stats = saved.get(ENTRY, {}).get("stats", {})
-    if "habits" in stats:  # older checkpoints have the dialect under this name
+    if "habits" in stats:  # Older checkpoints store the dialect under this name.
         stats["dialect"] = stats.pop("habits")
     return saved
 
 
 def load_entry(path: Path) -> dict[str, Any]:
-    """What this project added: the data's `stats`, the `validation` scores and their `monitor`."""
+    """Returns ENTRY, which has the data's `stats`, the `validation` scores and their `monitor`."""
     return load(path, mmap=True)[ENTRY]
 
 
 def load_matching(module: nn.Module, path: Path, labels: list[str]) -> list[str]:
     """Loads the weights whose names and shapes fit, and returns the names of the others.
 
-    The rows of a classifier's head follow the labels' names, wherever those stand in `labels`.
+    The rows of a classifier's head are matched by label name, so `labels` may have another order.
     """
     checkpoint = load(path, mmap=True)
-    saved, own = checkpoint["state_dict"], module.state_dict()
-    earlier = heads.label_names(checkpoint.get(ENTRY, {}).get("stats", {}))
-    if earlier and labels and earlier != labels:
+    saved = checkpoint["state_dict"]
+    current = module.state_dict()
+    saved_labels = heads.label_names(checkpoint.get(ENTRY, {}).get("stats", {}))
+    if saved_labels and labels and saved_labels != labels:
         model = getattr(module, "model", module)
         for name, first_row in heads.head_rows(model, len(labels)).items():
             key = name if model is module else f"model.{name}"
-            shape = (len(own[key]) - len(labels) + len(earlier), *own[key].shape[1:])
-            if key in saved and saved[key].shape == shape:
-                saved[key] = heads.reorder(saved[key], own[key], earlier, labels, first_row)
+            head = current[key]
+            expected_shape = (len(head) - len(labels) + len(saved_labels), *head.shape[1:])
+            if key in saved and saved[key].shape == expected_shape:
+                saved[key] = heads.reorder(saved[key], head, saved_labels, labels, first_row)
     fitting = {
-        key: saved[key] for key in own if key in saved and saved[key].shape == own[key].shape
+        key: saved[key]
+        for key, tensor in current.items()
+        if key in saved and saved[key].shape == tensor.shape
     }
-    if 2 * len(fitting) < len(own):
+    if 2 * len(fitting) < len(current):
         raise UserError(
             f"init_from: {path} is of another model. Use the model that it was trained with."
         )

@@ -28,17 +28,25 @@ from .storage import ENTRY
 Record = dict[str, Any]
 
 
-def _scores_of(entry: dict[str, Any], run: RunFolder) -> dict[str, float]:
-    """A checkpoint's scores. metrics.json may be of earlier weights, if the run was extended."""
-    validation = {f"validation/{name}": value for name, value in entry["validation"].items()}
+def _scores_of(checkpoint: storage.Checkpoint, run: RunFolder) -> dict[str, float]:
+    """Returns the scores in metrics.json, or else the checkpoint's own validation scores.
+
+    If the run was extended, metrics.json may describe earlier weights than the checkpoint's.
+    """
+    saved = checkpoint[ENTRY]["validation"]
+    validation = {f"validation/{name}": value for name, value in saved.items()}
     if run.record["status"] != "finished" or not (run.path / "metrics.json").exists():
         return validation
+    # Comparing with repr makes NaN equal to NaN.
     same = all(repr(run.scores.get(name)) == repr(value) for name, value in validation.items())
     return run.scores if same else validation
 
 
 class TrainedModel:
-    """In a notebook: `TrainedModel("outputs/my-run").predict("new.csv").to_pandas()`."""
+    """Predicts with a run's best checkpoint.
+
+    In a notebook: `TrainedModel("outputs/my-run").predict("new.csv").to_pandas()`.
+    """
 
     def __init__(
         self,
@@ -47,24 +55,29 @@ class TrainedModel:
         bfloat16: bool = False,
         overrides: RawConfig | None = None,
         use: str = "predict",
-        **data: Any,
+        **data: object,
     ) -> None:
-        """`data` overrides keys of that section, as in columns={"text": "body"}.
+        """Loads the model. Further keywords override `data` keys, as in columns={"text": "body"}.
 
-        `overrides` holds other sections, as in {"task": {"max_new_tokens": 20}}.
+        `overrides` changes other sections, as in {"task": {"max_new_tokens": 20}}.
         """
         if trainer is None:
             trainer = {"accelerator": "auto", "devices": 1, "num_nodes": 1}
             devices.settle(trainer, launched=False)
-        self.run, self.bfloat16 = RunFolder(run_dir), bfloat16
+        self.run = RunFolder(run_dir)
+        self.bfloat16 = bfloat16
         changes = {"data": data} | (overrides or {}) | {"trainer": trainer}
         self.config = open_config(self.run, changes, use)
-        #: Of the latest call: notes on its input, and the rows that were cut or got an error.
+        #: Notes on the input of the latest call.
         self.notes: list[str] = []
-        self.truncated, self.failed, self.first_failure = 0, 0, ""
+        #: How many of that call's rows were truncated, and how many got an error.
+        self.truncated = 0
+        self.failed = 0
+        #: The id and the error of the first row that failed.
+        self.first_failure = ""
         saved = storage.load(self.run.best, mmap=True)
         self.stats = saved[ENTRY]["stats"]
-        self.scores = _scores_of(saved[ENTRY], self.run)
+        self.scores = _scores_of(saved, self.run)
         self.task: Any = build.build_task(self.config, self.stats)
         if not hasattr(self.task, "predict"):
             raise UserError(f"{type(self.task).__name__} needs a predict(batch) method.")
@@ -73,15 +86,15 @@ class TrainedModel:
         self.task.to(devices.own_device(trainer)).eval()
 
     def predict(self, source: str | Path | list[Record]) -> pa.Table:
-        """One row for each row of a path, or of a list of records such as [{"text": "Hello"}]."""
+        """Predicts each row of a path, or of a list of records such as [{"text": "Hello"}]."""
         return pa.concat_tables(self.batches(source))
 
     def batches(
         self, source: str | Path | list[Record], output: Path | None = None
     ) -> Iterator[pa.Table]:
-        """The predictions in input order, on rank 0. The other ranks must exhaust it too.
+        """Yields the predictions in input order, on rank 0. The other ranks must exhaust it too.
 
-        If they are meant for the file `output`, it is first checked that it may be replaced.
+        If `output` names the file that they will go to, this first checks that it may be replaced.
         """
         self.truncated = self.failed = 0
         for table in with_one_schema(self._predict(self._find_source(source), output)):
@@ -100,21 +113,24 @@ class TrainedModel:
         return find_source(config.data, preprocessor, make_dataset, self.stats, predicting=True)
 
     def _predict(self, source: Source, output: Path | None) -> Iterator[pa.Table]:
-        """The rows are cut into pieces, and the ranks take one piece each in turn."""
+        """Splits the rows into pieces, which the ranks take in turn and rank 0 gathers."""
         if output:
             ranks.on_rank_zero(lambda: check_output(output, source.files, self.run))
         self.notes = source.notes
         several_files = len({part.name for part in source.parts}) > 1
         encoder = Encoder(source.preprocessor, self.stats, predicting=True)
-        preprocessor, settings = encoder.preprocessor, source.settings
+        preprocessor = encoder.preprocessor
+        settings = source.settings
         batch_size = settings.batch_size // self.config.trainer.get("accumulate_grad_batches")
         piece_size = max(batch_size, min(preprocessor.encode_batch_size, 32 * batch_size))
         tables = read_rows(source.parts, source.request, settings)
         waiting = pieces(tables, encoder, piece_size, source.request.needs_all_rows)
-        truncated, trim = 0, Trimmer()
-        while round_ := list(itertools.islice(waiting, ranks.world_size())):
+        truncated = 0
+        trim = Trimmer()
+        while one_for_each_rank := list(itertools.islice(waiting, ranks.world_size())):
             done = []
-            for rows, encode in round_[ranks.rank() : ranks.rank() + 1]:
+            if ranks.rank() < len(one_for_each_rank):  # At the end, some ranks may get no piece.
+                rows, encode = one_for_each_rank[ranks.rank()]
                 encoded = encode()
                 truncated += preprocessor.count_truncated(Rows(encoded.examples, encoded.usable))
                 with torch.autocast(self.task.device.type, torch.bfloat16, self.bfloat16):
@@ -127,7 +143,7 @@ class TrainedModel:
 
 
 def _with_column_names(records: list[Record], columns: RawConfig) -> Iterator[Record]:
-    """Renames the keys that are roles to the columns that the run reads for them."""
+    """Renames each key that is a role, such as `text`, to the run's column for that role."""
     names = {role: name for role, name in columns.items() if isinstance(name, str)}
     names = {role: name for role, name in names.items() if role not in names.values()}
     for record in records:

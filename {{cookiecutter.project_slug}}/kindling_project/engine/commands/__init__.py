@@ -1,1 +1,1 @@
-"""From a command line to processes that each call a script's function with its config."""
+"""Reads a command line, and starts the processes that call a script's function with the config."""

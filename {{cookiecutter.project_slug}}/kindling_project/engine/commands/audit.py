@@ -1,4 +1,4 @@
-"""What audit.py does."""
+"""Implements audit.py, which lists the rows whose labels the model disputes."""
 
 from pathlib import Path
 
@@ -15,8 +15,9 @@ def audit(config: RawConfig) -> None:
     check_format(output)
     if output.exists():
         raise UserError(f"{output} exists, and may hold your corrections. Choose another output.")
-    if (table := find_disputes(folder, config)) is not None:
+    table = find_disputes(folder, config)
+    if table is not None:
         count = write_table(output, [table])
-        say(f"Wrote {count:,} disputed labels to {output}, the surest first.")
+        say(f"Wrote {count:,} disputed labels to {output}, the most confident disputes first.")
         corrections = setting("data.corrections", output)
         say(f"Fill in `corrected` or `drop`, and train a new run with {corrections}")

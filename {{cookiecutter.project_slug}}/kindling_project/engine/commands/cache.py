@@ -1,4 +1,4 @@
-"""What cache.py does."""
+"""Implements cache.py, which lists or clears the entries of the data cache."""
 
 import datetime
 
@@ -9,7 +9,8 @@ from ..runs.raw_config import RawConfig
 
 
 def cache(config: RawConfig) -> None:
-    store, total = Cache(config["data"]["cache_dir"]), 0.0
+    store = Cache(config["data"]["cache_dir"])
+    total = 0.0
     for entry in store.entries():
         megabytes = sum(file.stat().st_size for file in entry.rglob("*") if file.is_file()) / 1e6
         made = datetime.datetime.fromtimestamp(entry.stat().st_mtime)

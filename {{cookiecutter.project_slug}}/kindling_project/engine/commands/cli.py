@@ -1,4 +1,7 @@
-"""From the command line to a checked config. Without torch's import, mistakes show at once."""
+"""Turns the command line into a checked config.
+
+Nothing that this module imports may import torch or NumPy, so that --help and errors show at once.
+"""
 
 import gc
 import importlib.util
@@ -10,7 +13,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -33,10 +36,10 @@ python search.py +experiment=NAME trials=20 'optimizer.lr=tag(log,interval(1e-5,
 
 
 def command() -> None:
-    """The installed commands, such as <project>-train, run the script of that name."""
+    """Runs the script that an installed command stands for, as train.py for <project>-train."""
     name = Path(sys.argv[0]).stem.rpartition("-")[2]
-    # As beside a script, a function for data.map may stand in the current folder. That folder
-    # comes last, and never if it is part of a run, which may be someone else's.
+    # A function for data.map may be in the current folder, so that folder goes last on the path.
+    # It is left out if it is inside a run's folder, since a run may come from someone else.
     if not any((folder / "run.json").exists() for folder in (Path.cwd(), *Path.cwd().parents)):
         sys.path.append("")
     runpy.run_path(str(ROOT / f"{name}.py"), run_name="__main__")
@@ -71,7 +74,7 @@ def _search() -> None:
 
 
 def _run(job: launch.Job, needs_torch: bool = True) -> None:
-    # Until the imports are done, the collector would spend a fifth of their time finding nothing.
+    # Garbage collection would take a fifth of the imports' time. process.set_up turns it on again.
     gc.disable()
     _register_resolver()
     config_name = job.config_name
@@ -79,7 +82,7 @@ def _run(job: launch.Job, needs_torch: bool = True) -> None:
         sweep = _rewrite_arguments(config_name)
 
     def run(composed: DictConfig) -> None:
-        with exit_at_mistakes():  # before Hydra adds a traceback
+        with exit_at_mistakes():  # Hydra would add a traceback to the message.
             config = _resolved(composed)
             for key in ("run_dir", "init_from", "output"):
                 if config.get(key):
@@ -91,8 +94,10 @@ def _run(job: launch.Job, needs_torch: bool = True) -> None:
                 job.call(config)
             elif sweep:
                 sweep.run_trial(job, config)
-            elif status := launch.run(job, config, isolate=False):
-                sys.exit(status)
+            else:
+                status = launch.run(job, config, isolate=False)
+                if status:
+                    sys.exit(status)
 
     hydra.main(str(CONFIGS), config_name, version_base="1.3")(run)()
     if sweep:
@@ -101,6 +106,7 @@ def _run(job: launch.Job, needs_torch: bool = True) -> None:
 
 @contextmanager
 def exit_at_mistakes() -> Iterator[None]:
+    """Exits at a UserError, with its message and no traceback."""
     try:
         yield
     except UserError as error:
@@ -108,7 +114,7 @@ def exit_at_mistakes() -> Iterator[None]:
 
 
 def _rewrite_arguments(config_name: str) -> Sweep | None:
-    """Checks the command line, and leaves it in `sys.argv` as Hydra needs it."""
+    """Checks the command line, and rewrites `sys.argv` for Hydra. Returns a --multirun's Sweep."""
     multirun = bool({"-m", "--multirun"} & set(sys.argv))
     parsed = [overrides.parse(argument, multirun) for argument in sys.argv[1:]]
     typed = [override for override in parsed if override]
@@ -126,7 +132,8 @@ def _rewrite_arguments(config_name: str) -> Sweep | None:
     if config_name != "train":
         raise UserError("Only train.py and prepare.py take --multirun. Run one command at a time.")
     sweep = Sweep(typed, in_files)
-    first = 2 if sys.argv[1] in ("-m", "--multirun") else 1  # a flag may not part the overrides
+    # Hydra needs all overrides side by side, with no flag between them.
+    first = 2 if sys.argv[1] in ("-m", "--multirun") else 1
     sys.argv[first:first] = sweep.added
     return sweep
 
@@ -138,15 +145,16 @@ def _list_experiments() -> None:
         print(f"  {file.stem:24}{summary[1] if summary else ''}")
 
 
-def _resolved(composed: DictConfig) -> Any:
+def _resolved(composed: DictConfig) -> RawConfig:
     try:
-        return OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+        config = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+        return cast(RawConfig, config)
     except OmegaConfBaseException as error:
         raise UserError(f"{str(error).splitlines()[0]}. See --help.") from error
 
 
 def compose(experiment: str, *settings: str) -> Config:
-    """train.py's config for a notebook or a test: compose("NAME", "data.batch_size=8")."""
+    """Returns train.py's config for a notebook or a test: compose("NAME", "data.batch_size=8")."""
     _register_resolver()
     typed = [str(overrides.parse(text)) for text in (f"experiment={experiment}", *settings)]
     with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
@@ -157,7 +165,7 @@ def compose(experiment: str, *settings: str) -> Config:
 
 
 def _origin(composed: DictConfig, config: RawConfig, typed: Sequence[str]) -> RawConfig:
-    """Where the values came from: the command line and the environment. `job` names this launch."""
+    """Returns the fields of `Origin`, which says where the config's values came from."""
     pairs = (text.lstrip("+~").partition("=") for text in typed)
     return {
         "job": uuid.uuid4().hex,

@@ -1,4 +1,4 @@
-"""What compare.py does."""
+"""Implements compare.py, which compares the runs in a folder."""
 
 from pathlib import Path
 

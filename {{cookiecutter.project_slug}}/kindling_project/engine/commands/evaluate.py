@@ -1,4 +1,4 @@
-"""What evaluate.py does."""
+"""Implements evaluate.py, which scores a run's best checkpoint on its own splits or other data."""
 
 from .. import ranks
 from ..files import write_json
@@ -31,29 +31,32 @@ def evaluate(overrides: RawConfig) -> None:
     prepared = datamodule.data.prepared
     rows = Rows(prepared.examples, prepared.rows("test"))
     truncated = prepared.encoder.preprocessor.count_truncated(rows)
-    about = _describe_rows(run, overrides, datamodule.data) | {"data/truncated_rows": truncated}
-    if is_other_data and (trained := _count_trained(run, datamodule.data, rows)):
-        about["data/trained_rows"] = trained
-        say(f"Warning: the model was trained on {trained:,} of these rows, which flatters it.")
+    details = _describe_rows(run, overrides, datamodule.data) | {"data/truncated_rows": truncated}
+    trained = _count_trained(run, datamodule.data, rows) if is_other_data else 0
+    if trained:
+        details["data/trained_rows"] = trained
+        say(f"Warning: the model was trained on {trained:,} of these rows, which inflates scores.")
     say_truncated(truncated)
     say_scores(scores)
-    ranks.on_rank_zero(lambda: write_json(run.path / "evaluation.json", scores | about))
+    ranks.on_rank_zero(lambda: write_json(run.path / "evaluation.json", scores | details))
 
 
 def _describe_rows(run: RunFolder, overrides: RawConfig, data: PreparedData) -> dict[str, object]:
     """Returns the entries of evaluation.json that say which rows were scored."""
-    given, stored = masked("data", overrides["data"]), run.config["data"]
+    changes = masked("data", overrides["data"])
+    stored = run.config["data"]
     return {
-        "data/path": given.get("path") or stored["test_path"] or stored["path"],
-        "data/split": "all" if "path" in given else "test",
-        "data/overrides": " ".join(f"{key}={value}" for key, value in flatten(given, "data.")),
+        "data/path": changes.get("path") or stored["test_path"] or stored["path"],
+        "data/split": "all" if "path" in changes else "test",
+        "data/overrides": " ".join(f"{key}={value}" for key, value in flatten(changes, "data.")),
         "data/fingerprint": data.fingerprint,
     }
 
 
 def _count_trained(run: RunFolder, data: PreparedData, rows: Rows) -> int:
     """Counts the rows that the run or its ancestors are known to have trained on."""
-    if not (file := run.path / "lineage.parquet").exists():
+    file = run.path / "lineage.parquet"
+    if not file.exists():
         return 0
-    found = Lineage.read(file).find(data.prepared.identities, rows.array("index"))
-    return int((found.trained & ~found.guessed).sum())
+    matches = Lineage.read(file).find(data.prepared.identities, rows.array("index"))
+    return int((matches.trained & ~matches.guessed).sum())

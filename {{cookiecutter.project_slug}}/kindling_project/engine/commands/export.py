@@ -1,4 +1,4 @@
-"""What export.py does."""
+"""Implements export.py, which writes a run's model for use outside this project."""
 
 from pathlib import Path
 

@@ -1,11 +1,11 @@
-"""Refuses config keys that nothing would read, and suggests the nearest that something would.
+"""Refuses unknown config keys, and suggests the nearest known one.
 
 A section with a `_target_` takes that callable's arguments, so it can be checked only after the
 slow imports, by runs/instantiation.py. Every other key must be in train.yaml, and is checked here.
 """
 
 import re
-from typing import Any
+from typing import cast
 
 import hydra
 import yaml
@@ -18,7 +18,7 @@ from ..runs.changes import MODEL_SECTIONS
 from ..runs.raw_config import CONFIGS, RawConfig, defaults, flatten, within
 from .overrides import Override
 
-#: Sections whose keys are the arguments of a callable, or a task's own roles.
+#: The sections whose keys train.yaml cannot list: a callable's arguments, or a task's column roles.
 OPEN = (
     "datamodule",
     "model",
@@ -35,12 +35,12 @@ OPEN = (
 
 
 def check(config_name: str, typed: list[Override]) -> RawConfig:
-    """Returns the values that the config files give, by their flattened keys."""
+    """Checks the overrides in `typed`, and returns the config files' values by dotted key."""
     in_files = _compose_groups(config_name, [override for override in typed if override.is_group])
     known = {key for key, _ in flatten(defaults())}
     open_sections: tuple[str, ...] = OPEN
     if config_name == "train":
-        experiment = next((own.choices[0] for own in typed if own.key == "experiment"), None)
+        experiment = next((item.choices[0] for item in typed if item.key == "experiment"), None)
         place = f"in configs/experiment/{experiment}.yaml"
         if any(within(key, ("experiment",)) for key in in_files):
             raise UserError(f"The first line {place} must be: # @package _global_")
@@ -64,14 +64,17 @@ def check(config_name: str, typed: list[Override]) -> RawConfig:
 
 
 def _compose_groups(config_name: str, groups: list[Override]) -> RawConfig:
+    """Returns the flattened, unresolved config, with the first choice of each group."""
     for group in groups:
         options = [file.stem for file in (CONFIGS / group.key).glob("*.yaml")]
-        for choice in set(group.choices) - {*options, "null"}:
-            raise UserError(f"There is no {group.key} {choice!r}. {suggestion(choice, options)}")
+        for choice in group.choices:
+            if choice not in options and choice != "null":
+                hint = suggestion(choice, options)
+                raise UserError(f"There is no {group.key} {choice!r}. {hint}")
     chosen = [f"{group.key}={group.choices[0]}" for group in groups]
     try:
         with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
-            composed: Any = OmegaConf.to_container(hydra.compose(config_name, chosen))
+            composed = cast(RawConfig, OmegaConf.to_container(hydra.compose(config_name, chosen)))
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(str(error).partition("Config search path")[0].strip()) from error
     return dict(flatten(composed))
@@ -80,13 +83,17 @@ def _compose_groups(config_name: str, groups: list[Override]) -> RawConfig:
 def _check_key(
     key: str, known: set[str], open_sections: tuple[str, ...], place: str, lenient: bool
 ) -> None:
-    """Unless `lenient`, a near miss in an open section is refused too, without the slow imports."""
+    """Refuses an unknown key. In an open section, it refuses only a likely typo of a known key.
+
+    That finds the typo without waiting for the slow imports. With `lenient`, such a key passes.
+    """
     if key in open_sections or any(within(other, (key,)) for other in known):
         return
     section, _, name = key.rpartition(".")
     if within(key, open_sections):
         siblings = [other.rpartition(".")[2] for other in known if other.startswith(f"{section}.")]
-        if lenient or not (match := nearest(name, siblings, cutoff=0.8)):
+        match = nearest(name, siblings, cutoff=0.8)
+        if lenient or not match:
             return
         hint = f"Did you mean {section}.{match}? If {name} is meant, write +{key}."
     else:
@@ -98,9 +105,10 @@ def _check_key(
 
 
 def _check_kind(key: str, default: object, typed: str) -> None:
-    """Refuses a word where a number or a switch belongs. A switch set to `no` would count as on."""
-    word = re.fullmatch(r"[A-Za-z_]+", typed) and typed.lower() not in ("null", "auto", "inf")
-    if isinstance(default, bool) and word and typed.lower() not in ("true", "false"):
+    """Refuses a word where a number or a boolean belongs. The word `no` would count as true."""
+    if not re.fullmatch(r"[A-Za-z_]+", typed) or typed.lower() in ("null", "auto", "inf"):
+        return
+    if isinstance(default, bool) and typed.lower() not in ("true", "false"):
         raise UserError(f"{key}={typed} must be true or false.")
-    if word and (type(default) in (int, float) or key == "optimizer.lr"):
+    if type(default) in (int, float) or key == "optimizer.lr":
         raise UserError(f"{key}={typed} must be a number.")

@@ -26,7 +26,7 @@ from . import overrides, process
 
 
 class Job(NamedTuple):
-    """A command's function. It goes by name, since a new process cannot import __main__."""
+    """A command's function. It is given by name, since a new process cannot import __main__."""
 
     #: A script's path, or a module's name.
     place: str
@@ -45,7 +45,10 @@ class Job(NamedTuple):
 
 
 def run(job: Job, config: RawConfig, isolate: bool) -> int:
-    """The exit status. With `isolate`, even one process is a child, so its crash is contained."""
+    """Runs the job, and returns its exit status.
+
+    With `isolate`, even a single process runs as a child, so that its crash cannot end a sweep.
+    """
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     try:
         launched = job.on_devices and launchers.adopt_launcher()
@@ -54,24 +57,27 @@ def run(job: Job, config: RawConfig, isolate: bool) -> int:
         print(f"Error: {error}", file=sys.stderr)
         return 1
     if launched or (count == 1 and not isolate):
-        status = _rank(job, config, launched)
+        status = _run_rank(job, config, launched)
     else:
         status = _supervise(job, config, count)
-    if status - 128 in STOP_SIGNALS:
+    signal_number = status - 128  # A process that a signal stops exits with 128 plus its number.
+    if signal_number in STOP_SIGNALS:
         # A launcher such as submitit has a handler of its own, which requeues the job.
-        handler = signal.getsignal(status - 128)
+        handler = signal.getsignal(signal_number)
         if callable(handler) and handler is not signal.default_int_handler:
-            handler(status - 128, None)
+            handler(signal_number, None)
         sys.exit(status)
     return status
 
 
 def _supervise(job: Job, config: RawConfig, count: int) -> int:
+    """Starts `count` ranks, ends them all if one fails, and returns the job's exit status."""
     # Forked ranks share the imports, which take seconds. CUDA does not survive a fork.
-    fork = sys.platform == "linux" and config["trainer"]["accelerator"] == "cpu"
+    can_fork = sys.platform == "linux" and config["trainer"]["accelerator"] == "cpu"
     method = multiprocessing.get_start_method(allow_none=True)
-    context: Any = multiprocessing.get_context("fork" if fork and method != "spawn" else "spawn")
-    if fork:
+    rank_method = "fork" if can_fork and method != "spawn" else "spawn"
+    context: Any = multiprocessing.get_context(rank_method)
+    if can_fork:  # This does the slow imports once, for all ranks.
         from .. import run  # noqa: F401
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
@@ -90,42 +96,51 @@ def _supervise(job: Job, config: RawConfig, count: int) -> int:
     with handling(forward):
         while any(child.is_alive() for child in children) and not any(c.exitcode for c in children):
             multiprocessing.connection.wait([c.sentinel for c in children if c.is_alive()], 0.5)
-        # A rank that was killed comes first, since the others fail when it is gone.
+        # A rank that a signal killed has a negative exit code, so `min` picks it. It is the cause,
+        # since the other ranks fail when it is gone.
         ended = [(child.exitcode, rank) for rank, child in enumerate(children) if child.exitcode]
-        first, failed = min(ended, default=(0, 0))
+        exit_code, failed_rank = min(ended, default=(0, 0))
+        # After a stop signal, rank 0 may still be writing.
+        grace_seconds = 30 if exit_code - 128 in STOP_SIGNALS else 0
         for child in children:
-            child.join(30 if first - 128 in STOP_SIGNALS else 0)  # rank 0 may still be writing
+            child.join(grace_seconds)
             child.kill()
             child.join()
-    if first < 0:
-        message = f"Rank {failed} was ended by {signal.Signals(-first).name}."
-        print(f"Error: {message}", file=sys.stderr)
-        if -first not in STOP_SIGNALS and (folder := naming.folder_of_job(config)):
-            folder.record_failure(failed, message, overrule=True)
-    return first if first >= 0 else 128 - first
+    if exit_code >= 0:
+        return exit_code
+    killed_by = signal.Signals(-exit_code)
+    message = f"Rank {failed_rank} was ended by {killed_by.name}."
+    print(f"Error: {message}", file=sys.stderr)
+    if killed_by not in STOP_SIGNALS and (folder := naming.folder_of_job(config)):
+        folder.record_failure(failed_rank, message, overrule=True)
+    return 128 + killed_by.value
 
 
 def _child(
     job: Job, config: RawConfig, rank: int, count: int, port: int, method: str | None
 ) -> None:
-    parent: Any = multiprocessing.parent_process()
+    """Runs one rank in a child process. `method` is the parent's multiprocessing start method."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
 
-    def follow_parent() -> None:
+    def exit_with_parent() -> None:
         while os.getppid() == parent.pid and parent.is_alive():
             time.sleep(0.2)
         os._exit(1)
 
-    threading.Thread(target=follow_parent, daemon=True).start()
-    multiprocessing.set_start_method(method, force=True)  # loaders would inherit "spawn"
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    # Without this, the DataLoader's workers would inherit "spawn" from a spawned rank.
+    multiprocessing.set_start_method(method, force=True)
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     launchers.place(rank, count, 0, count)
-    sys.exit(_rank(job, config, count > 1))
+    sys.exit(_run_rank(job, config, count > 1))
 
 
-def _rank(job: Job, config: RawConfig, distributed: bool) -> int:
+def _run_rank(job: Job, config: RawConfig, distributed: bool) -> int:
+    """Calls the job's function in this process, prints any error, and returns the exit status."""
     rank = int(os.environ["RANK"]) if distributed else 0
     status = 1
-    sys.argv[1:] = map(overrides.without_secrets, sys.argv[1:])  # W&B records the command line
+    sys.argv[1:] = map(overrides.without_secrets, sys.argv[1:])  # W&B records the command line.
     try:
         process.set_up(config.get("trainer", {}), rank, distributed)
         job.call(config)
@@ -136,13 +151,14 @@ def _rank(job: Job, config: RawConfig, distributed: bool) -> int:
         process.leave_together()
         return 128 + stop.signal
     except UserError as error:
-        time.sleep(3 if rank else 0)  # rank 0 most likely meets it too, and says it once
+        # Rank 0 most likely has the same error. The others wait, so that it is printed only once.
+        time.sleep(3 if rank else 0)
         print(f"Error: {error}", file=sys.stderr)
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
     except Exception:
         traceback.print_exc()
-    if distributed:  # an orderly end could wait for ever on ranks that are inside a collective
+    if distributed:  # A normal exit could wait forever for ranks that are inside a collective.
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)

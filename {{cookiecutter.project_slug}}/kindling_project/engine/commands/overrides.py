@@ -26,16 +26,19 @@ TEXT_KEYS = re.compile(
 class Override:
     key: str
     value: str
-    added: bool  # it was typed with a +
+    #: Whether it was typed with a `+`.
+    added: bool
+    #: Whether the key is a config group, such as `experiment`.
     is_group: bool
-    choices: list[str]  # more than one in a sweep
+    #: The values that it takes. There is more than one in a sweep.
+    choices: list[str]
 
     def __str__(self) -> str:
         return f"{'' if self.is_group else '++'}{self.key}={self.value}"
 
 
 def parse(argument: str, multirun: bool = False) -> Override | None:
-    """None for a flag, a deletion or one of Hydra's own settings, which all stay as they are."""
+    """Parses one argument. Returns None for a flag, a deletion or one of Hydra's own settings."""
     key, equals, value = argument.lstrip("+").partition("=")
     if not equals or key.startswith(("-", "~", "hydra.", "hydra/")):
         return None
@@ -49,7 +52,7 @@ def parse(argument: str, multirun: bool = False) -> Override | None:
     else:
         if parsed.is_discrete_sweep():
             choices = list(parsed.sweep_string_iterator())
-        elif parsed.is_sweep_override():  # an interval
+        elif parsed.is_sweep_override():  # An interval gets two choices, to count as a sweep.
             choices = [value, value]
     return Override(key, value, argument.startswith("+"), (CONFIGS / key).is_dir(), choices)
 
@@ -69,7 +72,7 @@ def _as_text(value: str, multirun: bool) -> str:
 
 
 def without_secrets(argument: str) -> str:
-    """An argument of the command line, as it may be shown or stored."""
+    """Returns a command-line argument with any secret masked, so that it can be shown or stored."""
     key, equals, value = argument.partition("=")
     try:
         parsed = OverridesParser.create().parse_override(f"key={value}").value()

@@ -1,4 +1,4 @@
-"""What predict.py does."""
+"""Implements predict.py, which writes a run's predictions for new rows."""
 
 from pathlib import Path
 

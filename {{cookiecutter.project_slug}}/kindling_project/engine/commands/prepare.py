@@ -1,4 +1,4 @@
-"""What prepare.py does."""
+"""Implements prepare.py, which fills the cache and writes the data report, without training."""
 
 from ..reports.data import report_data
 from ..runs import build

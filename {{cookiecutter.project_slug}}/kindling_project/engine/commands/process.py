@@ -1,4 +1,4 @@
-"""Readies one process: imports and quietens the libraries, and joins the other ranks."""
+"""Sets up one process: imports the libraries, silences their noise, and joins the other ranks."""
 
 import atexit
 import gc
@@ -11,12 +11,12 @@ import signal
 import sys
 import warnings
 from contextlib import suppress
-from typing import Any
 
 from ..runs import devices
+from ..runs.raw_config import RawConfig
 from ..signals import STOP_SIGNALS
 
-#: Lightning's advice on things that this project decides for itself.
+#: Lightning's warnings about things that this project decides for itself.
 #: sync_dist is not needed, as an ordinary module is given all validation rows in every process.
 ADVICE = (
     "does not have many workers|smaller than the logging interval|ended before the epoch ended|"
@@ -25,12 +25,12 @@ ADVICE = (
 )
 
 
-#: transformers' messages about things that models/hub.py and the preprocessors check themselves.
+#: transformers' messages about things that hub/loading.py and the preprocessors check themselves.
 CHECKED_HERE = "LOAD REPORT|Token indices sequence length|we will NOT tie them"
 
 
-def set_up(trainer: dict[str, Any], rank: int, distributed: bool) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # in a locale that lacks a character
+def set_up(trainer: RawConfig, rank: int, distributed: bool) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a character that we print.
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.disable()
     import datasets
@@ -40,15 +40,16 @@ def set_up(trainer: dict[str, Any], rank: int, distributed: bool) -> None:
     from .. import memory, ranks
     from .network import join_ranks
 
-    gc.freeze()  # also keeps forked workers from copying the imported objects' pages
-    atexit.register(gc.unfreeze)  # or triton reports its objects as leaked
+    # The collector skips frozen objects, so forked workers do not copy the pages of the imports.
+    gc.freeze()
+    atexit.register(gc.unfreeze)  # Without this, triton reports its objects as leaked.
     gc.enable()
     warnings.filterwarnings("ignore", f"(?s).*({ADVICE})")
     for library in ("lightning.pytorch", "lightning.fabric", "timm"):
         logging.getLogger(library).setLevel(logging.WARNING)
     if importlib.util.find_spec("transformers"):
         reporting = importlib.import_module("transformers.utils.logging")
-        reporting.get_logger()  # which gives the library's logger its handler
+        reporting.get_logger()  # This call creates the handler of the library's logger.
         for handler in logging.getLogger("transformers").handlers:
             handler.addFilter(lambda record: not re.search(CHECKED_HERE, record.getMessage()))
         reporting.disable_progress_bar()
@@ -57,9 +58,10 @@ def set_up(trainer: dict[str, Any], rank: int, distributed: bool) -> None:
         datasets.disable_progress_bars()
     if trainer.get("accelerator") == "cpu":
         memory.keep_freed_memory()
-    if "OMP_NUM_THREADS" not in os.environ and not distributed:  # torch ignores a CPU quota
+    if "OMP_NUM_THREADS" not in os.environ and not distributed:  # torch ignores a CPU quota.
         torch.set_num_threads(min(torch.get_num_threads(), ranks.cores()))
-    if not distributed or torch.distributed.is_initialized():  # as in a sweep's later trials
+    # In a sweep's later trials, the ranks have joined already.
+    if not distributed or torch.distributed.is_initialized():
         return
     rank_zero_only.rank = rank  # type: ignore[attr-defined]
     if "OMP_NUM_THREADS" not in os.environ:
@@ -74,7 +76,7 @@ def set_up(trainer: dict[str, Any], rank: int, distributed: bool) -> None:
 
 
 def leave_together() -> None:
-    """Called by every rank after a stop, so that all of them exit with the status of that stop.
+    """Waits for all ranks after a stop signal, so that they all exit with that stop's status.
 
     At the first exit, srun and torchrun send SIGTERM to the other ranks. A rank that died of it
     would change the job's status, and the job would not be requeued.
@@ -86,5 +88,5 @@ def leave_together() -> None:
     for number in STOP_SIGNALS:
         if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
             signal.signal(number, signal.SIG_IGN)
-    with suppress(RuntimeError):  # another rank has died since
+    with suppress(RuntimeError):  # Another rank may have died in the meantime.
         ranks.all_sum(0)

@@ -1,7 +1,7 @@
 """A search with Optuna, over ranges in Hydra's grammar. Each trial is a sweep of train.py.
 
 The study is a journal file in the search's folder, so the same command continues it, and a trial
-that was cut off continues from its checkpoint. Hydra's own plugin needs an Optuna from 2021.
+that was interrupted resumes from its checkpoint. Hydra's own plugin needs an Optuna from 2021.
 """
 
 import runpy
@@ -12,6 +12,7 @@ from typing import Any
 
 import optuna
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from optuna.distributions import BaseDistribution
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
@@ -30,18 +31,21 @@ def search(arguments: list[str]) -> None:
     parsed = [(overrides.parse(argument, multirun=True), argument) for argument in arguments]
     typed = {override.key: override for override, _ in parsed if override}
     trials = typed.pop("trials").value if "trials" in typed else "20"
-    ranges = [own for own in typed.values() if len(own.choices) > 1 and own.key not in REPEATS]
+    ranges = [item for item in typed.values() if len(item.choices) > 1 and item.key not in REPEATS]
     if not ranges or not trials.isdecimal() or "experiment" not in typed:
         raise UserError(
             "Give an experiment, trials=N and ranges, as in 'optimizer.lr=interval(0,0.1)'."
         )
     keys.check("train", list(typed.values()))
     space = {override.key: _distribution(override) for override in ranges}
-    fixed = [
-        text for own, text in parsed if not own or own.key not in (*space, "trials", "run_dir")
+    set_by_search = (*space, "trials", "run_dir")
+    fixed = [text for override, text in parsed if not override or override.key not in set_by_search]
+    # The definition identifies the search, so that a different one cannot continue in its folder.
+    definition = [
+        overrides.without_secrets(str(override))
+        for key, override in typed.items()
+        if key not in (*MACHINE_KEYS, "run_dir")
     ]
-    defining = [own for key, own in typed.items() if key not in (*MACHINE_KEYS, "run_dir")]
-    definition = [overrides.without_secrets(str(own)) for own in defining]
     folder = sweep_folder(list(typed.values()), "search")
     with locked(folder / ".search.lock", f"Another search is running in {folder}."):
         _run_trials(_open_study(folder, sorted(definition)), space, fixed, folder, int(trials))
@@ -51,7 +55,7 @@ def search(arguments: list[str]) -> None:
 def _open_study(folder: Path, definition: list[str]) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     journal = str(folder / "search.log")
-    lock = JournalFileOpenLock(journal)  # the default makes a symbolic link, which Windows refuses
+    lock = JournalFileOpenLock(journal)  # The default lock is a symlink, which Windows refuses.
     storage = JournalStorage(JournalFileBackend(journal, lock))
     study = optuna.create_study(storage=storage, study_name="search", load_if_exists=True)
     stored = set(map(overrides.without_secrets, study.user_attrs.get("definition", definition)))
@@ -62,54 +66,63 @@ def _open_study(folder: Path, definition: list[str]) -> optuna.Study:
 
 
 def _run_trials(
-    study: optuna.Study, space: dict[str, Any], fixed: list[str], folder: Path, count: int
+    study: optuna.Study,
+    space: dict[str, BaseDistribution],
+    fixed: list[str],
+    folder: Path,
+    count: int,
 ) -> None:
-    while (cut_off := study.get_trials(states=[TrialState.RUNNING])) or len(study.trials) < count:
-        # Seeded by the trial, so that a search that was stopped draws what an unbroken one would.
+    while True:
+        interrupted = study.get_trials(states=[TrialState.RUNNING])
+        if not interrupted and len(study.trials) >= count:
+            return
+        # The seed is the trial's number, so a resumed search draws what an unbroken one would.
         study.sampler = optuna.samplers.TPESampler(seed=len(study.trials))
-        trial = cut_off[0] if cut_off else study.ask(space)
+        trial = interrupted[0] if interrupted else study.ask(space)
         chosen = [f"{key}={value}" for key, value in trial.params.items()]
         say(f"Trial {trial.number + 1} of {count}: {' '.join(chosen)}")
-        own = folder / f"trial-{trial.number + 1:03}"
-        arguments = [*fixed, *chosen, f"run_dir={overrides.quoted(str(own))}"]
+        trial_folder = folder / f"trial-{trial.number + 1:03}"
+        arguments = [*fixed, *chosen, f"run_dir={overrides.quoted(str(trial_folder))}"]
         if len(chosen) == len(space) and _train(arguments):
-            study.tell(trial.number, _objective(own))
+            study.tell(trial.number, _objective(trial_folder))
         elif trial.number >= 2 and not study.get_trials(states=[TrialState.COMPLETE]):
-            raise UserError("The first three trials failed. Put right what they report.")
+            raise UserError("The first three trials failed. Fix the errors that they report.")
         else:
             study.tell(trial.number, state=TrialState.FAIL)
 
 
 def _objective(folder: Path) -> float:
-    """The study minimises, so a score that should rise gets a minus."""
-    runs = finished_runs(folder)[0]
-    if not (monitor := runs[0].record["monitor"]):
+    """Returns a trial's mean validation score, negated if higher is better: the study minimises."""
+    runs, _ = finished_runs(folder)
+    monitor = runs[0].record["monitor"]
+    if not monitor:
         raise UserError("A search needs a validation split to score its trials.")
     score = statistics.mean(run.scores[f"validation/{monitor['name']}"] for run in runs)
     return score if monitor["mode"] == "min" else -score
 
 
 def _train(arguments: list[str]) -> bool:
+    """Runs train.py as a sweep, and returns whether it succeeded."""
     sys.argv = [str(ROOT / "train.py"), "--multirun", *arguments]
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")
     except SystemExit as end:
-        if isinstance(end.code, int) and end.code > 128:  # a signal stops the search as well
+        if isinstance(end.code, int) and end.code > 128:  # A signal stops the search as well.
             raise
         print(end.code, file=sys.stderr)
         return False
     return True
 
 
-def _distribution(override: overrides.Override) -> Any:
-    parsed: Any = OverridesParser.create().parse_override(f"key={override.value}")
+def _distribution(override: overrides.Override) -> BaseDistribution:
+    parsed = OverridesParser.create().parse_override(f"key={override.value}")
     kinds = optuna.distributions
     if not parsed.is_interval_sweep():
         return kinds.CategoricalDistribution(override.choices)
-    interval = parsed.value()
-    whole = isinstance(interval.start, int) and isinstance(interval.end, int)
+    interval: Any = parsed.value()
+    is_integer = isinstance(interval.start, int) and isinstance(interval.end, int)
     try:
-        kind = kinds.IntDistribution if whole else kinds.FloatDistribution
+        kind = kinds.IntDistribution if is_integer else kinds.FloatDistribution
         return kind(interval.start, interval.end, log="log" in interval.tags)
     except ValueError as error:
         raise UserError(f"{override.key}={override.value}: {error}") from error

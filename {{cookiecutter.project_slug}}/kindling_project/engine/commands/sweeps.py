@@ -1,4 +1,4 @@
-"""--multirun: where each trial goes, and how a sweep ends. Hydra enumerates the trials."""
+"""Gives each trial of a --multirun its folder, and compares them at the end. Hydra lists them."""
 
 import re
 import sys
@@ -20,11 +20,11 @@ class Sweep:
         self.folder = sweep_folder(typed, "sweep")
         self.swept = [override.key for override in typed if len(override.choices) > 1]
         self.failed: list[str] = []
-        #: Overrides for Hydra, beside those that were typed.
+        #: The overrides that Hydra gets in addition to those on the command line.
         self.added = [f"hydra.sweep.dir={quoted(str(self.folder))}"]
-        given = {override.key: override.choices[0] for override in typed}
-        folds = str((in_files | given).get("data.split.folds"))
-        if folds.isdecimal() and "data.split.fold" not in given:
+        typed_values = {override.key: override.choices[0] for override in typed}
+        folds = str((in_files | typed_values).get("data.split.folds"))
+        if folds.isdecimal() and "data.split.fold" not in typed_values:
             self.added.append(f"data.split.fold=range({folds})")
             self.swept.append("data.split.fold")
 
@@ -35,35 +35,47 @@ class Sweep:
         config["run_dir"] = str(Path(hydra.sweep.dir) / self._trial_name(hydra.overrides.task))
         if launch.run(job, config, isolate=True):
             self.failed.append(config["run_dir"])
-            if hydra.launcher._target_.startswith("hydra_plugins"):  # `finish` runs elsewhere
+            # A launcher plugin runs the trial in another process, whose `failed` no one reads.
+            if hydra.launcher._target_.startswith("hydra_plugins"):
                 raise RuntimeError(f"The trial {config['run_dir']} failed.")
 
     def _trial_name(self, chosen: list[str]) -> str:
+        """Names a trial's folder after its swept values. A name that is altered gets a hash."""
         values = dict(item.lstrip("+").split("=", 1) for item in chosen if "=" in item)
-        name = ",".join(f"{key}={values[key]}" for key in sorted(self.swept)).replace("'", "")
-        shown = ",".join(without_secrets(f"{key}={values[key]}") for key in sorted(self.swept))
-        safe = re.sub(r"[^\w.,=+-]", "_", shown.replace("'", ""))[:120]
-        return (safe or "trial") if safe == name else f"{safe}-{short_hash(name)}"
+        settings = [f"{key}={values[key]}" for key in sorted(self.swept)]
+        name = ",".join(settings).replace("'", "")
+        shown = ",".join(map(without_secrets, settings)).replace("'", "")
+        safe = re.sub(r"[^\w.,=+-]", "_", shown)[:120]
+        if safe != name:
+            return f"{safe}-{short_hash(name)}"
+        return safe or "trial"
 
     def _remove_hydras_record(self) -> None:
-        """Hydra writes the command line into it, with any secrets. Each trial keeps its config."""
+        """Removes multirun.yaml, which holds the command line with any secrets in it.
+
+        Nothing is lost, since each trial stores its own config.
+        """
         (self.folder / "multirun.yaml").unlink(missing_ok=True)
 
     def finish(self) -> None:
         if is_first_process() and len(list(self.folder.glob("*/metrics.json"))) > 1:
-            from ..reports.comparison import compare  # its imports would slow --help
+            from ..reports.comparison import compare  # At the top, this would slow down --help.
 
-            with suppress(UserError):  # trials that cannot be compared have run all the same
+            with suppress(UserError):  # The sweep has not failed if its trials cannot be compared.
                 compare(self.folder)
         if self.failed:
             sys.exit(f"Error: these trials failed: {', '.join(self.failed)}")
 
 
 def sweep_folder(typed: list[Override], kind: str) -> Path:
-    """The same for the same command, so that a repeated sweep skips its finished trials."""
+    """Returns the same folder for the same command, so a repeated sweep skips finished trials."""
     values = {override.key: override for override in typed}
     if "run_dir" in values:
         return local_path("run_dir", unquoted(values["run_dir"].value))
-    fixed = [own for own in typed if len(own.choices) == 1 and not within(own.key, MACHINE_KEYS)]
+    fixed = [
+        override
+        for override in typed
+        if len(override.choices) == 1 and not within(override.key, MACHINE_KEYS)
+    ]
     name = values["experiment"].choices[0] if "experiment" in values else "trials"
     return Path(f"outputs/{name}-{kind}-{short_hash(sorted(map(str, fixed)))}")

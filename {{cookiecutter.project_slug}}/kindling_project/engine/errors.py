@@ -1,4 +1,4 @@
-"""Mistakes that the user can put right. They are printed without a traceback."""
+"""UserError, for mistakes that the user can fix, and helpers for wording its messages."""
 
 import difflib
 import re
@@ -9,10 +9,11 @@ from .secrets import hide
 
 
 class UserError(Exception):
-    """Its message names the cause, the place and the remedy."""
+    """A mistake that is printed without a traceback. Its message names cause, place and remedy."""
 
     def __str__(self) -> str:
-        return hide(super().__str__())  # it may quote an address, and ends up in a job's log
+        # The message may quote a URL with a password in it, and it ends up in the job's log.
+        return hide(super().__str__())
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
@@ -21,23 +22,28 @@ def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:
-    """The first few items, quoted and shortened, for use inside a message."""
+    """Returns the first few items, quoted and shortened, for use inside a message."""
     items = list(items)
     shown = ", ".join(repr(str(item)[:60]) for item in items[:most])
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def setting(key: str, value: object) -> str:
-    """`key=value` to paste into a shell. Neither the shell nor Hydra acts on what `value` holds."""
-    if not isinstance(value, list):
-        plain = re.fullmatch(r"[\w./-]+", str(value)) and value != "null"
-        return shlex.quote(f"{key}={value if plain else _quoted(str(value))}")
-    plain_items = all(re.fullmatch(r"[\w./-]+", item) for item in value)
-    return shlex.quote(f"{key}=[{','.join(value if plain_items else map(_quoted, value))}]")
+    """Returns `key=value`, quoted so that both the shell and Hydra take the value literally."""
+    if isinstance(value, list):
+        items = value if all(map(_is_plain, value)) else map(_quoted, value)
+        return shlex.quote(f"{key}=[{','.join(items)}]")
+    if _is_plain(str(value)) and value != "null":
+        return shlex.quote(f"{key}={value}")
+    return shlex.quote(f"{key}={_quoted(str(value))}")
+
+
+def _is_plain(text: str) -> bool:
+    return bool(re.fullmatch(r"[\w./-]+", text))
 
 
 def escape_interpolation(text: str) -> str:
-    """Keeps OmegaConf from resolving `${`. It reads backslashes as escapes only before that."""
+    """Escapes `${` for OmegaConf, which reads backslashes as escapes only right before `${`."""
     return re.sub(r"(\\*)(\$\{)", r"\1\1\\\2", text)
 
 
@@ -49,7 +55,7 @@ def _quoted(text: str) -> str:
 
 
 def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
-    """A sentence that offers the nearest choice, or lists them when none is near."""
+    """Returns a sentence that offers the nearest choice, or lists the choices if none is near."""
     choices = sorted(choices)
     if match := nearest(word, choices):
         return f"Did you mean {prefix}{match}?"

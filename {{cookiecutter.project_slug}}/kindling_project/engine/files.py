@@ -1,4 +1,4 @@
-"""Writing files so that a reader, or a crash, sees the old content or the new, never a part."""
+"""Writes files atomically: a reader, or a job after a crash, never sees a half-written file."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from .errors import UserError
 
 
 def local_path(key: str, value: str | Path) -> Path:
-    """The path that a setting names. `Path` alone would turn s3://bucket into the folder `s3:`."""
+    """Returns a setting's path, and refuses a URL. `Path` would read s3://x as the folder `s3:`."""
     if address := re.match(r"([A-Za-z][\w+.:-]+):/", str(value)):
         raise UserError(
             f"{key} must be a path on this machine, and this is an address ({address[1]}://). "
@@ -39,9 +39,9 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole and on the disk."""
-    # It lies beside the target, since a rename is atomic only within one file system. Its name is
-    # unique, so two jobs with one output each write a whole file.
+    """Yields a file that replaces `path` once it is complete and flushed to the disk."""
+    # The temporary file is beside the target, since a rename is atomic only within one file system.
+    # Its name is unique, so that two jobs with the same output do not write into one file.
     partial = path.with_name(f".{path.name[:40]}.{uuid.uuid4().hex[:12]}.partial")
     try:
         with writing(path):
@@ -57,19 +57,19 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def remove_partial_files(folder: Path) -> None:
-    """Removes what killed jobs left behind. No other job may be writing in `folder`."""
+    """Removes the temporary files of killed jobs. No other job may be writing in `folder`."""
     for partial in folder.glob(".*.partial"):
         partial.unlink(missing_ok=True)
 
 
 @contextmanager
 def replacing_folder(path: Path) -> Iterator[Path]:
-    """A folder that takes the place of `path`, which is absent or empty, once it is whole."""
+    """Yields a folder that becomes `path` once it is complete. `path` must be absent or empty."""
     with writing(path):
         path.absolute().parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(".partial", ".", path.absolute().parent) as scratch:
             folder = Path(scratch, "new")
-            folder.mkdir()  # with the usual permissions, which the temporary folder lacks
+            folder.mkdir()  # Unlike the temporary folder, this one gets the usual permissions.
             yield folder
             if path.exists():
                 path.rmdir()
@@ -81,7 +81,7 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
@@ -91,7 +91,7 @@ def read_json(path: Path) -> Any:
 
 @contextmanager
 def locked(path: Path, refusal: str) -> Iterator[None]:
-    """Holds a lock file, in a folder that is made if need be. If another job has it, refuses."""
+    """Holds a lock file, creating its folder. Raises UserError(refusal) if another job holds it."""
     # The workers of a job that was just killed keep its lock for up to five seconds.
     lock = FileLock(path, timeout=7)
     with writing(path.parent):

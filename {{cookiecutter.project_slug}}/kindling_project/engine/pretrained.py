@@ -10,15 +10,16 @@ from huggingface_hub import HfApi, snapshot_download
 from .errors import UserError
 from .files import read_json
 
-#: The keys that name a pretrained model, and where a run keeps that model's description.
+#: Each key that names a pretrained model, with the run's subfolder for that model's description.
 FOLDER_KEYS = {"name": "model", "image_name": "image_model"}
 DESCRIPTION_SUFFIXES = (".json", ".txt", ".model", ".jinja", ".codes", ".spm")
 WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
 
 
 def model_folder(name: str) -> Path:
-    """The folder itself, or a Hub model's copy on this machine, downloaded if need be."""
-    if (folder := Path(name).expanduser()).is_dir():
+    """Returns `name` if it is a folder, or else the Hub model's local copy, downloading it once."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
         if not (folder / "config.json").is_file():
             raise UserError(f"model.name: {folder} has no config.json, so it is not a model.")
         return folder
@@ -29,12 +30,12 @@ def model_folder(name: str) -> Path:
         if has_weights(folder):
             return folder
     try:
-        names = [Path(file) for file in HfApi().list_repo_files(repository)]
-        weights = [kind for kind in WEIGHT_PATTERNS if any(file.match(kind) for file in names)]
+        files = [Path(file) for file in HfApi().list_repo_files(repository)]
+        weights = [pattern for pattern in WEIGHT_PATTERNS if any(f.match(pattern) for f in files)]
         # The weights come last, so that a download with all of them is known to be complete.
         snapshot_download(repository, allow_patterns=patterns)
         return Path(snapshot_download(repository, allow_patterns=patterns + weights[:1]))
-    except Exception as error:  # the Hub client has no one base class for network failures
+    except Exception as error:  # The Hub client's network failures have no common base class.
         raise UserError(
             f"model.name: {name!r} is not a folder, and could not be fetched from the Hugging Face "
             f"Hub ({str(error).strip().splitlines()[0]}). Check the name. For a machine with no "
@@ -43,7 +44,7 @@ def model_folder(name: str) -> Path:
 
 
 def _hub_id(name: str) -> str:
-    """timm's short names, such as resnet18, stand for models of its Hub organisation."""
+    """Returns the model's Hub id. A short timm name, such as resnet18, is looked up in timm."""
     if "/" not in name and importlib.util.find_spec("timm"):
         timm = importlib.import_module("timm")
         if timm.is_model(name):
@@ -52,7 +53,7 @@ def _hub_id(name: str) -> str:
 
 
 def has_weights(folder: Path) -> bool:
-    """Whether the folder has one file of weights, or every shard that its index lists."""
+    """Says whether the folder has a single weights file, or every shard that its index lists."""
     for pattern in WEIGHT_PATTERNS:
         files = {file.name for file in folder.glob(pattern) if file.exists()}
         index = folder / f"{pattern.replace('*', '')}.index.json"
@@ -64,12 +65,12 @@ def has_weights(folder: Path) -> bool:
 
 
 def description_files(folder: Path) -> list[Path]:
-    """Configuration, tokenizer and processor: all that rebuilds the model but its weights."""
+    """Returns the config, tokenizer and processor files: all of the model except its weights."""
     return sorted(file for file in folder.iterdir() if file.suffix in DESCRIPTION_SUFFIXES)
 
 
 def copy_description(folder: Path, target: Path) -> None:
-    """Leaves no file of another model in `target`, since its chat template would then be used."""
+    """Replaces the description files in `target`. A leftover chat template would still be used."""
     if folder.resolve() == target.resolve():
         return
     target.mkdir(exist_ok=True)

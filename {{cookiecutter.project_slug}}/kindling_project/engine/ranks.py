@@ -1,13 +1,13 @@
-"""Small agreements between a run's processes. With one process, each is a no-op.
+"""Collectives for small values. With a single process, they need no communication.
 
-They travel over gloo, on the host, so they never wait for a GPU's queue.
+They use gloo on the CPU, so they never wait for the work that is queued on a GPU.
 """
 
 import datetime
 import os
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import joblib
 import torch
@@ -27,24 +27,28 @@ def world_size() -> int:
 
 
 def cores(shared: bool = True) -> int:
-    """The CPU cores that this process may count on, while its neighbours work too or wait."""
+    """Returns the number of CPU cores that this process can use.
+
+    With `shared`, the cores are divided among this node's ranks. Pass False while the others wait.
+    """
     machine = os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
-    neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if shared else 1
-    usable = joblib.cpu_count()  # which honours a container's CPU quota
-    bound_to_own_cores = "SLURM_LOCALID" in os.environ and allowed * neighbours <= machine
-    return max(1, usable if bound_to_own_cores else usable // neighbours)
+    local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if shared else 1
+    usable = joblib.cpu_count()  # Unlike os.cpu_count, this honours a container's CPU quota.
+    bound_to_own_cores = "SLURM_LOCALID" in os.environ and allowed * local_ranks <= machine
+    return max(1, usable if bound_to_own_cores else usable // local_ranks)
 
 
 @cache
-def host_group() -> Any:
-    # A rank may wait here while another prepares the data. A dead rank is noticed all the same,
-    # because its connections close, and training/watchdog.py notices one that is stuck.
-    return dist.new_group(backend="gloo", timeout=datetime.timedelta(days=30))
+def host_group() -> "dist.ProcessGroup":
+    # The timeout is long, since a rank may wait here while another prepares the data. A dead rank
+    # is still noticed, because its connections close. training/watchdog.py notices a stuck one.
+    group = dist.new_group(backend="gloo", timeout=datetime.timedelta(days=30))
+    return cast("dist.ProcessGroup", group)
 
 
 def all_sum(*values: float) -> list[float]:
-    """Each value summed over the processes."""
+    """Returns each value summed over all processes."""
     if world_size() == 1:
         return list(values)
     tensor = torch.tensor(values, dtype=torch.float64)
@@ -53,7 +57,7 @@ def all_sum(*values: float) -> list[float]:
 
 
 def gather(value: T) -> list[T]:
-    """Every process's value on rank 0, and an empty list elsewhere."""
+    """Returns every process's value on rank 0, and an empty list on the other ranks."""
     if world_size() == 1:
         return [value]
     values: list[Any] = [None] * world_size() if rank() == 0 else []
@@ -62,7 +66,10 @@ def gather(value: T) -> list[T]:
 
 
 def scatter(function: Callable[[], list[T]]) -> T:
-    """Calls `function` on rank 0 alone, and gives each process its item, or the UserError."""
+    """Calls `function` on rank 0 alone, and gives each rank its item of the result.
+
+    If the function raises a UserError, every rank raises it.
+    """
     if world_size() == 1:
         return function()[0]
     items: list[Any] | None = None
@@ -71,11 +78,11 @@ def scatter(function: Callable[[], list[T]]) -> T:
             items = function()
         except UserError as error:
             items = [error] * world_size()
-    mine: list[Any] = [None]
-    dist.scatter_object_list(mine, items, group=host_group())
-    if isinstance(mine[0], UserError):
-        raise mine[0]
-    return mine[0]
+    received: list[Any] = [None]
+    dist.scatter_object_list(received, items, group=host_group())
+    if isinstance(received[0], UserError):
+        raise received[0]
+    return received[0]
 
 
 def on_rank_zero(function: Callable[[], T]) -> T:

@@ -1,7 +1,6 @@
 """Seeds the global random generators, so that no generator's state needs saving."""
 
 import random
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,22 +8,22 @@ from lightning import Callback, LightningModule, Trainer
 
 
 def seed_globals(seed: int) -> None:
-    """torch.manual_seed would also visit every kind of device, at 50 times the cost."""
+    """Seeds the CPU's generators. torch.manual_seed seeds all devices, at 50 times the cost."""
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002
     torch.default_generator.manual_seed(seed)
 
 
 class Seeding(Callback):
-    """Dropout is seeded from the step and the rank."""
+    """Seeds each training batch from its step and the rank, which makes dropout repeatable."""
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
 
     def on_train_batch_start(
-        self, trainer: Trainer, module: LightningModule, batch: Any, index: int
+        self, trainer: Trainer, module: LightningModule, batch: object, index: int
     ) -> None:
-        # A hash of whole numbers is the same in every process, and ten times quicker than NumPy's.
+        # A hash of integers is the same in every process, and ten times faster than NumPy's hash.
         seed = hash((self.seed, trainer.current_epoch, index, trainer.global_rank)) % (1 << 32)
         seed_globals(seed)
         if module.device.type != "cpu":

@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import FrameType
 
 STOP_SIGNALS = [
     signal.Signals[name]
@@ -13,16 +13,19 @@ STOP_SIGNALS = [
 
 
 class Stopped(Exception):
+    """Raised once a stop signal has arrived and the checkpoint is saved."""
+
     def __init__(self, number: signal.Signals, step: int) -> None:
         super().__init__(f"Stopped by {number.name}, and saved at step {step:,}.")
         self.signal = number
 
 
 @contextmanager
-def handling(handler: Callable[[int, Any], None]) -> Iterator[None]:
+def handling(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    """Installs `handler` for all stop signals, for the length of a `with` block."""
     previous = {number: signal.signal(number, handler) for number in STOP_SIGNALS}
     try:
         yield
     finally:
-        for number, before in previous.items():
-            signal.signal(number, before)
+        for number, previous_handler in previous.items():
+            signal.signal(number, previous_handler)

@@ -1,17 +1,20 @@
-"""What the commands print. Only rank 0 speaks."""
+"""What the commands print. Only rank 0 prints."""
 
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sized
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from .errors import listing
+
+if TYPE_CHECKING:
+    from .preparation.checks import Findings
 
 Table = TypeVar("Table", bound=Sized)
 
 
 def say(text: str) -> None:
-    """Users' labels and paths may hold anything, so control characters are shown, not obeyed."""
+    """Prints on rank 0. It escapes control characters, as labels and paths may hold anything."""
     if is_first_process():
         encoding = sys.stdout.encoding or "utf-8"
         shown = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
@@ -19,15 +22,17 @@ def say(text: str) -> None:
 
 
 def is_first_process() -> bool:
-    """By the launcher's variables, so that a command with no use for torch need not import it."""
+    """Says whether this is rank 0. It reads the launcher's variables, to avoid importing torch."""
     return "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"
 
 
 def with_progress(tables: Iterable[Table], wanted: bool | str) -> Iterator[Table]:
-    """Passes the tables on, and shows how many rows are done. `auto` means in a terminal."""
-    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn  # --help needs none
+    """Yields the tables, and shows how many rows are done. `auto` shows that only in a terminal."""
+    # This import is here because it would slow down --help.
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
-    shown = is_first_process() and (sys.stdout.isatty() if wanted == "auto" else bool(wanted))
+    enabled = sys.stdout.isatty() if wanted == "auto" else bool(wanted)
+    shown = enabled and is_first_process()
     columns = SpinnerColumn(), "{task.completed:,.0f} rows", TimeElapsedColumn()
     with Progress(*columns, disable=not shown, transient=sys.stdout.isatty()) as progress:
         rows = progress.add_task("", total=None)
@@ -42,19 +47,20 @@ def show_scores(scores: dict[str, float]) -> str:
 
 def say_scores(scores: dict[str, float]) -> None:
     for split in ("validation", "test"):
-        own = {k.partition("/")[2]: v for k, v in scores.items() if k.startswith(f"{split}/")}
-        if own:
-            rows = f" ({own['rows']:,.0f} rows)" if "rows" in own else ""
-            say(f"{split.capitalize()}{rows}: {show_scores(own)}")
+        prefix = f"{split}/"
+        in_split = {k.removeprefix(prefix): v for k, v in scores.items() if k.startswith(prefix)}
+        if in_split:
+            rows = f" ({in_split['rows']:,.0f} rows)" if "rows" in in_split else ""
+            say(f"{split.capitalize()}{rows}: {show_scores(in_split)}")
 
 
 def say_truncated(count: int) -> None:
     if count:
         rows = "1 row is" if count == 1 else f"{count:,} rows are"
-        say(f"Warning: {rows} longer than the model's input, and cut to fit it.")
+        say(f"Warning: {rows} longer than the model's input, and truncated to fit it.")
 
 
-def say_data(report: dict[str, Any]) -> None:
+def say_data(report: "Findings") -> None:
     counts = [f"{count:,} {split}" for split, count in report["rows"].items() if count]
     say(f"Rows: {', '.join(counts)}")
     if report["target"]:

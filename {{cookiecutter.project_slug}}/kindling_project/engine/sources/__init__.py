@@ -1,1 +1,1 @@
-"""From a path to batches of rows. `locate` finds the parts, and `standard` reads them."""
+"""Turns a path into batches of rows. `locate` finds the parts, and `standard` reads them."""

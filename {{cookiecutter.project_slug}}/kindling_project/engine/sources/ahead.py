@@ -1,4 +1,4 @@
-"""Learns how a file spells its numbers and dates, before its first rows are passed on."""
+"""Reads ahead in a file to infer how it writes numbers and dates, before its rows are used."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -15,16 +15,17 @@ from .samples import Sample
 IN_MEMORY = 1 << 26
 
 Spelling = dict[str, Respell]
-#: Gives a batch's columns of text that may hold numbers or dates.
-Columns = Callable[[pa.Table], dict[str, Cells]]
+#: Returns a batch's text columns that may hold numbers or dates.
+TextColumns = Callable[[pa.Table], dict[str, Cells]]
 Learn = Callable[[dict[str, Cells]], Spelling]
 
 
 def after_reading_all(
-    tables: Iterator[pa.Table], columns: Columns, learn: Learn
+    tables: Iterator[pa.Table], columns: TextColumns, learn: Learn
 ) -> Iterator[tuple[pa.Table, Spelling]]:
-    """Each batch, with the spelling that the whole file shows. The file is parsed only once."""
-    sample, sizes = Sample(), []
+    """Yields each batch with the spelling inferred from the whole file, which is parsed once."""
+    sample = Sample()
+    sizes = []
     with tempfile.SpooledTemporaryFile(IN_MEMORY) as spool:
         for table in tables:
             for name, cells in columns(table).items():
@@ -38,19 +39,25 @@ def after_reading_all(
 
 
 def while_reading(
-    tables: Iterator[pa.Table], columns: Columns, learn: Learn, place: str
+    tables: Iterator[pa.Table], columns: TextColumns, learn: Learn, place: str
 ) -> Iterator[tuple[pa.Table, Spelling]]:
-    """For a stream, which may never end. It stops if it contradicts how earlier rows were read."""
-    sample, spelling = Sample(), Spelling()
+    """Yields each batch with the spelling inferred so far. This suits a stream that never ends.
+
+    It raises an error if later rows show that earlier rows were misread.
+    """
+    sample = Sample()
+    spelling: Spelling = {}
     for table in tables:
-        earlier = dict(sample.columns)
+        earlier_values = dict(sample.columns)
         grown = [sample.add(name, cells) for name, cells in columns(table).items()]
         if any(grown):
-            before, spelling = spelling, learn(sample.columns)
-            for name, values in earlier.items():
+            earlier_spelling = spelling
+            spelling = learn(sample.columns)
+            for name, values in earlier_values.items():
                 texts = values.to_pylist()
-                readings = [own.get(name, list)(texts) for own in (before, spelling)]
-                for text, old, new in zip(texts, *readings, strict=True):
+                old_readings = earlier_spelling[name](texts) if name in earlier_spelling else texts
+                new_readings = spelling[name](texts) if name in spelling else texts
+                for text, old, new in zip(texts, old_readings, new_readings, strict=True):
                     if old != new and text != new:
                         raise UserError(
                             f"Column {name!r} of {place} holds {text!r}, and later rows show that "

@@ -1,4 +1,4 @@
-"""Zip and tar files. WebDataset shards are read in place; others are unpacked into the cache."""
+"""Reads zip and tar files. WebDataset shards are read in place, and other archives are unpacked."""
 
 import itertools
 import json
@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any
 
 import pyarrow as pa
 
@@ -33,14 +32,17 @@ def _opening(path: Path) -> Iterator[None]:
 
 
 def unpack(path: Path, cache: Cache) -> Path:
+    """Unpacks an archive into the cache, and returns the folder that holds its files."""
+
     def build(folder: Path) -> None:
-        free, total = shutil.disk_usage(folder).free, 0
+        free = shutil.disk_usage(folder).free
+        total = 0
 
         def admit(name: str, size: int) -> None:
             nonlocal total
-            total += size + 4096  # an empty file takes room too
+            total += size + 4096  # Even an empty file takes disk space.
             if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
-                raise UserError(f"{path} holds {name!r}, which points outside it. Pack it anew.")
+                raise UserError(f"{path} holds {name!r}, which points outside it. Repack it.")
             check_expansion(path, total)
             if total > free:
                 raise UserError(f"{path} unpacks to more than the free space of {cache.folder}.")
@@ -66,7 +68,7 @@ def _sample_key(member: tarfile.TarInfo) -> str:
 
 
 def is_webdataset(path: Path) -> bool:
-    """Whether it is a tar whose first two files are parts of one sample, such as 0.jpg, 0.cls."""
+    """Says whether the first two files of a tar belong to one sample, as 0.jpg and 0.cls do."""
     if path.suffix.lower() == ".zip":
         return False
     with _opening(path), tarfile.open(path, "r|*") as archive:
@@ -76,15 +78,15 @@ def is_webdataset(path: Path) -> bool:
 
 
 def read_webdataset(path: Path, request: Request) -> Iterator[pa.Table]:
-    """.cls is the label, .txt the text, and the keys of .json are columns."""
+    """Reads a shard. A sample's .cls is its label, .txt its text, and .json its other columns."""
     names = request.columns
-    texts = {".cls": names.get("label", "label"), ".txt": names.get("text", "text")}
-    files = {end: names[role] for role, ends in request.file_roles.items() for end in ends}
+    text_columns = {".cls": names.get("label", "label"), ".txt": names.get("text", "text")}
+    file_columns = {end: names[role] for role, ends in request.file_roles.items() for end in ends}
 
-    def samples(archive: tarfile.TarFile) -> Iterator[dict[str, Any]]:
+    def samples(archive: tarfile.TarFile) -> Iterator[dict[str, object]]:
         unpacked = 0
         for key, members in itertools.groupby((m for m in archive if m.isfile()), _sample_key):
-            sample: dict[str, Any] = {ROW: key}
+            sample: dict[str, object] = {ROW: key}
             for member in members:
                 suffix = PurePosixPath(member.name).suffix.lower()
                 if member.size > MAX_SAMPLE_BYTES:
@@ -93,10 +95,10 @@ def read_webdataset(path: Path, request: Request) -> Iterator[pa.Table]:
                 check_expansion(path, unpacked)
                 content = archive.extractfile(member).read()  # type: ignore[union-attr]
                 try:
-                    if suffix in files:
-                        sample[files[suffix]] = content
-                    elif suffix in texts:
-                        sample[texts[suffix]] = content.decode()
+                    if suffix in file_columns:
+                        sample[file_columns[suffix]] = content
+                    elif suffix in text_columns:
+                        sample[text_columns[suffix]] = content.decode()
                     elif suffix == ".json":
                         sample = json.loads(content) | sample
                 except (ValueError, TypeError) as error:

@@ -1,11 +1,10 @@
-"""NumPy's and HDF5's files, memory-mapped. The .npy files of a folder are columns of one table."""
+"""Reads NumPy and HDF5 files batch by batch. The .npy files of a folder form one table."""
 
 import os
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -22,14 +21,14 @@ SUFFIXES = (".npy", ".h5", ".hdf5")
 
 
 def find_arrays(finder: Finder, folder: Path, files: list[str]) -> list[Part] | None:
-    """A layout."""
+    """Finds the parts in array files, unless a table fits the task. This function is a Layout."""
     splits = name_splits([file for file in files if file.lower().endswith(SUFFIXES)])
     if not splits or finder.fitting_tables(folder, files):
         return None
     groups = defaultdict(list)
     for file, split in splits.items():
-        together = os.path.dirname(file) if file.lower().endswith(".npy") else file
-        groups[split or "train", together].append(folder / file)
+        group = os.path.dirname(file) if file.lower().endswith(".npy") else file
+        groups[split or "train", group].append(folder / file)
     finder.note_unused(folder, files, splits)
     return [
         Part(listing(paths), partial(_read, paths, finder.request), file_state(paths), split)
@@ -37,8 +36,8 @@ def find_arrays(finder: Finder, folder: Path, files: list[str]) -> list[Part] | 
     ]
 
 
-def _open(path: Path) -> dict[str, Any]:
-    """Each array is named after its .npy file or its HDF5 dataset."""
+def _open(path: Path) -> dict[str, np.ndarray | h5py.Dataset]:
+    """Opens a file's arrays without loading them. Each is named after its file or HDF5 dataset."""
     try:
         if path.suffix.lower() != ".npy":
             return {k: item for k, item in h5py.File(path).items() if getattr(item, "ndim", 0)}
@@ -49,13 +48,18 @@ def _open(path: Path) -> dict[str, Any]:
 
 
 def _read(paths: list[Path], request: Request) -> Iterator[pa.Table]:
-    """A matrix gives the columns name_0, name_1 and so on. More dimensions make a row an image."""
+    """Reads arrays as the columns of one table.
+
+    A matrix becomes the columns name_0, name_1 and so on. In an array with more dimensions, each
+    row is an image.
+    """
     arrays = {name: array for path in paths for name, array in _open(path).items()}
     lengths = {name: array.shape[:1] for name, array in arrays.items()}
     if len(set(lengths.values()) - {()}) != 1:
         raise UserError(f"The arrays {listing(paths)} need equal lengths, and have {lengths}.")
     roles = set(map(column_key, request.columns.values()))
-    rows = request.rows_of(sum(array.shape[1] for array in arrays.values() if array.ndim == 2))
+    width = sum(array.shape[1] for array in arrays.values() if array.ndim == 2)
+    rows = request.rows_per_batch(width)
     for start in range(0, max(lengths.values())[0], rows):
         columns = {}
         for name, array in arrays.items():

@@ -1,4 +1,4 @@
-"""What a source is asked for, and what it gives."""
+"""Defines the Request that a task makes of its sources, and the Parts that supply the rows."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,16 +16,20 @@ from .cells import Cells
 from .names import column_key
 from .spelling import Dialect
 
-#: A reader may add columns of these names: a row's default id, and why it cannot be used.
-ROW, REASON = "\0row", "\0reason"
+#: A reader may add a column of this name, with each row's default id.
+ROW = "\0row"
+#: A reader may add a column of this name, with the reason why a row cannot be used.
+REASON = "\0reason"
 FEATURE = "feature:"
-#: Reasons that start like this are the user's choice, and no fault of the data.
+#: A reason that starts with this means that the user excluded the row, not that it is faulty.
 LEFT_OUT = "left out"
-#: The columns that every row has, beside its cells.
+#: The columns that every row has in addition to its data.
 BOOKKEEPING = ("row", "file", "split", "reason")
 MAX_CELL_CHARACTERS = 10_000_000
-#: A batch of rows ends at about this size in memory, where a cell costs its length and CELL_BYTES.
-BATCH_BYTES, CELL_BYTES = 1 << 26, 56
+#: A batch of rows ends when it takes about this much memory.
+BATCH_BYTES = 1 << 26
+#: The memory that a cell is assumed to take in addition to its length.
+CELL_BYTES = 56
 
 Row = TypeVar("Row")
 
@@ -38,7 +42,7 @@ SPLIT_NAMES = {word: split for split, words in _SPLIT_WORDS.items() for word in 
 
 
 def split_named(path: str) -> str | None:
-    """The split that a relative path names, in its first step that names exactly one."""
+    """Returns the split named by the first component of a relative path that names exactly one."""
     for step in path.lower().split("/"):
         named = {SPLIT_NAMES[word] for word in re.findall("[a-z]+", step) if word in SPLIT_NAMES}
         if len(named) == 1:
@@ -56,15 +60,15 @@ class Request:
     file_roles: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     #: A file role whose files many rows share. All rows of one file are encoded together.
     shared_role: str | None = None
-    #: Roles that describe a row, and are no input of the model.
+    #: Roles that describe a row, and are not inputs of the model.
     metadata_roles: tuple[str, ...] = ()
     #: Whether all other columns are wanted too. They arrive as "feature:<name>".
     features: bool = False
     #: The columns that must not become features.
     ignore: list[str] = field(default_factory=list)
-    #: False if a function of the user's makes the columns, so that a file need not hold them.
+    #: Whether a file must have the columns. It is False if the user's map function makes them.
     in_file: bool = True
-    #: The roles that hold numbers or dates, apart from the features.
+    #: The roles that hold numbers or dates. Features may hold them too, and are not listed here.
     typed: tuple[str, ...] = ("time",)
     #: The roles whose columns keep any type that the source has, such as lists of numbers.
     native_roles: tuple[str, ...] = ()
@@ -76,7 +80,7 @@ class Request:
     predicting: bool = False
     layouts: tuple["Layout", ...] = field(default=(), repr=False)
     readers: Mapping[str, "Reader"] = field(default_factory=dict, repr=False)
-    #: How earlier files spelt numbers and dates, for a file that is too small to show it.
+    #: How earlier files wrote numbers and dates. It decides for a file too small to show that.
     dialect: Dialect = field(default_factory=Dialect)
 
     @property
@@ -85,24 +89,28 @@ class Request:
 
     @property
     def native_columns(self) -> set[str]:
-        """The keys of the columns of `native_roles`."""
-        return {column_key(self.columns[r]) for r in self.native_roles if r in self.columns}
+        """Returns the column keys of the `native_roles`."""
+        columns = self.columns
+        return {column_key(columns[role]) for role in self.native_roles if role in columns}
 
     @property
     def batch_rows(self) -> int:
         return 256 if self.file_roles else 16384
 
-    def rows_of(self, cells: int, size: float = 0) -> int:
-        """The length of a batch whose rows each have this many cells, and `size` bytes in them."""
-        return max(1, min(self.batch_rows, int(BATCH_BYTES / (1 + cells * CELL_BYTES + size))))
+    def rows_per_batch(self, cells: int, size: float = 0) -> int:
+        """Returns how many rows fit in a batch if each has this many cells and `size` bytes."""
+        row_bytes = 1 + cells * CELL_BYTES + size
+        return max(1, min(self.batch_rows, int(BATCH_BYTES / row_bytes)))
 
     def is_header(self, names: Iterable[object]) -> bool:
+        """Says whether the names include every required column."""
         return set(map(column_key, self.required.values())) <= set(map(column_key, names))
 
     def is_file_column(self, name: str) -> bool:
         return any(column_key(name) == column_key(self.columns[role]) for role in self.file_roles)
 
     def missing_column(self, place: str, names: Iterable[object]) -> UserError:
+        """Returns the error for the first required column that is not among the names."""
         names = [str(name) for name in names if name not in (ROW, REASON)]
         keys = list(map(column_key, names))
         role, name = next(item for item in self.required.items() if column_key(item[1]) not in keys)
@@ -120,52 +128,56 @@ class Request:
 
 @dataclass
 class Part:
-    """A file, a folder's listing or a dataset: something that gives batches of rows."""
+    """One supplier of batches of rows: a file, a folder's listing or a dataset."""
 
     name: str
     read: Callable[[], Iterator[pa.Table]]
-    #: Changes whenever the rows would.
+    #: A fingerprint for the cache. It changes whenever the rows would change.
     state: object
     split: str = "train"
-    #: Where file names in its cells start from.
+    #: The folder that file names in the rows are relative to.
     folder: Path = Path()
-    #: A function of the user's for this part's rows alone.
+    #: The name of a user's map function that applies to this part only.
     map: str | None = None
-    #: A generator, which may never end.
+    #: Whether the rows come from a generator, which may never end.
     endless: bool = False
 
 
-#: Reads one file as batches with the columns of `request.columns`. It may be compressed, which
-#: decoding.open_text undoes.
+#: Reads one file as batches with the columns of `request.columns`. The file may be compressed.
+#: decoding.open_text decompresses it.
 Reader = Callable[[Path, Request, ReadingSettings], Iterator[pa.Table]]
-#: Given a files.Finder, a folder and its files: their Parts, or None if they are not in its form.
+#: Recognizes one way to arrange files, such as class folders. It gets a files.Finder, a folder and
+#: the folder's files. It returns their Parts, or None if they are not arranged in that way.
 Layout = Callable[[Any, Path, list[str]], list[Part] | None]
 
 
 def in_batches(
-    rows: Iterable[Row], most_rows: int, size: Callable[[Row], int]
+    rows: Iterable[Row], max_rows: int, size: Callable[[Row], int]
 ) -> Iterator[list[Row]]:
-    """Lists of up to `most_rows` rows, and fewer where their `size` would pass BATCH_BYTES."""
-    batch, total = list[Row](), 0
+    """Yields lists of up to `max_rows` rows. A list ends early once it reaches BATCH_BYTES."""
+    batch: list[Row] = []
+    batch_bytes = 0
     for row in rows:
         batch.append(row)
-        total += size(row)
-        if len(batch) == most_rows or total >= BATCH_BYTES:
+        batch_bytes += size(row)
+        if len(batch) == max_rows or batch_bytes >= BATCH_BYTES:
             yield batch
-            batch, total = [], 0
+            batch = []
+            batch_bytes = 0
     if batch:
         yield batch
 
 
-def add_reason(reasons: Cells, where: Any, reason: str) -> Cells:
-    """A row keeps the first reason that it gets."""
+def add_reason(reasons: Cells, where: Cells | np.ndarray, reason: str) -> Cells:
+    """Gives the reason to the rows in the mask `where`. A row that has a reason keeps it."""
     return pc.coalesce(reasons, pc.if_else(where, reason, pa.scalar(None, pa.string())))
 
 
 def no_reason(reasons: Cells) -> np.ndarray:
-    """A mask of the rows that can be used."""
+    """Returns a mask of the rows that can be used."""
     return reasons.is_null().to_numpy(zero_copy_only=False)
 
 
 def is_left_out(reasons: Cells) -> np.ndarray:
+    """Returns a mask of the rows that the user excluded."""
     return pc.starts_with(reasons, LEFT_OUT).fill_null(False).to_numpy(zero_copy_only=False)

@@ -17,13 +17,13 @@ import pyarrow.compute as pc
 from .names import MISSING, category_key
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
-#: Gives the usual spelling of each of some texts.
+#: Rewrites each text of a list in its standard form.
 Respell = Callable[[list[str]], list[str]]
 
 #: A number with no separator but a decimal point.
 PLAIN = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 ISO_DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}.*)?$"
-#: Follows each member of a list that is held as text.
+#: When a list is stored as text, this character follows each of its members.
 LIST_MARK = "\x1f"
 #: A cell that holds a file, by its content or its name. Hugging Face datasets use the same form.
 FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
@@ -118,7 +118,10 @@ def to_times(cells: Cells) -> np.ndarray:
 
 
 def items(cell: str | None) -> list[str]:
-    """Returns the members of a cell that was a list, or is one in JSON. Any other is one member."""
+    """Returns the members of a cell that holds a list, joined by LIST_MARK or as JSON.
+
+    Any other cell counts as a list of one member.
+    """
     if cell and cell.startswith("[") and LIST_MARK not in cell:
         with suppress(ValueError, RecursionError):
             members = json.loads(cell)
@@ -134,17 +137,18 @@ def with_column(table: pa.Table, name: str, column: Cells) -> pa.Table:
 
 
 def concatenate(tables: list[pa.Table]) -> pa.Table:
-    """Joins batches whose files had different types for a column. Such a column becomes text."""
+    """Joins batches into one table. A column whose type differs between them becomes text."""
     schema = common_schema(tables)
     return pa.concat_tables(convert(table, schema) for table in tables)
 
 
 def common_schema(tables: list[pa.Table]) -> pa.Schema:
+    """Returns a schema that all the tables can be converted to."""
     types = {}
     for name in tables[0].column_names:
-        kinds = {table[name].type for table in tables} - {pa.null()} or {pa.null()}
-        if len(kinds) == 1:
-            types[name] = kinds.pop()
+        kinds = {table[name].type for table in tables} - {pa.null()}
+        if len(kinds) <= 1:
+            types[name] = kinds.pop() if kinds else pa.null()
             continue
         types[name] = pa.string()
         if all(map(pa.types.is_nested, kinds)):  # A batch of empty lists does not show its type.

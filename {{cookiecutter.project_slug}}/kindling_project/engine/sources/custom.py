@@ -1,10 +1,9 @@
-"""The user's own say over rows: `data.map`, a function, and `data.filter`, a condition."""
+"""Applies the user's function `data.map` and the user's condition `data.filter` to rows."""
 
 import operator
 import pkgutil
 import re
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +21,7 @@ COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": oper
 CONDITION = re.compile(r"(.+?)\s*(==|!=|>=|<=|>|<|=)\s*(.*)")
 
 
-def find_function(name: str) -> Callable[[dict[str, Any]], Any]:
+def find_function(name: str) -> Callable[[dict[str, object]], dict[str, object] | None]:
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
@@ -32,20 +31,25 @@ def find_function(name: str) -> Callable[[dict[str, Any]], Any]:
 
 
 def apply_map(table: pa.Table, name: str, request: Request) -> pa.Table:
-    """The function gets a row's dictionary, and returns changed cells or None to leave it out."""
+    """Calls the named function on each row's dictionary.
+
+    The function returns the cells that change, or None to leave the row out.
+    """
     function = find_function(name)
 
-    def mapped(row: dict[str, Any]) -> dict[str, Any]:
+    def mapped(row: dict[str, object]) -> dict[str, object]:
         if row.get(REASON):
             return row
         changes = function({key: cell for key, cell in row.items() if not key.startswith("\0")})
-        return row | ({REASON: f"{LEFT_OUT}: by {name}"} if changes is None else changes)
+        if changes is None:
+            return row | {REASON: f"{LEFT_OUT}: by {name}"}
+        return row | changes
 
     return next(from_records(map(mapped, table.to_pylist()), len(table), request.native_columns))
 
 
 def parse_filter(text: str | None) -> list[tuple[str, str, str]]:
-    """'age >= 18 and language == en|de' as (column, operator, value)."""
+    """Parses 'age >= 18 and language == en|de' into (column key, operator, value) triples."""
     conditions = []
     for clause in text.split(" and ") if text else []:
         if not (match := CONDITION.fullmatch(clause.strip())):
@@ -55,13 +59,13 @@ def parse_filter(text: str | None) -> list[tuple[str, str, str]]:
 
 
 def passes(column: Cells, sign: str, value: str) -> np.ndarray:
+    """Returns a mask of the cells that meet a condition."""
     if sign not in COMPARISONS:
         choices = pa.array([part.strip().lower() for part in value.split("|")])
-        texts = pc.replace_substring_regex(
-            pc.utf8_lower(column.fill_null("")), r"^(-?\d+)\.0+$", r"\1"
-        )
-        either = pc.or_(pc.is_in(texts, choices), pc.is_in(column, choices))
-        return either.to_numpy(False) ^ (sign == "!=")
+        texts = pc.utf8_lower(column.fill_null(""))
+        texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0+$", r"\1")  # 3.0 equals 3.
+        is_equal = pc.or_(pc.is_in(texts, choices), pc.is_in(column, choices)).to_numpy(False)
+        return ~is_equal if sign == "!=" else is_equal
     for convert in (cells.to_numbers, cells.to_dates):
         limit = convert(pa.array([value]))[0]
         if not pd.isna(limit):

@@ -1,11 +1,11 @@
-"""Files as lines of text."""
+"""Opens files as text. It detects their encoding, and decompresses them up to a size limit."""
 
 import codecs
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 import charset_normalizer
 import pyarrow as pa
@@ -14,26 +14,30 @@ from ..errors import UserError
 from .base import MAX_CELL_CHARACTERS
 
 #: A compressed file may unpack to this many times its size, or to LEAST_ROOM if that is more.
-MAX_EXPANSION, LEAST_ROOM = 200, 10**9
-#: A compressed table up to this size is measured before it is parsed, so that refusing is quick.
+MAX_EXPANSION = 200
+LEAST_ROOM = 10**9
+#: A compressed file up to this size is always checked against that limit before it is parsed.
 MEASURED_FIRST = 1 << 24
 #: Arrow reads a compressed file in pieces of this size.
 READ_AHEAD = 1 << 16
 
 
 def check_expansion(path: Path, unpacked: int) -> None:
-    if unpacked > (limit := max(MAX_EXPANSION * path.stat().st_size, LEAST_ROOM)):
+    limit = max(MAX_EXPANSION * path.stat().st_size, LEAST_ROOM)
+    if unpacked > limit:
         raise UserError(
             f"{path} unpacks to over {limit / 1e9:,.1f} GB, past the limit of {MAX_EXPANSION} "
-            "times its size. Unpack it yourself, and give the result."
+            "times its size. Unpack it yourself, and use the unpacked data."
         )
 
 
 class _Unpacked(io.RawIOBase):
-    """A compressed file's bytes, up to the limit."""
+    """A stream of decompressed bytes that raises an error once they pass the size limit."""
 
     def __init__(self, path: Path, stream: pa.NativeFile) -> None:
-        self.path, self.stream, self.count = path, stream, 0
+        self.path = path
+        self.stream = stream
+        self.count = 0
 
     def readable(self) -> bool:
         return True
@@ -49,7 +53,7 @@ class _Unpacked(io.RawIOBase):
         super().close()
 
 
-def _open_bytes(path: Path) -> Any:
+def _open_bytes(path: Path) -> BinaryIO:
     stream = pa.input_stream(str(path))
     if not isinstance(stream, pa.CompressedInputStream):
         return stream
@@ -58,8 +62,12 @@ def _open_bytes(path: Path) -> Any:
 
 
 def _measure_first(path: Path) -> None:
-    """Unpacking is far quicker than parsing. A large file is measured while it expands too fast."""
-    is_small, block = path.stat().st_size <= MEASURED_FIRST, bytearray(1 << 22)
+    """Unpacks a file without parsing it, so that one over the size limit is refused quickly.
+
+    For a large file, the check stops as soon as the expansion so far is within the limit.
+    """
+    is_small = path.stat().st_size <= MEASURED_FIRST
+    block = bytearray(1 << 22)
     with pa.OSFile(str(path)) as packed:
         stream = pa.CompressedInputStream(packed, pa.Codec.detect(str(path)).name)
         unpacked = _Unpacked(path, stream)
@@ -69,24 +77,32 @@ def _measure_first(path: Path) -> None:
 
 
 def detect_encoding(path: Path) -> str:
-    """Among those that programs save by default. Given all, the library misreads even UTF-8."""
+    """Chooses among the encodings that programs save in by default.
+
+    If charset_normalizer may choose among all encodings, it misreads even UTF-8.
+    """
+    head_bytes = 1 << 22
     with pa.input_stream(str(path)) as stream:
-        head = stream.read(1 << 22)
-    head = head if len(head) < 1 << 22 else head[: head.rfind(b"\n")]
+        head = stream.read(head_bytes)
+    if len(head) >= head_bytes:
+        head = head[: head.rfind(b"\n")]
     usual = ["utf_8", "utf_16", "cp1252"]
     matches = charset_normalizer.from_bytes(head, cp_isolation=usual, threshold=100)
-    # Bytes that are valid Unicode are that, however odd. Other alphabets look messy as cp1252.
-    sound = [match.encoding for match in matches if match.encoding != "cp1252" or match.chaos < 0.2]
-    return min(sound, key=usual.index, default="utf_8")
+    # Valid UTF-8 or UTF-16 is accepted however odd its text is. cp1252 is accepted only if its text
+    # looks tidy, which text in another alphabet does not.
+    plausible = [
+        match.encoding for match in matches if match.encoding != "cp1252" or match.chaos < 0.2
+    ]
+    return min(plausible, key=usual.index, default="utf_8")
 
 
 @contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
-    """The file as text, decompressed if its name ends in .gz, .bz2 or .zst."""
+    """Opens a file as text. It is decompressed if its name ends in .gz, .bz2 or .zst."""
     encoding = codecs.lookup(encoding or detect_encoding(path)).name
-    without_mark = "utf-8-sig" if encoding == "utf-8" else encoding
+    codec = "utf-8-sig" if encoding == "utf-8" else encoding  # This drops a byte order mark.
     try:
-        with io.TextIOWrapper(_open_bytes(path), without_mark, newline="") as text:
+        with io.TextIOWrapper(_open_bytes(path), codec, newline="") as text:
             yield text
     except UnicodeError as error:
         raise UserError(
@@ -96,6 +112,7 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
 
 
 def read_text(path: Path, encoding: str | None, most: int = -1) -> str:
+    """Returns a file's text, decoded and decompressed. `most` limits the number of characters."""
     with open_text(path, encoding) as text:
         return text.read(most)
 
@@ -110,8 +127,8 @@ def read_lines(text: TextIO, path: Path) -> Iterator[str]:
         yield line
 
 
-def given_names(names: Any) -> list[str]:
-    """`data.label_names`: a list, or a file with a name on each line."""
+def given_names(names: str | Iterable[object]) -> list[str]:
+    """Returns the names in `data.label_names`, which is a list or a file with one name per line."""
     if not isinstance(names, str):
         return [str(name) for name in names]
     try:

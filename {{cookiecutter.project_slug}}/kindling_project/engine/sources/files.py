@@ -1,4 +1,4 @@
-"""Decides what a file or a folder holds: something in one of the task's layouts, or tables."""
+"""Decides whether a file or a folder is in one of the task's layouts, or holds tables."""
 
 import itertools
 import os
@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import datasets
 
@@ -28,12 +27,15 @@ READERS: dict[str, Reader] = {
 
 
 def suffix(name: str) -> str:
-    """In lower case, and without that of a compression."""
+    """Returns a file's suffix in lower case, ignoring a final .gz, .bz2 or .zst."""
     return os.path.splitext(re.sub(r"\.(gz|bz2|zst)$", "", name.lower()))[1]
 
 
 def list_files(folder: Path) -> list[str]:
-    """Relative paths, sorted, without hidden files. Links are followed, but not in circles."""
+    """Returns the sorted relative paths of a folder's files, except hidden ones.
+
+    Symbolic links are followed, unless they form a cycle.
+    """
 
     def refuse(error: OSError) -> None:
         raise UserError(f"Cannot list {error.filename}: {error.strerror}.")
@@ -53,7 +55,11 @@ def list_files(folder: Path) -> list[str]:
 
 
 def name_splits(files: list[str]) -> dict[str, str | None]:
-    """The files to read, and their splits. Without a training file, ab_test.csv names no split."""
+    """Maps each file that should be read to the split that its path names, or to None.
+
+    If a file names the training split, the files that name no split are not read. If all files
+    name other splits, their names are ignored, so a lone ab_test.csv is not a test split.
+    """
     splits = {file: split_named(file) for file in files}
     if "train" in splits.values():
         return {file: split for file, split in splits.items() if split}
@@ -66,10 +72,11 @@ def _is_saved_dataset(folder: Path) -> bool:
 
 
 class Finder:
-    """Turns files and folders into Parts, and keeps `notes` of what it passes over."""
+    """Turns files and folders into Parts. `notes` tells the user what was skipped or assumed."""
 
     def __init__(self, settings: DataSettings, request: Request) -> None:
-        self.settings, self.request = settings, request
+        self.settings = settings
+        self.request = request
         self.cache = Cache(settings.cache_dir)
         self.readers = {**READERS, **request.readers}
         self.notes: list[str] = []
@@ -88,12 +95,15 @@ class Finder:
         else:
             folder = archives.unpack(path, self.cache)
             tops = {file.partition("/")[0] for file in list_files(folder)}
-            wrapped = len(tops) == 1 and (inner := folder / tops.pop()).is_dir()
-            return self.folder(inner if wrapped else folder)
+            if len(tops) == 1:  # An archive often wraps everything in one folder.
+                inner = folder / tops.pop()
+                if inner.is_dir():
+                    return self.folder(inner)
+            return self.folder(folder)
         return [Part(str(path), read, file_state([path]), folder=path.parent)]
 
     def folder(self, folder: Path, files: list[str] | None = None) -> list[Part]:
-        """`files` are those that a pattern chose. By default, all count."""
+        """Returns a folder's parts. `files` limits them to those that a glob pattern matched."""
         if files is None and _is_saved_dataset(folder):
             return self.dataset(datasets.load_from_disk(str(folder)), str(folder))
         files = list_files(folder) if files is None else files
@@ -101,7 +111,7 @@ class Finder:
             return parts
         tables = [file for file in files if suffix(file) in self.readers]
         packed = [file for file in files if file.lower().endswith(archives.SUFFIXES)]
-        # If no table fits, reading them says which column is missing.
+        # If no table fits, they are read anyway, so that the error names the missing column.
         splits = name_splits(self.fitting_tables(folder, files) or packed or tables)
         if not splits:
             wanted = [*itertools.chain(*self.request.file_roles.values()), *self.readers]
@@ -109,7 +119,7 @@ class Finder:
         self.note_unused(folder, files, splits)
         return self.tables(folder, splits)
 
-    def dataset(self, dataset: Any, name: str) -> list[Part]:
+    def dataset(self, dataset: object, name: str) -> list[Part]:
         return arrow.dataset_parts(dataset, name, self.request, self.settings, self.notes)
 
     def tables(self, folder: Path, splits: dict[str, str | None]) -> list[Part]:
@@ -120,7 +130,10 @@ class Finder:
         ]
 
     def fitting_tables(self, folder: Path, files: list[str]) -> list[str]:
-        """All files of each kind in which one has the task's columns: shards are not all opened."""
+        """Returns the files of every suffix for which some file has the task's columns.
+
+        Going by the suffix avoids opening every shard.
+        """
         kinds = set()
         for file in files:
             if suffix(file) not in kinds and self.has_columns(folder / file):
@@ -132,18 +145,24 @@ class Finder:
         if kind not in self.readers or (kind == ".txt" and self.request.file_roles):
             return False
         with suppress(UserError, ValueError):
-            for table in itertools.islice(self.file(path)[0].read(), 1):
+            table = next(iter(self.file(path)[0].read()), None)
+            if table is not None:
                 return not self.request.in_file or self.request.is_header(table.column_names)
         return False
 
     def with_file_folder(self, part: Part) -> Part:
-        """A table often names files without the subfolder that holds them all."""
+        """Sets the folder that the file names in a part's rows are relative to.
+
+        That is `data.files_in` if it is set. Otherwise the subfolders beside a table are searched,
+        because a table often names files without the subfolder that holds them all.
+        """
         if self.settings.files_in:
             return replace(part, folder=Path(self.settings.files_in).expanduser().absolute())
         is_table = os.path.isfile(part.name) and suffix(part.name) in self.readers
         if not (is_table and self.request.file_roles):
             return part
-        with suppress(OSError, ValueError, StopIteration):  # reading proper reports what is wrong
+        # These errors are reported later, when the part is read in full.
+        with suppress(OSError, ValueError, StopIteration):
             table = next(filter(len, part.read()))
             column = table[next(filter(self.request.is_file_column, table.column_names))]
             names = [name for name in column[:20].to_pylist() if isinstance(name, str) and name]
@@ -159,11 +178,13 @@ class Finder:
             self.notes.append(f"Not read in {folder}: {listing(unused)}.")
 
     def _in_layout(self, folder: Path, files: list[str]) -> list[Part] | None:
-        found = (layout(self, folder, files) for layout in self.request.layouts)
-        return next(filter(None, found), None)
+        for layout in self.request.layouts:
+            if parts := layout(self, folder, files):
+                return parts
+        return None
 
     def _note_encoding(self, path: Path) -> None:
-        note = f"{path.name} is read as Windows-1252. If its letters are others, set data.encoding."
-        with suppress(OSError):  # which the reader reports
+        note = f"{path.name} is read as Windows-1252. If its text looks wrong, set data.encoding."
+        with suppress(OSError):  # The reader reports this error later.
             if note not in self.notes and decoding.detect_encoding(path) == "cp1252":
                 self.notes.append(note)

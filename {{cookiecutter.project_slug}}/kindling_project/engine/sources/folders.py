@@ -1,13 +1,13 @@
-"""Folders with one file per row: class folders, with or without split folders or split lists.
+"""Reads folders with one file per row: class folders, with optional split folders or lists.
 
-Only the layout names splits, never a word in the name of a file or a class alone.
+Splits come only from the layout. A word such as "test" in the name of a file or a class is not
+enough to make a split.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -28,19 +28,26 @@ from .decoding import read_text
 from .files import Finder, name_splits, suffix
 from .records import from_records
 
-Entry = tuple[str, str | None, str | None]  # relative path, label, reason
+#: A file's relative path, its label, and the reason why it cannot be used.
+Entry = tuple[str, str | None, str | None]
 
 
 def find_class_folders(finder: Finder, folder: Path, files: list[str]) -> list[Part] | None:
-    """A layout. The files fill the task's file role, or are texts if they stand in subfolders."""
+    """Finds the parts in class folders. This function is a Layout.
+
+    The files fill the task's file role. If the task has none, each .txt file in a subfolder is a
+    text.
+    """
     request, settings = finder.request, finder.settings
     role, suffixes = next(iter(request.file_roles.items()), ("text", (".txt",)))
     items = [file for file in files if file.lower().endswith(suffixes)]
-    items = items if request.file_roles else [file for file in items if "/" in file]
+    if not request.file_roles:
+        items = [file for file in items if "/" in file]
     if not items:
         return None
-    only_files = request.file_roles and list(request.required) == [role]  # as when predicting
-    if not only_files and (parts := _tables_beside(finder, folder, files, items)):
+    # When predicting, for example, only the files are needed, and a table of labels is not.
+    needs_only_files = request.file_roles and list(request.required) == [role]
+    if not needs_only_files and (parts := _tables_beside(finder, folder, files, items)):
         return parts
     lists = [f for f in files if f.endswith(".txt") and Path(f).stem.lower() in SPLIT_NAMES]
     items = [file for file in items if file not in lists]
@@ -48,7 +55,7 @@ def find_class_folders(finder: Finder, folder: Path, files: list[str]) -> list[P
     finder.note_unused(folder, files, items + lists)
     parts = []
     for split, entries in by_split.items():
-        # Images are tracked when they are encoded; texts are read here.
+        # Texts are read here, so the state must cover them. Images are tracked when encoded.
         texts = [] if role in request.file_roles else [folder / entry[0] for entry in entries]
         state = [str(folder), digest(entries), file_state(texts)]
         read = partial(_read, folder, entries, role, request, settings)
@@ -57,38 +64,48 @@ def find_class_folders(finder: Finder, folder: Path, files: list[str]) -> list[P
 
 
 def _tables_beside(finder: Finder, folder: Path, files: list[str], items: list[str]) -> list[Part]:
-    """Those that have the task's columns, and others of their kind that name a split."""
+    """Returns the parts of any tables that lie beside the files.
+
+    A table counts if it has the task's columns, or if it has the same suffix as such a table and
+    its path names a split.
+    """
     fitting = {f for f in files if suffix(f) != ".txt" and finder.has_columns(folder / f)}
     kinds = set(map(suffix, fitting))
     alike = [file for file in files if suffix(file) in kinds]
     splits = name_splits([file for file in alike if file in fitting or split_named(file)])
     if splits:
         finder.notes.append(
-            f"The rows are those of {listing(splits)}. Of the {len(items):,} files in "
-            f"{folder}, any that it does not name are not used."
+            f"The rows come from {listing(splits)}. Of the {len(items):,} files in "
+            f"{folder}, any that no row names are not used."
         )
         finder.note_unused(folder, files, [*splits, *items])
     return finder.tables(folder, splits)
 
 
 def _from_layout(files: list[str]) -> dict[str, list[Entry]]:
+    """Takes each file's split and label from the folders that it is in."""
     paths = [file.split("/") for file in files]
     while len({path[0] for path in paths}) == 1 and min(map(len, paths)) > 2:
-        paths = [path[1:] for path in paths]  # a folder around everything
-    inside = defaultdict(set)
+        paths = [path[1:] for path in paths]  # This skips a folder that wraps everything.
+    subfolders: dict[str, set[str]] = {}
     for path in paths:
         if len(path) > 1:
-            inside[path[0]].update(path[1:-1][:1])
-    # Folders that are named like splits are splits if they hold class folders.
-    named = {top: split for top in inside if (split := split_named(top))}
-    holders = [inside[top] for top in named if inside[top]]
-    exact = all(top.lower() in SPLIT_NAMES for top in inside)
-    has_splits = bool(holders) and (
-        exact or (len(holders) > 1 and bool(set.intersection(*holders)))
-    )
+            subfolders.setdefault(path[0], set())
+        if len(path) > 2:
+            subfolders[path[0]].add(path[1])
+
+    # Folders that are named like splits are splits only if they hold class folders. Unless all top
+    # folders have exactly a split's name, those that hold classes must also have one in common.
+    splits = {top: split_named(top) for top in subfolders}
+    classes = [subfolders[top] for top in subfolders if splits[top] and subfolders[top]]
+    if all(top.lower() in SPLIT_NAMES for top in subfolders):
+        has_splits = bool(classes)
+    else:
+        has_splits = len(classes) > 1 and bool(set.intersection(*classes))
+
     entries = defaultdict(list)
     for file, path in zip(files, paths, strict=True):
-        split = named.get(path[0]) if has_splits else "train"
+        split = splits.get(path[0]) if has_splits else "train"
         inside_split = path[1:] if has_splits else path
         label = inside_split[0] if len(inside_split) > 1 else None
         reason = None if split else "outside the split folders"
@@ -99,7 +116,11 @@ def _from_layout(files: list[str]) -> dict[str, list[Entry]]:
 def _from_lists(
     folder: Path, files: list[str], lists: list[str], settings: ReadingSettings
 ) -> dict[str, list[Entry]]:
-    """A line is a path, or its end, with or without a suffix. A label may follow it."""
+    """Takes each file's split from lists such as train.txt.
+
+    Each line is a file's path or the end of that path, with or without its suffix. A label may
+    follow.
+    """
     endings: dict[str, list[str]] = defaultdict(list)
     for file in files:
         steps = file.split("/")
@@ -110,10 +131,16 @@ def _from_lists(
     for name in lists:
         lines = read_text(folder / name, settings.encoding).replace("\\", "/").splitlines()
         for line in filter(None, map(str.strip, lines)):
-            path, label = line.removeprefix("./").removeprefix(f"{folder}/"), None
-            if path not in endings and len(words := path.replace(",", " ").rsplit(None, 1)) == 2:
-                path, label = path[: len(words[0])], words[1]
-            matches = [path] if path in endings.get(path, ()) else endings.get(path, [])
+            path = line.removeprefix("./").removeprefix(f"{folder}/")
+            label = None
+            if path not in endings:
+                words = path.replace(",", " ").rsplit(None, 1)
+                if len(words) == 2:
+                    path = path[: len(words[0])]
+                    label = words[1]
+            matches = endings.get(path, [])
+            if path in matches:  # A whole path wins over longer paths that end in it.
+                matches = [path]
             file = matches[0] if len(matches) == 1 else path
             reason = None if len(matches) == 1 else f"matches no single file: listed in {name}"
             split = SPLIT_NAMES[Path(name).stem.lower()]
@@ -134,7 +161,7 @@ def _read(
             return file
         return read_text(folder / file, settings.encoding, MAX_CELL_CHARACTERS + 1)
 
-    def record(file: str, label: str | None, reason: str | None) -> dict[str, Any]:
+    def record(file: str, label: str | None, reason: str | None) -> dict[str, str | None]:
         cell = None if reason else content(file)
         return {ROW: file, REASON: reason, names[role]: cell, names.get("label", "label"): label}
 

@@ -1,4 +1,4 @@
-"""From `data.path` and its siblings to the Parts of each split."""
+"""Finds the Parts of each split from `data.path`, `data.validation_path` and `data.test_path`."""
 
 import glob
 import os
@@ -16,53 +16,59 @@ from .files import Finder, suffix
 
 
 def find_parts(
-    settings: DataSettings, request: Request, dataset: Any = None
+    settings: DataSettings, request: Request, dataset: object = None
 ) -> tuple[list[Part], list[str]]:
-    """The parts, and notes for the report. A `dataset` takes the place of `data.path`."""
+    """Returns the parts, and notes for the report. A `dataset` takes the place of `data.path`."""
     finder = Finder(settings, request)
     if dataset is None:
-        parts = _listed(finder, "path", settings.path)
+        parts = _from_setting(finder, "path", settings.path)
     else:
         parts = finder.dataset(dataset, "data.dataset")
     for split in ("validation", "test"):
-        if (paths := getattr(settings, f"{split}_path")) is not None:
-            given = _listed(finder, f"{split}_path", paths)
-            given = [part for part in given if part.split == split] or given
-            states = [part.state for part in given]
-            parts = [part for part in parts if part.split != split and part.state not in states]
-            parts += [replace(part, split=split) for part in given]
+        paths = getattr(settings, f"{split}_path")
+        if paths is None:
+            continue
+        # If the path has a split of this name, only that split is used. Otherwise all of it is.
+        candidates = _from_setting(finder, f"{split}_path", paths)
+        chosen = [part for part in candidates if part.split == split] or candidates
+        states = [part.state for part in chosen]
+        parts = [part for part in parts if part.split != split and part.state not in states]
+        parts += [replace(part, split=split) for part in chosen]
     parts.sort(key=lambda part: ("train", "validation", "test").index(part.split))
     return list(map(finder.with_file_folder, parts)), finder.notes
 
 
-def _listed(finder: Finder, key: str, paths: Any) -> list[Part]:
-    found: list[tuple[Part, str | None]] = []
-    for source in paths if isinstance(paths, list) else [paths]:
-        source = source if isinstance(source, dict) else {"path": source}
+def _from_setting(finder: Finder, key: str, paths: Any) -> list[Part]:
+    """Returns the parts at `paths`, which is the value of the setting `data.<key>`."""
+    named_parts: list[tuple[Part, str | None]] = []
+    for entry in paths if isinstance(paths, list) else [paths]:
+        source = entry if isinstance(entry, dict) else {"path": entry}
         if not source.get("path") or source.keys() - {"path", "map"}:
             raise UserError(f"data.{key} takes a path, or a list of paths or of {{path, map}}.")
         text = str(source["path"])
-        named = split_named(Path(text).name)
-        found += [(replace(part, map=source.get("map")), named) for part in at_path(finder, text)]
-    # As in a folder, the names give the splits if one of them is the training split's.
-    by_name = any(named == "train" for _, named in found)
+        split = split_named(Path(text).name)
+        for part in at_path(finder, text):
+            named_parts.append((replace(part, map=source.get("map")), split))
+    # As in a folder, the names decide the splits only if one of them names the training split.
+    by_name = any(split == "train" for _, split in named_parts)
     return [
-        replace(part, split=named) if by_name and named and part.split == "train" else part
-        for part, named in found
+        replace(part, split=split) if by_name and split and part.split == "train" else part
+        for part, split in named_parts
     ]
 
 
 def at_path(finder: Finder, text: str) -> list[Part]:
-    """A file, a folder, a pattern, or the name of a Hub data set."""
+    """Returns the parts of a file, a folder, a glob pattern or a Hub data set."""
     path = Path(text).expanduser().absolute()
     if path.is_file():
         return finder.file(path)
     if path.is_dir():
         return finder.folder(path)
-    # The part that exists is taken literally, so brackets in it are no pattern.
+    # The folders that exist are taken literally, so brackets in their names are not a pattern.
     root = next(parent for parent in path.parents if parent.is_dir())
     matches = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)
-    if files := sorted(Path(name).as_posix() for name in matches if (root / name).is_file()):
+    files = sorted(Path(name).as_posix() for name in matches if (root / name).is_file())
+    if files:
         return finder.folder(root, files)
     close = nearest(path.relative_to(root).parts[0], os.listdir(root))
     absent = f"{text} does not exist." + (f" Did you mean {root / close}?" if close else "")

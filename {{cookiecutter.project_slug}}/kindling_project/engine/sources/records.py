@@ -1,11 +1,10 @@
-"""Python's dictionaries, and so JSON, as tables."""
+"""Turns Python dictionaries and JSON files into Arrow tables."""
 
 import io
 import json
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -37,12 +36,12 @@ def from_records(
 def _native_column(values: list[object]) -> pa.Array:
     try:
         return pa.array(values)
-    except (pa.ArrowException, OverflowError, UnicodeError):  # They have no one type.
+    except (pa.ArrowException, OverflowError, UnicodeError):  # The values differ in type.
         return to_column(values)
 
 
-def _size(value: Any) -> int:
-    """Roughly its bytes in memory."""
+def _size(value: object) -> int:
+    """Estimates how many bytes the value takes in memory."""
     if isinstance(value, str | bytes):
         return CELL_BYTES + len(value)
     if isinstance(value, dict | list):
@@ -50,79 +49,105 @@ def _size(value: Any) -> int:
     return CELL_BYTES
 
 
-def to_column(values: list[Any]) -> pa.Array:
-    if set(map(type, values)) - {str, type(None)} and any(map(_is_file, values)):
+def to_column(values: Sequence[object]) -> pa.Array:
+    """Returns a column of files or of lists if any value is one, and otherwise a column of text."""
+    is_all_text = set(map(type, values)) <= {str, type(None)}
+    if not is_all_text and any(map(_is_file, values)):
         return pa.array(map(_file, values), FILE)
     if any(isinstance(value, list | tuple) for value in values):
-        lists = (v if v is None or isinstance(v, list | tuple) else [v] for v in values)
-        return pa.array((v and list(map(_text, v)) for v in lists), pa.list_(pa.string()))
+        return pa.array(map(_text_list, values), pa.list_(pa.string()))
     return pa.array(map(_text, values), pa.string())
 
 
-def _is_file(value: Any) -> bool:
+def _is_file(value: object) -> bool:
+    """Recognizes a {bytes, path} dictionary, raw bytes, an array of pixels and a PIL image."""
     if isinstance(value, dict):
         return value.keys() == {"bytes", "path"}
     return isinstance(value, bytes) or getattr(value, "ndim", 0) > 1 or hasattr(value, "getpixel")
 
 
-def _file(value: Any) -> dict[str, Any] | None:
+def _file(value: object) -> Mapping[str, object] | None:
+    """Returns the value as a FILE cell. An image or an array is stored in NumPy's format."""
     if value is None or isinstance(value, dict):
         return value
-    if isinstance(value, str | bytes):
-        return {"path" if isinstance(value, str) else "bytes": value}
+    if isinstance(value, str):
+        return {"path": value}
+    if isinstance(value, bytes):
+        return {"bytes": value}
+    pixels = value.convert("RGB") if hasattr(value, "convert") else value
     buffer = io.BytesIO()
-    np.save(buffer, np.asarray(value.convert("RGB") if hasattr(value, "convert") else value))
+    np.save(buffer, np.asarray(pixels))
     return {"bytes": buffer.getvalue()}
 
 
-def _text(value: Any) -> str | None:
+def _text_list(value: object) -> list[str | None] | None:
+    if value is None:
+        return None
+    if isinstance(value, list | tuple):
+        return list(map(_text, value))
+    return [_text(value)]
+
+
+def _text(value: object) -> str | None:
     if isinstance(value, dict | list | bool):
         return json.dumps(value, ensure_ascii=False, default=str)
-    if isinstance(value, str):  # JSON can spell half of a surrogate pair, which UTF-8 cannot
+    if isinstance(value, str):
+        # JSON can hold half of a surrogate pair, which UTF-8 cannot encode.
         return value if value.isascii() else value.encode(errors="replace").decode()
-    return None if value is None or (isinstance(value, float) and math.isnan(value)) else str(value)
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return None
+    return str(value)
 
 
 def read_records(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
-    """JSON Lines, an array of records, or an object around one. Numbers keep their spelling."""
+    """Reads JSON Lines, a JSON array of records, or a JSON object that wraps such an array.
+
+    Numbers stay the text that they are in the file, unless the request has native columns.
+    """
     native = request.native_columns
     number = None if native else str
     parse = json.JSONDecoder(
         parse_float=number, parse_int=number, parse_constant=lambda _: None, strict=False
     ).decode
 
-    def parse_line(line: str) -> Any:
+    def parse_line(line: str) -> object:
         try:
             return parse(line)
         except (ValueError, RecursionError) as error:
             return {REASON: f"invalid JSON: {error}"}
 
-    start = read_text(path, settings.encoding, 1 << 20).lstrip()
-    named_lines = path.suffix.lower() in (".jsonl", ".ndjson") and not start.startswith("[")
-    first = [parse_line(line) for line in start.splitlines()[:20] if line.startswith("{")]
+    head = read_text(path, settings.encoding, 1 << 20).lstrip()
+    has_lines_suffix = path.suffix.lower() in (".jsonl", ".ndjson")
+    first = [parse_line(line) for line in head.splitlines()[:20] if line.startswith("{")]
+    valid_lines = sum(isinstance(record, dict) and REASON not in record for record in first)
+    is_json_lines = (has_lines_suffix and not head.startswith("[")) or valid_lines > 1
+    records: Iterable[object]
     with open_text(path, settings.encoding) as text:
-        if named_lines or sum(REASON not in record for record in first) > 1:
-            records: Any = map(parse_line, filter(str.strip, read_lines(text, path)))
+        if is_json_lines:
+            records = map(parse_line, filter(str.strip, read_lines(text, path)))
         else:
             try:
-                records = parse(text.read())
+                content = parse(text.read())
             except (json.JSONDecodeError, RecursionError) as error:
                 raise UserError(f"{path} is not valid JSON or JSON Lines: {error}.") from error
-            if isinstance(records, dict):
-                records = _unwrap(records, path)
+            records = _unwrap(content, path) if isinstance(content, dict) else content
             if not isinstance(records, list):
                 raise UserError(f"{path} holds one value. It should hold a list of records.")
         yield from from_records(records, request.batch_rows, native)
 
 
-def _unwrap(value: dict[str, Any], path: Path) -> list[Any]:
-    """The records in an object: under one of its keys, as its columns, or the object itself."""
-    lists = {key: item for key, item in value.items() if isinstance(item, list) and item}
-    holders = [key for key, item in lists.items() if isinstance(item[0], dict)]
-    if len(holders) > 1:
-        raise UserError(f"{path} has records under {listing(holders)}. Give each its own file.")
-    if holders:
-        return lists[holders[0]]
-    if lists.keys() == value.keys() and len(set(map(len, lists.values()))) == 1:
+def _unwrap(content: dict[str, object], path: Path) -> list[object]:
+    """Returns the records in a JSON object.
+
+    They are a list under one of its keys, or its values are their columns. Otherwise the object
+    itself is the only record.
+    """
+    lists = {key: item for key, item in content.items() if isinstance(item, list) and item}
+    record_keys = [key for key, item in lists.items() if isinstance(item[0], dict)]
+    if len(record_keys) > 1:
+        raise UserError(f"{path} has records under {listing(record_keys)}. Give each its own file.")
+    if record_keys:
+        return lists[record_keys[0]]
+    if lists.keys() == content.keys() and len(set(map(len, lists.values()))) == 1:
         return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
-    return [value]
+    return [content]

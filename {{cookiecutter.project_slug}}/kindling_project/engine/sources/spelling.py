@@ -1,7 +1,8 @@
-"""Numbers and dates as people spell them.
+"""Infers how a file writes its numbers and dates, and rewrites them in one standard form.
 
-A file's spelling is learnt from its whole columns, and its cells are rewritten as plain numbers and
-ISO dates. So the rest of the pipeline knows one spelling, and files spelt differently can be mixed.
+A file's spelling, such as 1.234,5 or 31/12/2024, is inferred from its whole columns. Its cells are
+then rewritten as plain numbers and ISO dates. The rest of the pipeline therefore sees one spelling,
+and files with different spellings can be mixed.
 """
 
 import re
@@ -24,21 +25,22 @@ STYLES = {
     "point": re.compile(r"[+-]?([1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d*)(\.\d+)?([eE][+-]?\d+)?"),
     "comma": re.compile(r"[+-]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d+)?([eE][+-]?\d+)?"),
 }
+#: Its groups are a minus, a currency, a minus, the digits, a minus, and a unit or currency.
 AMOUNT = re.compile(
     r"(-?)([$€£¥]?) ?(-?)([\d.,]*\d(?:[eE][+-]?\d+)?)(-?) ?([%$€£¥]|°?[A-Za-z]{1,4})?"
 )
 
 
 class Dialect(TypedDict, total=False):
-    """How the files that were read so far spell things. A run stores it with its statistics."""
+    """How the files read so far write their values. A run stores it with its statistics."""
 
-    #: The decimal marks that they showed: "point", "comma" or both.
+    #: The decimal marks that the files used: "point", "comma" or both.
     decimal: list[str]
     day_first: bool
     #: The columns that hold words, and never numbers or dates.
     words: list[str]
-    #: For a trained model's new files: the names that were given to a training file with no
-    #: header, the model's classes, and whether the training file was a .txt file.
+    #: The last three help a trained model to read new files. They are the column names given to a
+    #: training file with no header, the model's classes, and whether that was a .txt file.
     column_names: list[str]
     classes: list[str]
     was_txt: bool
@@ -52,11 +54,13 @@ def learn_spelling(
     dialect: Dialect,
     assumed: dict[str, str] | None = None,
 ) -> dict[str, Respell]:
-    """How to rewrite each column that needs it. A file that can be read two ways is refused.
+    """Returns a rewriting function for each column that needs one. An ambiguous file is refused.
 
-    `dialect` holds what earlier files showed, which settles such a file, and gains what this one
-    shows: the decimal mark, the order in dates, and the columns that are words. `assumed` gains the
-    columns in which nothing showed that a point is decimal, so that a later file can object.
+    `dialect` holds what earlier files showed, which can resolve an ambiguity. It is updated with
+    what this file shows: the decimal mark, the order in dates, and the columns of words.
+
+    `assumed` is updated with the columns in which a point was taken as decimal without evidence. If
+    a later file has a decimal comma in such a column, that is an error.
     """
     assumed = {} if assumed is None else assumed
     rewrites: dict[str, Respell] = {}
@@ -66,9 +70,11 @@ def learn_spelling(
         if not values or name in dialect.get("words", ()):
             continue
         parsed = [amount for amount in map(_amount, values) if amount]
-        # A letter may be a multiplier or part of a name, as in 900 beside 12K, so all must have it.
+        # Some values may omit a symbol such as $. A unit of letters must be on every value, because
+        # it could be a multiplier or part of a name, as in 12K beside 900.
         units = {unit for _, unit in parsed}
-        units -= set() if any(map(str.isalpha, units)) else {""}
+        if not any(map(str.isalpha, units)):
+            units.discard("")
         if mostly(len(parsed), len(values)) and len(units) < 2:
             amounts[name] = [number for number, _ in parsed]
             if not all(re.match(PLAIN, value) for value in values):
@@ -79,20 +85,26 @@ def learn_spelling(
                 dialect.setdefault("day_first", pattern.startswith("%d"))
         elif not any(re.match(f"{ISO_DATE}|{PLAIN}", value) for value in values):
             dialect.setdefault("words", []).append(name)
-    in_file = {style for numbers in amounts.values() for style in _styles_shown(numbers)}
-    if len(in_file) == 1:
-        dialect.setdefault("decimal", sorted(in_file))
-    in_file = in_file or set(dialect.get("decimal", ()))
+
+    # A column's decimal mark comes from the first of these that shows one: the setting, the column
+    # itself, the rest of its file, and the earlier files.
+    file_marks = {style for numbers in amounts.values() for style in _styles_shown(numbers)}
+    if len(file_marks) == 1:
+        dialect.setdefault("decimal", sorted(file_marks))
+    fallback = file_marks or set(dialect.get("decimal", ()))
     for name, numbers in amounts.items():
-        shown = {decimal} if decimal else _styles_shown(numbers) or in_file
-        if len(shown) != 1 and (example := _ambiguous(numbers)):
+        marks = {decimal} if decimal else _styles_shown(numbers)
+        marks = marks or fallback
+        if len(marks) != 1 and (example := _ambiguous(numbers)):
             raise _decimal_question(f"Column {name!r} of {place} holds {example!r}")
-        if shown == {"comma"} and name in assumed:
-            raise _decimal_question(assumed[name])
-        if not shown and (example := next((n for n in numbers if "." in n), None)):
-            assumed.setdefault(name, f"Column {name!r} of {place} holds {example!r}")
-        if shown == {"comma"}:
+        if marks == {"comma"}:
+            if name in assumed:
+                raise _decimal_question(assumed[name])
             rewrites[name] = partial(_plain_numbers, "comma")
+        elif not marks:
+            example = next((number for number in numbers if "." in number), None)
+            if example:
+                assumed.setdefault(name, f"Column {name!r} of {place} holds {example!r}")
     return rewrites
 
 
@@ -104,34 +116,39 @@ def _decimal_question(finding: str) -> UserError:
 
 
 def decimal_marks(cells: pa.Array) -> list[str]:
-    """Those that some cell can only be read with."""
+    """Returns the decimal marks, "point" or "comma", that some cell shows beyond doubt."""
     marked = representatives(cells.filter(pc.match_substring_regex(cells, "[.,]")))
     amounts = filter(None, map(_amount, marked.to_pylist()))
     return sorted(_styles_shown(number for number, _ in amounts))
 
 
 def _amount(value: str) -> tuple[str, str] | None:
-    """A cell's signed digits and marks, and its currency or unit."""
+    """Splits a cell into its signed number and its currency or unit. Other text gives None."""
     text = unicodedata.normalize("NFKC", value).replace("\u2212", "-").removeprefix("+")
-    text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}\b)", "", re.sub(r"^\((.*)\)$", r"-\1", text))
-    if not (match := AMOUNT.fullmatch(text)):
+    text = re.sub(r"^\((.*)\)$", r"-\1", text)  # In accounts, (5) means -5.
+    text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}\b)", "", text)  # These group thousands.
+    match = AMOUNT.fullmatch(text)
+    if not match:
         return None
-    number = f"-{match[4]}" if match[1] or match[3] or match[5] else match[4]
-    fits = any(style.fullmatch(number) for style in STYLES.values())
-    return (number, match[2] or match[6] or "") if fits else None
+    minus_before, currency, minus_between, digits, minus_after, unit = match.groups("")
+    number = f"-{digits}" if minus_before or minus_between or minus_after else digits
+    if not any(style.fullmatch(number) for style in STYLES.values()):
+        return None
+    return number, currency or unit
 
 
 def _styles_shown(numbers: Iterable[str]) -> set[str]:
-    """The decimal marks that some number can only be read with."""
+    """Returns each decimal mark that is the only way to read one of the numbers."""
     fitting = ([name for name in STYLES if STYLES[name].fullmatch(number)] for number in numbers)
     return {names[0] for names in fitting if len(names) == 1}
 
 
 def _ambiguous(numbers: list[str]) -> str | None:
-    """A number that can be read two ways, as 1,234 always can.
+    """Returns a number that can be read in two ways, if there is one.
 
-    The point in 1.234 may group thousands if the column also holds numbers such as 987. It may too
-    if 1.200 stands beside 45, since no program writes decimals with and without trailing zeros.
+    A number such as 1,234 is always ambiguous. A number such as 1.234 is ambiguous if the column
+    also holds numbers such as 987. It is also ambiguous if the column holds both 1.200 and 45,
+    because no program writes some decimals with trailing zeros and others without.
     """
     beside_hundreds = any(re.fullmatch(r"-?\d{3}", number) for number in numbers)
     has_whole = any(re.fullmatch(r"-?[1-9]\d?", number) for number in numbers)
@@ -151,6 +168,7 @@ def _plain_numbers(style: str, values: list[str]) -> list[str]:
 def _date_format(
     values: list[str], place: str, day_first: bool | None, dialect: Dialect
 ) -> str | None:
+    """Returns the values' strptime format, or None if they are ISO dates or are not dates."""
     examples = [value for value in values[:200] if re.search(r"\d\D+\d", value)][::10]
     if not examples or re.match(ISO_DATE, examples[0]):
         return None
@@ -158,27 +176,35 @@ def _date_format(
         guesses = {guess_datetime_format(v, first) for v in examples for first in (False, True)}
     patterns = {guess for guess in guesses if guess and not re.match(r"%Y.?%d", guess)}
     if short_year := re.fullmatch(r"\d\d?([./-])\d\d?\1\d\d", examples[0]):
-        patterns |= {short_year[1].join(["%d", "%m", "%y"]), short_year[1].join(["%m", "%d", "%y"])}
-    read = {pattern: _parse(pattern, values) for pattern in sorted(patterns)}
-    most = max((dates.notna().sum() for dates in read.values()), default=0)
-    best = [pattern for pattern, dates in read.items() if dates.notna().sum() == most]
+        separator = short_year[1]
+        patterns |= {separator.join(["%d", "%m", "%y"]), separator.join(["%m", "%d", "%y"])}
+    parsed = {pattern: _parse(pattern, values) for pattern in sorted(patterns)}
+    most_valid = max((dates.notna().sum() for dates in parsed.values()), default=0)
+    best = [pattern for pattern, dates in parsed.items() if dates.notna().sum() == most_valid]
     if day_first is None:
-        _check_one_order(read, values, place)
+        _check_one_order(parsed, values, place)
         day_first = dialect.get("day_first")
-    if not mostly(most, len(values)):
+    if not mostly(most_valid, len(values)):
         return None
-    if day_first is None and "." not in examples[0] and not read[best[0]].equals(read[best[-1]]):
+    # Dates with points, such as 01.02.2024, are taken to have the day first.
+    order_is_unknown = day_first is None and "." not in examples[0]
+    if order_is_unknown and not parsed[best[0]].equals(parsed[best[-1]]):
         raise UserError(
             f"{place} holds dates such as {examples[0]!r}, and none shows whether the day or the "
             "month comes first. Set data.day_first=true or false."
         )
-    return best[-1] if day_first is False else best[0]  # %d sorts before %m
+    return best[-1] if day_first is False else best[0]  # %d sorts before %m.
 
 
-def _check_one_order(read: dict[str, pd.DatetimeIndex], values: list[str], place: str) -> None:
-    """Where both orders occur, as in two exports that were joined, 01/02/2024 could be either."""
-    for pattern in [pattern for pattern in read if re.match(r"%d.%m", pattern)]:
-        by_day = read[pattern].notna()
+def _check_one_order(parsed: dict[str, pd.DatetimeIndex], values: list[str], place: str) -> None:
+    """Refuses a column that mixes day-first and month-first dates, as two joined exports may.
+
+    In such a column, 01/02/2024 could be either.
+    """
+    for pattern, dates in parsed.items():
+        if not re.match(r"%d.%m", pattern):
+            continue
+        by_day = dates.notna()
         by_month = _parse(f"%m{pattern[2]}%d{pattern[5:]}", values).notna()
         only_day, only_month = by_day & ~by_month, by_month & ~by_day
         if min(only_day.sum(), only_month.sum()) >= EACH_FORM:

@@ -1,4 +1,4 @@
-"""Excel's and LibreOffice's files. Only the sheet that holds the wanted columns is read whole."""
+"""Reads Excel and LibreOffice files. Only the sheet with the wanted columns is read whole."""
 
 import datetime
 import io
@@ -20,13 +20,13 @@ from .grids import HEADER_WITHIN, Record
 
 #: The start of a row in a sheet's XML, with its namespace prefix and its number.
 ROW_TAG = re.compile(rb"<(\w+:|)row\b(?:[^>]*?\br=.(\d+))?")
-#: What the library needs of an .xlsx file, beside the sheets.
+#: The members of an .xlsx file that calamine needs in addition to the sheets.
 SHARED_PARTS = re.compile(r"(?i)(workbook|sharedStrings|styles|Types\])\.xml$|\.rels$")
 HEAD_BYTES = 1 << 22
 
 
 def read_spreadsheet(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
-    """The sheet named by `data.sheet`, or the only one that has the wanted columns."""
+    """Reads the sheet that `data.sheet` names, or else the only one that has the wanted columns."""
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as zipped:
@@ -35,10 +35,13 @@ def read_spreadsheet(path: Path, request: Request, settings: ReadingSettings) ->
         records = _records(book, _choose_sheet(path, book, request, settings))
         head = list(itertools.islice(records, HEADER_WITHIN))
     except (CalamineError, zipfile.BadZipFile) as error:
-        raise UserError(f"{path} is not a readable spreadsheet ({error}). Save it anew.") from error
-    if not (found := grids.headers({"": head}, request, settings, str(path))):
+        raise UserError(
+            f"{path} is not a readable spreadsheet ({error}). Save it again."
+        ) from error
+    headers = grids.headers({"": head}, request, settings, str(path))
+    if not headers:
         raise grids.no_header(str(path), head, request, settings)
-    names, skip = found[""]
+    names, skip = headers[""]
     yield from grids.tables(names, itertools.chain(head[skip:], records), request)
 
 
@@ -59,7 +62,10 @@ def _choose_sheet(
 
 
 def _first_rows_only(path: Path) -> CalamineWorkbook:
-    """The library loads a sheet as one dense grid, so it is given a copy with short sheets."""
+    """Returns a copy of the workbook whose sheets are truncated to their first rows.
+
+    Calamine loads a whole sheet as one dense grid, which is too costly for finding its header.
+    """
     copy = io.BytesIO()
     with zipfile.ZipFile(path) as source, zipfile.ZipFile(copy, "w") as target:
         for name in source.namelist():
@@ -73,24 +79,30 @@ def _first_rows_only(path: Path) -> CalamineWorkbook:
 
 
 def _cut_sheet(xml: bytes) -> bytes:
-    """Ends the sheet before its first row that is too far down, or that `xml` has only part of."""
+    """Truncates a sheet's XML to the rows that may hold its header.
+
+    `xml` may be only the start of the sheet. Its last row is then incomplete, and is dropped.
+    """
     rows = list(ROW_TAG.finditer(xml))
     first_cell = re.search(rb"<(\w+:)?(v|is)>", xml)
-    if first_cell:  # rows above it have only their formats
-        rows = rows[max(0, sum(row.start() < first_cell.start() for row in rows) - 1) :]
+    if first_cell:  # The rows above the first value hold only formatting, and do not count.
+        first_filled = sum(row.start() < first_cell.start() for row in rows) - 1
+        rows = rows[max(0, first_filled) :]
     numbers = [int(row[2] or count) for count, row in enumerate(rows)]
     late = [row for row, n in zip(rows, numbers, strict=True) if n >= numbers[0] + HEADER_WITHIN]
     if not late and len(xml) == HEAD_BYTES:
         late = rows[-1:]
     if not late:
         return xml
-    return xml[: late[0].start()] + b"</%bsheetData></%bworksheet>" % (late[0][1], late[0][1])
+    namespace = late[0][1]
+    return xml[: late[0].start()] + b"</%bsheetData></%bworksheet>" % (namespace, namespace)
 
 
 def _records(book: CalamineWorkbook, name: str) -> Iterator[Record]:
-    """From the first row that is not empty."""
+    """Returns a sheet's rows as text, starting at the first row that is not empty."""
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-    records = (list(map(_cell_text, row)) for row in (sheet.iter_rows() if sheet.height else ()))
+    rows = sheet.iter_rows() if sheet.height else ()
+    records = (list(map(_cell_text, row)) for row in rows)
     return itertools.dropwhile(lambda record: not any(record), records)
 
 

@@ -1,9 +1,15 @@
-"""Reads any source as batches of one form, in which every input row appears, usable or not.
+"""Reads any source as batches in one standard form. Every input row appears, usable or not.
 
-Columns: `row` (its id), `file`, `split` (as given), `reason` (why it cannot be used, or null), one
-for each role, and "feature:<name>" for the other columns. Text is trimmed, and is null if empty.
-Features and times keep their type if the source has numbers or dates. If it has them as text, they
-are spelt in one way. File roles hold {bytes, path}.
+A batch has these columns:
+  row             The row's id.
+  file            The file that the row came from.
+  split           The split that the source gives.
+  reason          Why the row cannot be used, or null.
+  <role>          One column for each role. A file role holds {bytes, path}.
+  feature:<name>  One column for each of the source's other columns.
+
+Text is trimmed, and is null if it is empty. Features and times keep their type if the source has
+numbers or dates. If it has them as text, they are rewritten as plain numbers and ISO dates.
 """
 
 import itertools
@@ -39,19 +45,22 @@ from .spelling import learn_spelling
 def read_rows(
     parts: list[Part], request: Request, settings: ReadingSettings, as_stream: bool = False
 ) -> Iterator[pa.Table]:
-    """The first batch of all settles the columns. Unless it is read `as_stream`, a file that may
-    hold numbers or dates as text is read to its end before its first batch is given.
+    """Yields the rows of all parts. The first batch of the first part decides the columns.
+
+    A file that may hold numbers or dates as text is read to its end before its first batch is
+    yielded, so that their format is inferred from all rows. `as_stream` turns that off.
     """
     conditions = custom.parse_filter(settings.filter)
     roles: dict[str, str] = {}
     assumed: dict[str, str] = {}
-    count = 0
-    shared = os.path.commonprefix([part.name for part in parts])  # noqa: RUF071
-    shared_folder = shared.rfind(os.sep) + 1
+    row_count = 0
+    prefix = os.path.commonprefix([part.name for part in parts])  # noqa: RUF071
+    common_folder_length = prefix.rfind(os.sep) + 1
     for part in parts:
-        file = hide(part.name[shared_folder:])
+        file = hide(part.name[common_folder_length:])
         tables = _tables(part, request, settings)
-        if (head := next(tables, None)) is None:
+        head = next(tables, None)
+        if head is None:
             raise UserError(f"{part.name} has no rows.")
         first = _Batch(head, part)
         roles = roles or first.roles(request)
@@ -70,20 +79,23 @@ def read_rows(
         )
         tables = itertools.chain([head], tables)
         if as_stream or part.endless or not first.may_hold_text(typed):
-            spelt = ahead.while_reading(tables, columns, learn, part.name)
+            with_spelling = ahead.while_reading(tables, columns, learn, part.name)
         else:
-            spelt = ahead.after_reading_all(tables, columns, learn)
-        for table, spelling in spelt:
-            yield _Batch(table, part, spelling).standard(request, roles, conditions, file, count)
-            count += len(table)
+            with_spelling = ahead.after_reading_all(tables, columns, learn)
+        for table, spelling in with_spelling:
+            batch = _Batch(table, part, spelling)
+            yield batch.standard(request, roles, conditions, file, row_count)
+            row_count += len(table)
 
 
 def _text_columns(part: Part, keys: list[str], table: pa.Table) -> dict[str, Cells]:
     batch = _Batch(table, part)
-    return {key: column for key in keys if holds_text(column := batch.column(key))}
+    columns = {key: batch.column(key) for key in keys}
+    return {key: column for key, column in columns.items() if holds_text(column)}
 
 
 def _tables(part: Part, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
+    """Yields a part's batches that have rows, after applying the user's map functions."""
     try:
         for table in filter(len, part.read()):
             for function in filter(None, (part.map, settings.map)):
@@ -94,7 +106,10 @@ def _tables(part: Part, request: Request, settings: ReadingSettings) -> Iterator
 
 
 def with_whole_paths(table: pa.Table, part: Part, request: Request) -> pa.Table:
-    """So that a function of the user's can open the files. The path as given stays the row's id."""
+    """Joins file names to the part's folder, so that the user's map function can open the files.
+
+    The name as it was given stays the row's id.
+    """
     for number, name in enumerate(table.column_names):
         if request.is_file_column(name) and holds_text(table[name]):
             if ROW not in table.column_names and not request.shared_role:
@@ -109,16 +124,20 @@ def _whole_path(part: Part, path: str) -> str:
 
 
 class _Batch:
+    """A table as a reader made it, whose columns are looked up by their `column_key`."""
+
     def __init__(
         self, table: pa.Table, part: Part, spelling: dict[str, Respell] | None = None
     ) -> None:
-        self.table, self.part, self.spelling = table, part, spelling or {}
+        self.table = table
+        self.part = part
+        self.spelling = spelling or {}
         self.columns: dict[str, list[pa.ChunkedArray]] = {}
         for name, column in zip(table.column_names, table.columns, strict=True):
             self.columns.setdefault(column_key(name), []).append(column)
 
     def roles(self, request: Request) -> dict[str, str]:
-        """The key of the column for each role and feature."""
+        """Maps each role and each feature to the key of its column."""
         optional = {r: n for r, n in request.optional.items() if column_key(n) in self.columns}
         roles = {role: column_key(name) for role, name in (request.required | optional).items()}
         if request.features:
@@ -133,22 +152,29 @@ class _Batch:
         return roles
 
     def check(self, request: Request, roles: dict[str, str]) -> None:
+        """Raises an error if the table lacks a column that its split needs."""
         needed = request.required | {r: key for r, key in roles.items() if r.startswith(FEATURE)}
-        if self.part.split == "test":  # as in a competition, it may have no labels
+        if self.part.split == "test":  # A test file may have no labels, as in a competition.
             needed.pop("label", None)
         if self.part.split != "train":
             needed.pop("split", None)
-        if not (asked := Request(needed, {})).is_header(self.columns):
-            raise asked.missing_column(self.part.name, self.table.column_names)
+        wanted = Request(needed, {})
+        if not wanted.is_header(self.columns):
+            raise wanted.missing_column(self.part.name, self.table.column_names)
 
     def column(self, key: str) -> pa.ChunkedArray:
-        found = self.columns.get(key) or [pa.chunked_array([pa.nulls(len(self.table))])]
-        if len(found) > 1:  # a JSON key may be spelt differently from record to record
-            found = [as_text(column) for column in found]
-            if np.sum([column.is_valid().to_numpy(False) for column in found], 0).max() > 1:
-                raise UserError(f"{self.part.name} has two columns named {key!r}. Rename one.")
-            return pc.coalesce(*found)
-        return found[0]
+        """Returns the column with this key, or nulls if there is none."""
+        matches = self.columns.get(key)
+        if not matches:
+            return pa.chunked_array([pa.nulls(len(self.table))])
+        if len(matches) == 1:
+            return matches[0]
+        # A JSON key may be spelt differently from record to record, so such columns are merged.
+        texts = [as_text(column) for column in matches]
+        values_per_row = np.sum([column.is_valid().to_numpy(False) for column in texts], 0)
+        if values_per_row.max() > 1:
+            raise UserError(f"{self.part.name} has two columns named {key!r}. Rename one.")
+        return pc.coalesce(*texts)
 
     def text(self, key: str) -> Cells:
         column = as_text(self.column(key))
@@ -165,7 +191,7 @@ class _Batch:
         return cells.without_nan(column) if keeps_type else self.text(key)
 
     def may_hold_text(self, keys: list[str]) -> bool:
-        """A JSON key that the first records lack may hold text later."""
+        """Says whether any of the columns is text, or is absent and may turn up as text later."""
         return any(key not in self.columns or holds_text(self.column(key)) for key in keys)
 
     def files(self, key: str) -> pa.Array:
@@ -189,19 +215,25 @@ class _Batch:
         file: str,
         first_row: int,
     ) -> pa.Table:
-        reason, count = self.text(REASON), len(self.table)
+        """Returns the batch in the standard form. `first_row` counts the rows before it."""
+        reason = self.text(REASON)
+        count = len(self.table)
         for key, sign, value in conditions:
             if key not in self.columns and not first_row:
                 hint = suggestion(key, self.columns.keys() - {ROW, REASON})
                 raise UserError(f"data.filter: there is no column {key!r}. {hint}")
             fails = ~custom.passes(self.text(key), sign, value)
             reason = add_reason(reason, fails, f"{LEFT_OUT}: by data.filter")
-        values, ids = {}, [self.text(ROW)]
+
+        values = {}
+        # A row's id is the first that it has of: its `id` role, the reader's id, its file's name
+        # and its number.
+        ids = [self.text(ROW)]
         for role, key in roles.items():
             if role in request.file_roles:
                 values[role] = self.files(key)
-                names_row = role != request.shared_role and holds_text(self.column(key))
-                ids += [self.text(key)] if names_row else []
+                if role != request.shared_role and holds_text(self.column(key)):
+                    ids.append(self.text(key))
             else:
                 values[role] = self.cells(role, key, request)
             if holds_text(values[role]):
@@ -209,11 +241,13 @@ class _Batch:
                 reason = add_reason(reason, long, f"too long: {role}")
             if role in request.required and not role.startswith((FEATURE, "label", "id", "split")):
                 reason = add_reason(reason, values[role].is_null(), f"missing {role}")
+
         numbers = pa.array(np.arange(first_row, first_row + count)).cast(pa.string())
         row = pc.coalesce(values.pop("id", ids[0]), *ids, numbers)
         files = pa.repeat(file, count)
         split = pa.repeat(self.part.split, count)
-        if (given := values.pop("split", None)) is not None and self.part.split == "train":
-            named = respell(given, lambda texts: [split_named(t) or "train" for t in texts])
+        split_column = values.pop("split", None)
+        if split_column is not None and self.part.split == "train":
+            named = respell(split_column, lambda texts: [split_named(t) or "train" for t in texts])
             split = named.fill_null("train")
         return pa.table(dict(zip(BOOKKEEPING, (row, files, split, reason), strict=True)) | values)

@@ -1,10 +1,9 @@
-"""Sentences of tagged words, in CoNLL's forms."""
+"""Reads sentences of tagged words in the CoNLL and CoNLL-U formats."""
 
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -15,26 +14,33 @@ from ..sources.grids import read_delimited
 from ..sources.records import from_records
 
 SUFFIXES = (".conll", ".conllu", ".iob", ".bio", ".annotated")
-#: A line may also start with # because that is its word.
+#: Matches only the known forms of comment, because a line's word may itself start with #.
 COMMENT = re.compile(r"-DOCSTART-|# *(\S+ =|newdoc$|newpar$)")
 
 
 def read_tagged(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
-    """A word on each line, first, with its tag last. In CoNLL-U, the FORM and the UPOS."""
+    """Reads one row for each sentence. Blank lines separate the sentences.
+
+    Each line has a word in its first field and the tag in its last. In CoNLL-U, the word is the
+    FORM field and the tag is the UPOS field.
+    """
     names = request.columns
 
-    def sentence(lines: Iterable[str]) -> dict[str, Any]:
-        words, tags, reason = [], [], None
+    def sentence(lines: Iterable[str]) -> dict[str, object]:
+        words, tags = [], []
+        reason = None
         for line in lines:
             fields = line.split("\t") if "\t" in line else line.split(" ")
             if len(fields) == 10 and re.fullmatch(r"\d+([-.]\d+)?", fields[0]):
-                fields = [fields[1], fields[3]] if fields[0].isdigit() else []
+                if not fields[0].isdigit():  # In CoNLL-U, ids such as 1-2 and 1.1 are not words.
+                    continue
+                fields = [fields[1], fields[3]]
             elif COMMENT.match(line):
                 continue
             if len(fields) == 1 and "label" in request.required:
                 reason = f"a word has no tag: {line[:40]!r}"
-            words += fields[:1]
-            tags += fields[-1:]
+            words.append(fields[0])
+            tags.append(fields[-1])
         return {names.get("text", "text"): words, names.get("label", "label"): tags, REASON: reason}
 
     with open_text(path, settings.encoding) as text:
@@ -44,6 +50,6 @@ def read_tagged(path: Path, request: Request, settings: ReadingSettings) -> Iter
 
 
 def read_txt(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
-    """A .txt file is in CoNLL's form for training, and has a text on each line for prediction."""
+    """Reads a .txt file as CoNLL for training, and as one text on each line for prediction."""
     reader = read_delimited if request.predicting else read_tagged
     return reader(path, request, settings)

@@ -1,4 +1,4 @@
-"""Running text, for language models."""
+"""Cuts running text into passages for a language model."""
 
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,10 @@ from ..sources.records import from_records
 def read_passages(
     path: Path, request: Request, settings: ReadingSettings, limit: int
 ) -> Iterator[pa.Table]:
-    """Whole lines, up to `limit` characters. A blank line ends a passage that is half full."""
+    """Joins whole lines into passages of up to `limit` characters. A longer line is wrapped.
+
+    A blank line also ends a passage that is more than half full.
+    """
     if request.predicting:  # Each line is then a text of its own.
         yield from read_delimited(path, request, settings)
         return
@@ -26,7 +29,8 @@ def read_passages(
     def passages(lines: Iterable[str]) -> Iterator[str]:
         passage = ""
         for line in (line.rstrip("\r\n") for line in lines):
-            for piece in textwrap.wrap(line, limit) if len(line) > limit else [line]:
+            pieces = textwrap.wrap(line, limit) if len(line) > limit else [line]
+            for piece in pieces:
                 if len(passage) + len(piece) > limit or (not piece and len(passage) > limit / 2):
                     yield passage
                     passage = ""
@@ -39,5 +43,8 @@ def read_passages(
 
 
 def passage_readers(max_length: int) -> dict[str, Reader]:
-    """A passage should fit in `max_length` tokens, which mostly have over 2.5 characters."""
+    """Returns a .txt reader whose passages should fit in `max_length` tokens.
+
+    It assumes 2.5 characters per token, and most text has more.
+    """
     return {".txt": partial(read_passages, limit=int(2.5 * max_length))}

@@ -1,4 +1,4 @@
-"""The images under a folder, each with the boxes of its VOC, YOLO or COCO annotation."""
+"""Finds the images under a folder, each with the boxes of its VOC, YOLO or COCO annotation."""
 
 import json
 import os
@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import pyarrow as pa
 import yaml
@@ -20,41 +19,49 @@ from ..sources.decoding import given_names, read_text
 from ..sources.files import Finder, list_files
 from ..sources.records import from_records
 from . import box_formats
-from .matching import KINDS, Images, assign_splits
+from .matching import KINDS, ImageRow, Images, assign_splits
 
 SUFFIXES = (".xml", ".txt", ".json", ".yaml", ".yml", ".names")
 
 
 def find_annotations(finder: Finder, root: Path, files: list[str]) -> list[Part] | None:
-    """A layout. A COCO file or YOLO's data.yaml, given alone, stands for the images around it."""
-    request, settings, only = finder.request, finder.settings, None
-    if len(files) == 1 and _describes_images(path := root / files[0]):
+    """Finds the parts in a folder of annotated images. This function is a Layout.
+
+    If the only file given is a COCO file or YOLO's data.yaml, the images around it are read.
+    """
+    request, settings = finder.request, finder.settings
+    coco_file = None
+    if len(files) == 1 and _describes_images(root / files[0]):
+        path = root / files[0]
         root = path.parents[1] if path.parent.name.lower() in KINDS else path.parent
         files = list_files(root)
-        only = path.relative_to(root).as_posix() if path.suffix.lower() == ".json" else None
+        if path.suffix.lower() == ".json":
+            coco_file = path.relative_to(root).as_posix()
     images = [file for file in files if file.lower().endswith(request.file_roles["image"])]
-    others = [only] if only else [file for file in files if file.lower().endswith(SUFFIXES)]
+    others = (
+        [coco_file] if coco_file else [file for file in files if file.lower().endswith(SUFFIXES)]
+    )
     if not images:
         return None
     labelled = "objects" in request.required
 
     def build(folder: Path) -> None:
-        scan, splits = _Scan(root, images, others, settings), defaultdict(list)
-        rows = scan.rows(labelled, listed_only=bool(only))
+        scan = _Scan(root, images, others, settings)
+        rows = scan.rows(labelled, listed_only=bool(coco_file))
         has_training = labelled and any(row["split"] == "train" for row in rows)
         if labelled and not has_training and rows:
             scan.notes.append(f"{root} has no training split, so its images count as one set.")
+        splits = defaultdict(list)
         for row in rows:
             splits[row["split"] if has_training else "train"].append(json.dumps(row) + "\n")
         for split, lines in splits.items():
             (folder / f"{split}.jsonl").write_text("".join(lines), "utf-8")
         write_json(folder / "notes.json", scan.notes)
 
-    named = labelled and settings.label_names and given_names(settings.label_names)
+    label_names = labelled and settings.label_names and given_names(settings.label_names)
     state = [str(root), digest(images), file_state(root / file for file in others), labelled]
-    folder = finder.cache.entry(
-        "boxes", [state, named, settings.encoding, code_state(_Scan)], build
-    )
+    key = [state, label_names, settings.encoding, code_state(_Scan)]
+    folder = finder.cache.entry("boxes", key, build)
     parts = [
         Part(str(root), partial(_read, file, request), [folder.name, file.stem], file.stem, root)
         for file in sorted(folder.glob("*.jsonl"))
@@ -77,7 +84,7 @@ def _describes_images(path: Path) -> bool:
 def _read(path: Path, request: Request) -> Iterator[pa.Table]:
     names = request.columns
 
-    def record(row: dict[str, Any]) -> dict[str, Any]:
+    def record(row: ImageRow) -> dict[str, object]:
         cells = {names.get(role, role): row.get(role) for role in ("image", "objects", "coco")}
         return cells | {ROW: row["image"], REASON: row.get("reason")}
 
@@ -86,8 +93,12 @@ def _read(path: Path, request: Request) -> Iterator[pa.Table]:
 
 
 class _Scan:
+    """Reads the annotations under `root`. `others` are the files that may be annotations."""
+
     def __init__(self, root: Path, images: list[str], others: list[str], settings: DataSettings):
-        self.root, self.others, self.settings = root, others, settings
+        self.root = root
+        self.others = others
+        self.settings = settings
         self.images = Images(root, images)
         self.notes: list[str] = []
         self.by_folder = defaultdict(list)
@@ -99,94 +110,138 @@ class _Scan:
     def text(self, file: str) -> str:
         return read_text(self.root / file, self.settings.encoding)
 
-    def rows(self, labelled: bool, listed_only: bool) -> list[dict[str, Any]]:
-        """One for each image. Where formats describe the same image, COCO counts, then VOC."""
-        rows: dict[str, dict[str, Any]] = {}
-        twice = []
-        for row in [*self._coco(labelled), *(self._beside() if labelled else ())]:
-            if rows.setdefault(row["image"], row) is not row:
-                twice.append(row["source"])
-        if twice:
+    def rows(self, labelled: bool, listed_only: bool) -> list[ImageRow]:
+        """Returns one row for each image. With `listed_only`, it skips unannotated images.
+
+        If several formats describe the same image, COCO is preferred, then VOC, then YOLO.
+        """
+        annotated = list(self._coco_rows(labelled))
+        if labelled:
+            annotated += self._voc_and_yolo_rows()
+        rows: dict[str, ImageRow] = {}
+        overruled = []
+        for row in annotated:
+            if row["image"] in rows:
+                overruled.append(row["source"])
+            else:
+                rows[row["image"]] = row
+        if overruled:
             self.notes.append(
-                f"Not used where another file has the image: {listing(set(twice), 3)}."
+                "These annotations are not used for images that another file also describes: "
+                f"{listing(set(overruled), 3)}."
             )
         if labelled and not rows:
             return []
-        # VOC and YOLO tools write no file for an image with no box. COCO lists every image.
-        drawn = {os.path.dirname(image) for image, row in rows.items() if "coco" not in row}
-        empty = 0
-        for image in (
-            image for image in self.images.files if image not in rows and not listed_only
-        ):
-            rows[image] = {"image": image, "objects": {"bbox": [], "category": []}}
-            if labelled and os.path.dirname(image) not in drawn:
-                rows[image]["reason"] = f"{LEFT_OUT}: in no annotation file"
-            empty += labelled and "reason" not in rows[image]
-        if empty:
-            self.notes.append(f"{empty:,} images have no annotation file, and count as empty.")
+        if not listed_only:
+            self._add_unannotated(rows, labelled)
         lists = self.others if labelled else []
-        if absent := assign_splits(rows, self.images, lists, self.settings.encoding):
+        absent = assign_splits(rows, self.images, lists, self.settings.encoding)
+        if absent:
             self.notes.append(f"The split lists name images that are absent: {listing(absent, 3)}.")
         return [rows[image] for image in sorted(rows)]
 
-    def _coco(self, labelled: bool) -> Iterator[dict[str, Any]]:
+    def _add_unannotated(self, rows: dict[str, ImageRow], labelled: bool) -> None:
+        """Adds a row with no boxes for each image that has no annotation.
+
+        VOC and YOLO tools write no file for an image with no box, so in their folders such an image
+        counts as empty. COCO lists every image, so elsewhere it is left out.
+        """
+        voc_or_yolo = {os.path.dirname(image) for image, row in rows.items() if "coco" not in row}
+        empty = 0
+        for image in self.images.files:
+            if image in rows:
+                continue
+            rows[image] = {"image": image, "objects": {"bbox": [], "category": []}}
+            if not labelled:
+                continue
+            if os.path.dirname(image) in voc_or_yolo:
+                empty += 1
+            else:
+                rows[image]["reason"] = f"{LEFT_OUT}: in no annotation file"
+        if empty:
+            self.notes.append(f"{empty:,} images have no annotation file, and count as empty.")
+
+    def _coco_rows(self, labelled: bool) -> Iterator[ImageRow]:
         files = [file for file in self.others if file.lower().endswith(".json")]
-        order = ("test", "validation", "train", None)  # an image in two is never trained on
+        # The first file with an image wins, so that an image in two splits is never trained on.
+        order = ("test", "validation", "train", None)
         for file in sorted(files, key=lambda file: order.index(split_named(file))):
-            if '"categories"' not in (text := self.text(file)):
+            text = self.text(file)
+            if '"categories"' not in text:
                 continue
             try:
                 content = json.loads(text)
-                found = list(box_formats.read_coco(content)) if box_formats.is_coco(content) else []
+                if not box_formats.is_coco(content):
+                    continue
+                entries = list(box_formats.read_coco(content))
             except ValueError as error:
                 raise UserError(f"{self.root / file} is not valid COCO: {error}.") from error
-            for name, objects, ids in found:
-                row = {"source": file, "split": split_named(file), "objects": objects}
-                row["coco"] = {"image_id": ids["image_id"]} if labelled else ids
-                if image := self.images.find(name, file):
-                    yield row | {"image": image}
+            for name, objects, ids in entries:
+                image = self.images.find(name, file)
+                row: ImageRow = {
+                    "source": file,
+                    "split": split_named(file),
+                    "objects": objects,
+                    "coco": {"image_id": ids["image_id"]} if labelled else ids,
+                    "image": image or name,
+                }
+                if image:
+                    yield row
                 elif labelled:
-                    yield row | {"image": name, "reason": f"no such image: listed in {file}"}
+                    row["reason"] = f"no such image: listed in {file}"
+                    yield row
 
-    def _beside(self) -> Iterator[dict[str, Any]]:
-        """The rows of VOC and YOLO, which have a file for each image."""
-        named, numbered, orphans = False, None, []
+    def _voc_and_yolo_rows(self) -> Iterator[ImageRow]:
+        """Yields the rows of the formats that have one file for each image, VOC first."""
+        has_voc = False
+        file_without_names = None
+        orphans = []
         for file in sorted(self.others, key=lambda file: not file.lower().endswith(".xml")):
-            if (path := PurePosixPath(file.lower())).suffix not in (".xml", ".txt"):
+            path = PurePosixPath(file.lower())
+            if path.suffix not in (".xml", ".txt"):
                 continue
-            if not (image := self.images.find(file, file)):
-                own = path.suffix == ".xml" or path.stem.isdecimal() or "labels" in path.parts
-                if own and path.stem != "classes":
+            image = self.images.find(file, file)
+            if not image:
+                is_annotation = (
+                    path.suffix == ".xml" or path.stem.isdecimal() or "labels" in path.parts
+                )
+                if is_annotation and path.stem != "classes":
                     orphans.append(file)
                 continue
-            row: dict[str, Any] = {"image": image, "source": file}
+            row: ImageRow = {"image": image, "source": file}
             try:
                 if path.suffix == ".xml":
                     row["objects"] = box_formats.read_voc(self.text(file))
-                    named = True
+                    has_voc = True
                 else:
                     names, keypoints = self.yolo_names(PurePosixPath(file).parent)
                     row["objects"] = box_formats.read_yolo(self.text(file), names, keypoints)
-                    numbered = numbered or (file if names is None else None)
+                    if names is None and not file_without_names:
+                        file_without_names = file
             except ValueError as error:
                 row["reason"] = f"unreadable annotation: {file}: {error}"
             if row.get("objects") or "reason" in row:
                 yield row
-        if numbered and named:
+        if file_without_names and has_voc:
             raise UserError(
-                f"{self.root / numbered} has class numbers, and other files have names. Put a "
-                "classes.txt or data.yaml beside it, or set data.label_names."
+                f"{self.root / file_without_names} has class numbers, and other files have names. "
+                "Put a classes.txt or data.yaml beside it, or set data.label_names."
             )
         if orphans:
             self.notes.append(f"These annotations have no image: {listing(orphans, 3)}.")
 
     def _yolo_names(self, folder: PurePosixPath) -> tuple[dict[int, str] | None, bool]:
-        """From the nearest file that names the classes, and whether lines end in keypoints."""
+        """Returns the class names for a folder's YOLO files, and whether lines end in keypoints.
+
+        The names come from the nearest file that has them, or else from `data.label_names`.
+        """
         for file in (file for up in (folder, *folder.parents) for file in self.by_folder[up]):
             if file.lower().endswith((".names", "classes.txt")):
-                return dict(enumerate(map(str.strip, self.text(file).strip().splitlines()))), False
+                lines = self.text(file).strip().splitlines()
+                return dict(enumerate(map(str.strip, lines))), False
             if file.lower().endswith((".yaml", ".yml")):
-                try:  # as text throughout: a class may be called `no` or `007`
+                try:
+                    # BaseLoader keeps every value as text. A class may be called `no` or `007`.
                     content = yaml.load(self.text(file), yaml.BaseLoader)
                 except yaml.YAMLError as error:
                     raise UserError(f"{self.root / file} is not valid YAML: {error}") from error
@@ -194,5 +249,6 @@ class _Scan:
                 if isinstance(names, list | dict):
                     pairs = names.items() if isinstance(names, dict) else enumerate(names)
                     return {int(index): name for index, name in pairs}, "kpt_shape" in content
-        given = self.settings.label_names
-        return dict(enumerate(given_names(given))) if given else None, False
+        if self.settings.label_names:
+            return dict(enumerate(given_names(self.settings.label_names))), False
+        return None, False

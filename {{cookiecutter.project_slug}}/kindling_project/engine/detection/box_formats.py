@@ -1,8 +1,9 @@
-"""Pascal VOC, YOLO and COCO files, each as an image's `objects`.
+"""Reads Pascal VOC, YOLO and COCO annotations as one `objects` dictionary for each image.
 
-That is a dictionary of `bbox` (x, y, width, height) and `category` (names), as on the Hugging Face
-Hub. It may add `iscrowd`, `category_id`, the `size` that the boxes were drawn at, and `relative`
-for boxes in shares of the image. A file that cannot be read raises ValueError.
+As on the Hugging Face Hub, the dictionary has `bbox` (x, y, width, height) and `category` (names).
+It may also have `iscrowd`, `category_id`, the image `size` that the boxes were drawn at, and
+`relative` if the boxes are in fractions of the image's size. A file that cannot be read raises
+ValueError.
 """
 
 from collections import defaultdict
@@ -13,12 +14,15 @@ from xml.etree import ElementTree
 Objects = dict[str, Any]
 
 
-def _number(text: Any) -> float:
+def _number(text: object) -> float:
     return float(str(text).replace(",", "."))
 
 
 def read_voc(text: str) -> Objects | None:
-    """None for other XML. Corners count from 0, as today's labelling tools write them."""
+    """Returns the objects in a VOC file, or None if it is some other XML.
+
+    Pixel coordinates are taken to start at 0, as current labelling tools write them.
+    """
     try:
         root = ElementTree.fromstring(text)
     except ElementTree.ParseError as error:
@@ -28,7 +32,8 @@ def read_voc(text: str) -> Objects | None:
     boxes, names = [], []
     for item in root.findall("object"):
         corners = [item.findtext(f"bndbox/{name}") for name in ("xmin", "ymin", "xmax", "ymax")]
-        if not all([*corners, name := (item.findtext("name") or "").strip()]):
+        name = (item.findtext("name") or "").strip()
+        if not name or not all(corners):
             raise ValueError("an object lacks its name or a corner")
         left, top, right, bottom = map(_number, corners)
         boxes.append([min(left, right), min(top, bottom), abs(right - left), abs(bottom - top)])
@@ -38,17 +43,22 @@ def read_voc(text: str) -> Objects | None:
 
 
 def read_yolo(text: str, names: dict[int, str] | None, keypoints: bool = False) -> Objects:
-    """A line is a class and a box's centre and size, or a class and a polygon's corners."""
+    """Returns the objects in a YOLO file.
+
+    Each line has a class number, and then a box's centre and size or a polygon's corners.
+    """
     boxes, classes = [], []
     for number, line in enumerate(text.splitlines(), 1):
-        if not (words := [word.rstrip(",") for word in line.split()]):
+        words = [word.rstrip(",") for word in line.split()]
+        if not words:
             continue
         index, *values = map(_number, words)
         if len(values) >= 6 and len(values) % 2 == 0 and not keypoints:
             xs, ys = values[::2], values[1::2]
             box = [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
         elif len(values) >= 4:
-            box = [values[0] - values[2] / 2, values[1] - values[3] / 2, *values[2:4]]
+            centre_x, centre_y, width, height = values[:4]
+            box = [centre_x - width / 2, centre_y - height / 2, width, height]
         else:
             raise ValueError(f"line {number} needs a class and four numbers")
         if max(box) > 2:
@@ -60,20 +70,20 @@ def read_yolo(text: str, names: dict[int, str] | None, keypoints: bool = False) 
     return {"bbox": boxes, "category": classes, "relative": True}
 
 
-def is_coco(content: Any) -> bool:
+def is_coco(content: object) -> bool:
     return isinstance(content, dict) and {"images", "categories"} <= content.keys()
 
 
-def read_coco(content: dict[str, Any]) -> Iterator[tuple[str, Objects, dict[str, Any]]]:
-    """Each image's file name, its objects, and the ids that results for it must carry."""
+def read_coco(content: dict[str, Any]) -> Iterator[tuple[str, Objects, dict[str, object]]]:
+    """Yields each image's file name, its objects, and the ids that its results must carry."""
     try:
         names = {str(kind["id"]): str(kind["name"]).strip() for kind in content["categories"]}
         ids = {str(kind["name"]).strip(): kind["id"] for kind in content["categories"]}
-        of_image = defaultdict(list)
+        by_image = defaultdict(list)
         for item in content.get("annotations") or []:
-            of_image[str(item["image_id"])].append(item)
+            by_image[str(item["image_id"])].append(item)
         for image in content["images"]:
-            items = of_image.pop(str(image["id"]), [])
+            items = by_image.pop(str(image["id"]), [])
             objects = {
                 "bbox": [list(map(_number, item["bbox"])) for item in items],
                 "category": [names[str(item["category_id"])] for item in items],
@@ -84,7 +94,6 @@ def read_coco(content: dict[str, Any]) -> Iterator[tuple[str, Objects, dict[str,
             yield image["file_name"], objects, {"image_id": image["id"], "category_ids": ids}
     except (KeyError, TypeError) as error:
         raise ValueError(f"a key or a category is missing: {error}") from error
-    if of_image:
-        raise ValueError(
-            f"it has boxes for the image {next(iter(of_image))}, and lists it not once"
-        )
+    if by_image:
+        image_id = next(iter(by_image))
+        raise ValueError(f"it has boxes for the image {image_id}, which is not among its images")

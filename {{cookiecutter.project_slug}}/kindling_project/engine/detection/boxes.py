@@ -1,4 +1,4 @@
-"""An image's boxes, from the form of sources/box_formats.py to corners on the upright image.
+"""Converts an image's `objects` (see box_formats.py) to corners on the upright image.
 
 Corners are [boxes, 4]: left, top, right and bottom, in pixels.
 """
@@ -12,12 +12,19 @@ from ..preprocessing.hooks import DrawnBox
 from .box_formats import Objects
 
 #: For each EXIF orientation, how to set stored corners upright: swap the axes, mirror x, mirror y.
-TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1)}
-TURNS |= {8: (1, 0, 1)}
+TURNS = {
+    2: (0, 1, 0),
+    3: (0, 1, 1),
+    4: (0, 0, 1),
+    5: (1, 0, 0),
+    6: (1, 1, 0),
+    7: (1, 1, 1),
+    8: (1, 0, 1),
+}
 
 
 def parse(cell: str) -> Objects:
-    """A row's `objects`, with a name and a crowd mark for each box. Raises ValueError."""
+    """Parses a row's `objects`, and gives each box an `iscrowd` flag. It may raise ValueError."""
     try:
         objects = json.loads(cell)
         objects["category"] = [str(name).strip() for name in objects["category"]]
@@ -30,19 +37,21 @@ def parse(cell: str) -> Objects:
 
 
 def upright_corners(objects: Objects, width: int, height: int, turn: int, frame: str) -> np.ndarray:
-    """`frame` says whether boxes were drawn on the `upright` image or the `stored` one.
+    """Returns the corners of the boxes on the upright image, whose size is `width` by `height`.
 
-    With `auto` it is the stored one only where the annotation's own size shows that.
+    `turn` is the EXIF orientation. `frame` says whether the boxes were drawn on the `upright` image
+    or the `stored` one. `auto` means the stored one only if the size in the annotation shows that.
     """
-    corners = np.hstack([objects["bbox"][:, :2], objects["bbox"][:, :2] + objects["bbox"][:, 2:]])
+    top_left = objects["bbox"][:, :2]
+    corners = np.hstack([top_left, top_left + objects["bbox"][:, 2:]])
     declared = np.array(objects.get("size") or (0, 0), float)
     sideways = turn > 4 and (declared[0] - declared[1]) * (width - height) < 0
-    stored = turn in TURNS and (frame == "stored" or (frame == "auto" and sideways))
-    swap, mirror_x, mirror_y = TURNS[turn] if stored else (0, 0, 0)
+    drawn_on_stored = frame == "stored" or (frame == "auto" and sideways)
+    swap, mirror_x, mirror_y = TURNS[turn] if drawn_on_stored and turn in TURNS else (0, 0, 0)
     size = np.array([height, width] if swap else [width, height])
     if objects.get("relative"):
         corners *= np.tile(size, 2)
-    elif declared.all() and (declared != size).any():  # the image was resized after labelling
+    elif declared.all() and (declared != size).any():  # The image was resized after labelling.
         scale = size / declared
         if abs(scale[0] / scale[1] - 1) > 0.02:
             raise ValueError(
@@ -57,23 +66,22 @@ def upright_corners(objects: Objects, width: int, height: int, turn: int, frame:
         corners[:, [0, 2]] = width - corners[:, [2, 0]]
     if mirror_y:
         corners[:, [1, 3]] = height - corners[:, [3, 1]]
-    return corners.round(2)  # which undoes the rounding in YOLO's files
+    return corners.round(2)  # This removes the error from YOLO's rounded fractions.
 
 
 def faults(corners: np.ndarray, width: int, height: int) -> tuple[np.ndarray, dict[str, int]]:
-    """A mask of the boxes to keep, and how many have each fault."""
+    """Returns a mask of the boxes to keep, and how many boxes have each fault."""
     inside = corners.clip(0, [width, height] * 2)
     empty = ~(areas(corners) > 0)
     outside = ~empty & (areas(inside) <= 0)
     partly = ~empty & ~outside & (np.abs(corners - inside).max(1, initial=0) > 1)
-    counts = {
+    masks = {
         "have no area, and are dropped": empty,
         "lie outside their image, and are dropped": outside,
         "reach past their image's edge, and are cut for training": partly,
     }
-    return ~empty & ~outside, {
-        fault: int(mask.sum()) for fault, mask in counts.items() if mask.any()
-    }
+    counts = {fault: int(mask.sum()) for fault, mask in masks.items() if mask.any()}
+    return ~empty & ~outside, counts
 
 
 def areas(corners: np.ndarray) -> np.ndarray:
@@ -81,6 +89,6 @@ def areas(corners: np.ndarray) -> np.ndarray:
 
 
 def drawn_boxes(kind: str, corners: Tensor, classes: Tensor, names: list[str]) -> list[DrawnBox]:
-    """The `boxes` of a report's picture. `kind` is truth or forecast."""
+    """Returns the `boxes` for a picture in a report. `kind` is "truth" or "forecast"."""
     pairs = zip(corners.tolist(), classes.tolist(), strict=True)
-    return [{"kind": kind, "corners": own, "label": names[n]} for own, n in pairs if n >= 0]
+    return [{"kind": kind, "corners": box, "label": names[n]} for box, n in pairs if n >= 0]

@@ -1,4 +1,4 @@
-"""Images with boxes, each fitted whole onto a canvas of one size.
+"""Fits each image, whole and with its boxes, onto a canvas of one fixed size.
 
 The canvas is the smallest that holds every training image. It never depends on the batch, so a
 row's result is the same whichever rows are beside it.
@@ -61,6 +61,7 @@ class Letterboxing(CachedImages):
         return replace(request, optional=optional, metadata_roles=("coco",))
 
     def survey(self, rows: pa.Table) -> Stats:
+        """Infers the classes, their COCO ids and their order from rarest to commonest."""
         spellings: dict[str, Counter[str]] = defaultdict(Counter)
         ids = defaultdict(set)
         for cell in rows["objects"]:
@@ -75,7 +76,7 @@ class Letterboxing(CachedImages):
             raise UserError("No image has a box. Check data.path.")
         keys = sorted(spellings)
         category_ids = [next(iter(ids[key])) for key in keys if len(ids[key]) == 1]
-        if len(set(category_ids)) != len(keys):
+        if len(set(category_ids)) != len(keys):  # The data lacks a distinct id for each class.
             category_ids = list(range(1, len(keys) + 1))
         merged = [listing(group) for group in spellings.values() if len(group) > 1]
         settings = input_settings(self.folder)
@@ -100,18 +101,22 @@ class Letterboxing(CachedImages):
         index = {self.classes.identity(name): number for number, name in enumerate(names)}
         all_boxes, all_faults, strata = [], [], []
         for row, (width, height) in enumerate(columns["size"].tolist()):
-            found, faults = np.zeros((0, 6)), dict[str, int]()
+            image_boxes = np.zeros((0, 6))
+            faults: dict[str, int] = {}
             if not columns["reason"][row]:
                 try:
                     objects = boxes.parse(rows["objects"][row].as_py())
-                    found, faults = self._boxes(objects, index, width, height, orientations[row])
+                    image_boxes, faults = self._boxes(
+                        objects, index, width, height, orientations[row]
+                    )
                 except ValueError as error:
                     columns["reason"][row] = str(error)
-            all_boxes.append(found.astype(np.float32).reshape(-1))
+            all_boxes.append(image_boxes.astype(np.float32).reshape(-1))
             all_faults.append(json.dumps([rows["row"][row].as_py(), faults]) if faults else "")
             # An image is stratified by its rarest class.
-            present = [n for n, kind in enumerate(self.stats["rarity"]) if kind in found[:, 4]]
-            strata.append(min(present, default=len(names)))
+            classes = image_boxes[:, 4]
+            ranks = [rank for rank, kind in enumerate(self.stats["rarity"]) if kind in classes]
+            strata.append(min(ranks, default=len(names)))
         return columns | {
             "boxes": list_column(all_boxes, np.float32),
             "faults": all_faults,
@@ -127,8 +132,8 @@ class Letterboxing(CachedImages):
         files = rows["image"].to_pylist()
         columns = self.encode_images(files, short_side)
         pairs = zip(files, columns["reason"], strict=True)
-        found = np.array([(1, 1, 1) if reason else geometry(file) for file, reason in pairs])
-        return columns | {"size": found[:, :2]}, found[:, 2].tolist()
+        geometries = np.array([(1, 1, 1) if reason else geometry(file) for file, reason in pairs])
+        return columns | {"size": geometries[:, :2]}, geometries[:, 2].tolist()
 
     def _boxes(
         self, objects: Objects, index: dict[str, int], width: int, height: int, orientation: int
@@ -140,7 +145,8 @@ class Letterboxing(CachedImages):
             raise ValueError(f"a class is not one of the model's: {name!r}")
         corners = boxes.upright_corners(objects, width, height, orientation, self.frame)
         kept, faults = boxes.faults(corners, width, height)
-        # The annotation's size shows how it was drawn only if turning the image changes its shape.
+        # The size in an annotation shows whether it was drawn before or after EXIF rotation, but
+        # only if that rotation changes the image's shape.
         size_tells = orientation >= 5 and all(objects.get("size") or [0]) and width != height
         if orientation > 1 and not size_tells and self.frame == "auto" and len(corners):
             faults["are taken as drawn after EXIF rotation (preprocessor.frame)"] = len(corners)
@@ -171,18 +177,19 @@ class Letterboxing(CachedImages):
         canvas_size, sizes = np.array(self.stats["canvas"]), rows.array("size")
         true_boxes = [flat.reshape(-1, 6) for flat in rows.lists("boxes")]
         images = torch.empty((len(rows), *canvas_size[::-1], 3), dtype=torch.uint8)
-        most = max(1, *map(len, true_boxes))
-        placed = np.tile(np.array([0, 0, 1, 1], np.float32), (len(rows), most, 1))
+        max_boxes = max(1, *map(len, true_boxes))
+        placed = np.tile(np.array([0, 0, 1, 1], np.float32), (len(rows), max_boxes, 1))
         classes = np.full(placed.shape[:2], -1)
         for row, image in enumerate(self.images(rows)):
             canvas.paint(images[row].numpy(), image, scales[row] * sizes[row], shifts[row])
-            own = true_boxes[row][true_boxes[row][:, 5] == 0]  # Crowds are not trained on.
-            points = own[:, :4].reshape(-1, 2, 2).clip(0, sizes[row]) * scales[row] + shifts[row]
-            moved = np.sort(points, axis=1).reshape(-1, 4)
+            targets = true_boxes[row][true_boxes[row][:, 5] == 0]  # Crowds are not trained on.
+            points = targets[:, :4].reshape(-1, 2, 2).clip(0, sizes[row])
+            points = points * scales[row] + shifts[row]
+            moved = np.sort(points, axis=1).reshape(-1, 4)  # Mirroring swaps left and right.
             visible = moved.clip(0, np.tile(canvas_size, 2))
             kept = boxes.areas(visible) > MIN_VISIBLE * boxes.areas(moved)
             placed[row, : kept.sum()] = visible[kept]
-            classes[row, : kept.sum()] = own[kept, 4]
+            classes[row, : kept.sum()] = targets[kept, 4]
         batch = {
             "image": images,
             "boxes": torch.from_numpy(placed),
@@ -213,7 +220,8 @@ class Letterboxing(CachedImages):
     def describe(self, train: Rows) -> Description:
         """Describes the boxes of all splits, and not only those of training."""
         every_row = Rows(train.examples, np.flatnonzero(train.examples.usable))
-        all_boxes, names = every_row.lists("boxes"), self.stats["labels"]
+        all_boxes = every_row.lists("boxes")
+        names = self.stats["labels"]
         counts = np.bincount(np.concatenate(all_boxes)[4::6].astype(int), minlength=len(names))
         faulty: dict[str, Counter[str]] = defaultdict(Counter)
         for row, faults in map(json.loads, filter(None, every_row.array("faults"))):
@@ -222,7 +230,7 @@ class Letterboxing(CachedImages):
         facts = {
             "canvas": self.stats["canvas"],
             "boxes": dict(zip(names, counts.tolist(), strict=True)),
-            "images_with_no_box": sum(not len(own) for own in all_boxes),
+            "images_with_no_box": sum(len(image_boxes) == 0 for image_boxes in all_boxes),
             "faulty_boxes": {fault: dict(rows.most_common(100)) for fault, rows in faulty.items()},
         }
         warnings = [

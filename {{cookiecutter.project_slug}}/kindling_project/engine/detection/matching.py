@@ -1,91 +1,141 @@
-"""Which image a name in an annotation file or a split list means, and so each image's split."""
+"""Matches the names in annotation files and split lists to images, and assigns their splits."""
 
 import os
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Required, TypedDict
 
 from ..errors import UserError, listing
 from ..sources.base import LEFT_OUT, SPLIT_NAMES, split_named
 from ..sources.decoding import read_text
+from .box_formats import Objects
 
 #: Folders that only say what kind of file they hold.
 KINDS = ("images", "jpegimages", "imgs", "img", "labels", "annotations", "xml", "xmls")
+#: Maps the name of a split list, without its suffix, to its split.
 LISTS = SPLIT_NAMES | {"trainval": "train"} | {f"autosplit_{k}": v for k, v in SPLIT_NAMES.items()}
 
 
+class ImageRow(TypedDict, total=False):
+    """An image with its annotation."""
+
+    image: Required[str]
+    #: The annotation file.
+    source: str
+    split: str | None
+    objects: Objects | None
+    #: The ids that COCO results for this image must carry.
+    coco: dict[str, object]
+    #: Why the row cannot be used.
+    reason: str
+
+
 def _place(file: str) -> tuple[str, ...]:
-    """Equal for train/images/1.jpg and train/labels/1.txt."""
+    """Returns a file's folders and stem, without the folders in KINDS.
+
+    An image and its annotation then have the same place, as train/images/1.jpg and
+    train/labels/1.txt do.
+    """
     path = PurePosixPath(file.replace("\\", "/").lower())
     return *(step for step in path.parent.parts if step not in KINDS), path.stem
 
 
 class Images:
-    """`files`, and all other names here, are relative to `root`."""
+    """An index of the image files. `files`, and all other names here, are relative to `root`."""
 
     def __init__(self, root: Path, files: list[str]) -> None:
-        self.root, self.files = root, files
-        self.homes = {_place(file)[:-1] for file in files}
+        self.root = root
+        self.files = files
+        self.folders = {_place(file)[:-1] for file in files}
         self.by_stem = defaultdict(list)
         for file in files:
             self.by_stem[_place(file)[-1]].append(file)
 
     def find(self, name: str, source: str) -> str | None:
-        """The one image that `name`, in the file `source`, can mean."""
+        """Returns the image that `name` means in the file `source`, or None if there is none.
+
+        It narrows down the images with the same stem, and raises an error if several remain.
+        """
         place = _place(name)
+        source_folder = _place(source)[:-1]
         split = split_named(source if name != source else os.path.dirname(name))
-        found = self.by_stem.get(place[-1], [])
-        if same := [image for image in found if image.endswith(PurePosixPath(name).suffix)]:
-            found = same
-        beside = (place, (*_place(source)[:-1], *place))
-        if near := [image for image in found if _place(image) in beside]:
-            found = near
-        else:  # never an image of the same name in another split
-            splits = {image: split_named(os.path.dirname(image)) for image in found}
-            found = [image for image in found if not split or splits[image] in (None, split)]
-            if (home := _place(source)[:-1]) in self.homes:  # nor one of another set
-                found = [image for image in found if _place(image)[: len(home)] == home]
-        if len(found) > 1:
-            shared = [len(os.path.commonpath([image, source])) for image in found]
-            found = [image for image, n in zip(found, shared, strict=True) if n == max(shared)]
-        if len(found) > 1:
-            raise UserError(f"{self.root / source} could describe {listing(found)}. Rename one.")
-        return found[0] if found else None
+        candidates = self.by_stem.get(place[-1], [])
+        same_suffix = [image for image in candidates if image.endswith(PurePosixPath(name).suffix)]
+        if same_suffix:
+            candidates = same_suffix
+
+        # The name may be relative to the root or to the source's folder.
+        expected = (place, (*source_folder, *place))
+        in_place = [image for image in candidates if _place(image) in expected]
+        if in_place:
+            candidates = in_place
+        else:
+            # An image elsewhere may match, but not one in another split or another data set.
+            if split:
+                candidates = [
+                    image
+                    for image in candidates
+                    if split_named(os.path.dirname(image)) in (None, split)
+                ]
+            if source_folder in self.folders:
+                depth = len(source_folder)
+                candidates = [
+                    image for image in candidates if _place(image)[:depth] == source_folder
+                ]
+
+        if len(candidates) > 1:
+            nearness = {image: len(os.path.commonpath([image, source])) for image in candidates}
+            nearest = max(nearness.values())
+            candidates = [image for image in candidates if nearness[image] == nearest]
+        if len(candidates) > 1:
+            raise UserError(
+                f"{self.root / source} could describe {listing(candidates)}. Rename one."
+            )
+        return candidates[0] if candidates else None
 
 
 def assign_splits(
-    rows: dict[str, dict[str, Any]], images: Images, others: list[str], encoding: str | None
+    rows: dict[str, ImageRow], images: Images, others: list[str], encoding: str | None
 ) -> list[str]:
     """Gives each image's row a `split`, and returns the listed names that match no row.
 
-    A COCO file's name counts first, then lists such as ImageSets/Main/val.txt, then a folder's.
+    The split comes from the first of these that names one: the path of the image's COCO file, a
+    list such as ImageSets/Main/val.txt, and the image's folder.
     """
-    covered, absent = [], []
+    folders_with_train_list = []
+    absent = []
     for file, split in _split_lists(others):
-        home = str(file).rpartition("ImageSets")[0]
+        # A list under ImageSets counts as lying in the folder that holds ImageSets.
+        voc_root = str(file).rpartition("ImageSets")[0]
+        source = voc_root + file.name if voc_root else str(file)
         if split == "train":
-            covered.append(home or str(file).removesuffix(file.name))
+            folders_with_train_list.append(source.removesuffix(file.name))
         lines = read_text(images.root / file, encoding).splitlines()
         for line in filter(None, map(str.strip, lines)):
             name = line if _place(line)[-1] in images.by_stem else f"{line}.jpg"
-            if row := rows.get(images.find(name, home + file.name if home else str(file)) or ""):
+            image = images.find(name, source)
+            if row := rows.get(image or ""):
                 row["split"] = row.get("split") or split
             else:
                 absent.append(line)
     for image, row in rows.items():
         named = row.get("split") or split_named(os.path.dirname(image))
-        if not named and image.startswith(tuple(covered)):
+        if not named and image.startswith(tuple(folders_with_train_list)):
             row.setdefault("reason", f"{LEFT_OUT}: in no split list")
         row["split"] = named or "train"
     return absent
 
 
 def _split_lists(files: list[str]) -> list[tuple[PurePosixPath, str]]:
-    """Test lists come first, so that an image in two is never trained on."""
-    found = [
+    """Returns each split list with its split.
+
+    Training lists come last, so that an image that is in two lists is never trained on.
+    """
+    lists = [
         (path, LISTS[path.stem.lower()])
         for path in map(PurePosixPath, files)
         if path.suffix == ".txt" and path.stem.lower() in LISTS
+        # VOC's other subfolders of ImageSets are for other tasks, such as segmentation.
         if "ImageSets" not in path.parts[:-2] or "Main" in path.parts
     ]
-    return sorted(found, key=lambda item: ("test", "validation", "train").index(item[1]))
+    return sorted(lists, key=lambda item: ("test", "validation", "train").index(item[1]))

@@ -24,24 +24,31 @@ BOX = pa.struct(
 
 
 def in_original_pixels(
-    found: dict[str, Tensor], batch: Columns, min_score: float
+    detections: dict[str, Tensor], batch: Columns, min_score: float
 ) -> list[np.ndarray]:
     """Returns [boxes, 6] for each image: the corners, the class and the score of each box."""
-    corners = found["boxes"].clamp(min=0) / batch["scale"][:, None, None]
+    classes, scores = detections["classes"], detections["scores"]
+    corners = detections["boxes"].clamp(min=0) / batch["scale"][:, None, None]
     corners = corners.minimum(batch["size"].tile(2)[:, None])
-    boxes = torch.cat([corners, found["classes"][..., None], found["scores"][..., None]], 2)
-    kept = (found["scores"] > min_score) & (corners[..., 2:] > corners[..., :2]).all(2)
-    return [own[mask] for own, mask in zip(boxes.cpu().numpy(), kept.cpu().numpy(), strict=True)]
+    boxes = torch.cat([corners, classes[..., None], scores[..., None]], 2)
+    kept = (scores > min_score) & (corners[..., 2:] > corners[..., :2]).all(2)
+    images = zip(boxes.cpu().numpy(), kept.cpu().numpy(), strict=True)
+    return [image_boxes[mask] for image_boxes, mask in images]
 
 
-def prediction_columns(found: list[np.ndarray], batch: Columns, stats: Stats) -> Columns:
-    """`bbox` is x, y, width and height. The ids are those of the input's COCO file, if any."""
-    names, identity = stats["labels"], Target("classes").identity
+def prediction_columns(detections: list[np.ndarray], batch: Columns, stats: Stats) -> Columns:
+    """Returns the columns `prediction` and `image_id` for the boxes from `in_original_pixels`.
+
+    A box's `bbox` is x, y, width and height. If the input is a COCO file, its ids are used.
+    """
+    names = stats["labels"]
+    identity = Target("classes").identity
     rows = []
-    for boxes, coco in zip(found, batch["coco"], strict=True):
+    for boxes, coco in zip(detections, batch["coco"], strict=True):
         ids = stats["category_ids"]
-        if given := {identity(name): id_ for name, id_ in coco.get("category_ids", {}).items()}:
-            ids = [given.get(identity(name), -1) for name in names]
+        input_ids = {identity(name): id_ for name, id_ in coco.get("category_ids", {}).items()}
+        if input_ids:
+            ids = [input_ids.get(identity(name), -1) for name in names]
         rows.append(
             [
                 (names[int(kind)], int(ids[int(kind)]), score, [x, y, right - x, bottom - y])
@@ -56,8 +63,12 @@ def prediction_columns(found: list[np.ndarray], batch: Columns, stats: Stats) ->
 
 
 def write_coco_results(path: Path, tables: Iterable[pa.Table]) -> int:
-    """predict.py's rows as the list that COCO's tools score. An image with no id gets its name."""
-    count, separator = 0, b""
+    """Writes predictions as the JSON list that COCO's tools score, and returns the image count.
+
+    An image with no COCO id gets its name as its id.
+    """
+    count = 0
+    separator = b""
     with replacing(path) as file:
         file.write(b"[")
         for row in (row for table in tables for row in table.to_pylist()):

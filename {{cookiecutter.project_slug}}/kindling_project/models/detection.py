@@ -1,9 +1,10 @@
-"""Object detectors. They take normalised images [rows, 3, height, width].
+"""Object detectors. They take normalised images [rows, 3, height, width], and return a dictionary.
 
-Given the true `boxes` [rows, most, 4] as corners in pixels, and their `classes` [rows, most] padded
-with -1, they return `losses` [rows]. Outside training they also return the likeliest `boxes`,
-`scores` and `classes` of each image. Each loss is of one image alone, so that it does not depend on
-how a batch is shared among devices.
+When they are given the true objects, they return `losses` [rows]. The true `boxes` [rows, objects,
+4] are corners in pixels, and their `classes` [rows, objects] are padded with -1. Each image's loss
+is computed alone, so that it does not depend on how the batch is sharded among devices.
+
+Outside training, they also return the likeliest `boxes`, `scores` and `classes` of each image.
 """
 
 from pathlib import Path
@@ -18,13 +19,14 @@ from transformers import AutoModelForObjectDetection
 from ..engine import UserError, hub, vision
 
 MAX_BOXES = 100
-Found = dict[str, Tensor]
+Detections = dict[str, Tensor]
 
 
 def detector(outputs: int, name: Path, pretrained: bool = True, **options: Any) -> nn.Module:
-    """A LightDetector on a timm backbone, or a transformers detector, as config.json says."""
-    kind = LightDetector if vision.is_timm(name) else TransformersDetector
-    return kind(outputs, name, pretrained, **options)
+    """Builds a LightDetector if `name` is a timm backbone, and a TransformersDetector otherwise."""
+    if vision.is_timm(name):
+        return LightDetector(outputs, name, pretrained, **options)
+    return TransformersDetector(outputs, name, pretrained, **options)
 
 
 def _convolution(inputs: int, outputs: int, size: int) -> nn.Module:
@@ -33,16 +35,16 @@ def _convolution(inputs: int, outputs: int, size: int) -> nn.Module:
 
 
 class LightDetector(nn.Module):
-    """Marks objects' centres on one grid, and gives a box at each cell.
+    """Predicts one box, and a score for each class, at every cell of a grid over the image.
 
-    The backbone's last three stages are merged into the grid. Every cell near a centre learns that
-    object's box, which is why a few hundred steps are enough (Liu et al., 2020, TTFNet).
+    The backbone's last three stages are merged into that grid. Every cell near an object's centre
+    learns the object's box, which is why a few hundred steps are enough (Liu et al., 2020, TTFNet).
     """
 
     learning_rate = 2e-4
     #: The head gives a box's four numbers first, and then a logit for each class.
     first_label_row = 4
-    #: A centre's Gaussian, as a share of its box's sides.
+    #: The standard deviation of the Gaussian around a centre, as a fraction of the box's sides.
     SPREAD = 0.09
 
     def __init__(
@@ -54,79 +56,114 @@ class LightDetector(nn.Module):
         )
         strides = self.backbone.feature_info.reduction()
         if strides != [8, 16, 32] or getattr(self.backbone, "output_fmt", "NCHW") != "NCHW":
-            raise UserError("model.name: the detector needs a convolutional backbone, as resnet18.")
+            raise UserError(
+                "model.name: the detector needs a convolutional backbone, such as resnet18."
+            )
         channels = self.backbone.feature_info.channels()
         self.inlets = nn.ModuleList(_convolution(count, width, 1) for count in channels)
         self.mergers = nn.ModuleList(_convolution(width, width, 3) for _ in channels)
-        self.head = nn.Sequential(_convolution(width, width, 3), nn.Conv2d(width, outputs + 4, 1))
-        last: Any = self.head[-1]
-        nn.init.normal_(last.weight, std=0.01)
-        last.bias.data.copy_(torch.tensor([0.0] * 4 + [-4.0] * outputs))  # centres are rare
-        self.new_parameters = {k for k, _ in self.named_parameters() if "backbone" not in k}
+        hidden_layer = _convolution(width, width, 3)
+        output_layer = nn.Conv2d(width, 4 + outputs, 1)
+        self.head = nn.Sequential(hidden_layer, output_layer)
+        nn.init.normal_(output_layer.weight, std=0.01)
+        # Few cells are the centre of an object, so the class logits start low.
+        output_layer.bias = nn.Parameter(torch.tensor([0.0] * 4 + [-4.0] * outputs))
+        self.new_parameters = {key for key, _ in self.named_parameters() if "backbone" not in key}
 
     def forward(
         self, images: Tensor, boxes: Tensor | None = None, classes: Tensor | None = None
-    ) -> Found:
-        # BatchNorm keeps its statistics, which a device's few images would only spoil.
+    ) -> Detections:
+        grid = self.head(self._merged_features(images)).float()
+        cells = _cell_centres(grid)
+        predictions = grid.flatten(2).mT  # [rows, cells, 4 + classes]
+        centres = cells + 16 * predictions[..., :2]
+        sides = 32 * predictions[..., 2:4].clamp(max=6).exp()
+        predicted_boxes = torch.cat([centres - sides / 2, centres + sides / 2], 2)
+        logits = predictions[..., 4:]
+
+        result = {}
+        if not self.training:
+            result = _likeliest(predicted_boxes, logits.sigmoid(), max_iou=0.5)
+        if boxes is not None and classes is not None:
+            result["losses"] = self._losses(cells, predicted_boxes, logits, boxes, classes)
+        return result
+
+    def _merged_features(self, images: Tensor) -> Tensor:
+        """Merges the backbone's stages from the coarsest to the finest, as a feature pyramid."""
+        # BatchNorm's statistics stay frozen. The few images on one device would only spoil them.
         for layer in self.backbone.modules():
             if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
                 layer.training = False
-        grid = None
+        merged = None
         stages = zip(self.backbone(images), self.inlets, self.mergers, strict=True)
         for features, inlet, merge in reversed(list(stages)):
-            above = 0 if grid is None else functional.interpolate(grid, features.shape[2:])
-            grid = merge(inlet(features) + above)
-        grid = self.head(grid).float()
-        xs, ys = (8 * torch.arange(n, device=grid.device) + 4 for n in grid.shape[:1:-1])
-        cells = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), 2).flatten(0, 1)
-        values = grid.flatten(2).mT
-        centres = cells + 16 * values[..., :2]
-        sides = 32 * values[..., 2:4].clamp(max=6).exp()
-        guesses = torch.cat([centres - sides / 2, centres + sides / 2], 2)
-        logits = values[..., 4:]
-        found = {} if self.training else _likeliest(guesses, logits.sigmoid(), overlap=0.5)
-        if boxes is not None and classes is not None:
-            found["losses"] = self._losses(cells, guesses, logits, boxes, classes)
-        return found
+            coarser = 0 if merged is None else functional.interpolate(merged, features.shape[2:])
+            merged = merge(inlet(features) + coarser)
+        assert merged is not None
+        return merged
 
     def _losses(
-        self, cells: Tensor, guesses: Tensor, logits: Tensor, boxes: Tensor, classes: Tensor
+        self, cells: Tensor, predicted_boxes: Tensor, logits: Tensor, boxes: Tensor, classes: Tensor
     ) -> Tensor:
-        real = classes >= 0
-        centres, sides = (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
+        """Returns each image's loss, divided by its number of objects."""
+        # Each object gets a Gaussian over the cells, which is 1 at the cell nearest its centre.
+        is_object = classes >= 0
+        centres = (boxes[..., :2] + boxes[..., 2:]) / 2
+        sides = boxes[..., 2:] - boxes[..., :2]
         offsets = (cells - centres[:, :, None]) / (self.SPREAD * sides[:, :, None]).clamp(min=3)
-        distance = offsets.square().sum(3) / 2
-        nearness = (distance.amin(2, keepdim=True) - distance).exp() * real[..., None]
+        distances = offsets.square().sum(3) / 2  # [rows, objects, cells]
+        gaussians = (distances.amin(2, keepdim=True) - distances).exp() * is_object[..., None]
 
-        kinds = classes.clamp(min=0)[:, None].expand(-1, len(cells), -1)
-        heat = torch.zeros_like(logits).scatter_reduce(2, kinds, nearness.mT, "amax")
-        probability = logits.sigmoid()
-        missed = (1 - probability) ** 2 * functional.softplus(-logits)
-        false = (1 - heat) ** 4 * probability**2 * functional.softplus(logits)
-        finding = torch.where(heat == 1, missed, false).sum((1, 2))
+        # The class scores get a focal loss, against a heatmap of each class's Gaussians.
+        class_indices = classes.clamp(min=0)[:, None].expand(-1, len(cells), -1)
+        heatmap = torch.zeros_like(logits).scatter_reduce(2, class_indices, gaussians.mT, "amax")
+        probabilities = logits.sigmoid()
+        at_centres = (1 - probabilities) ** 2 * functional.softplus(-logits)
+        elsewhere = (1 - heatmap) ** 4 * probabilities**2 * functional.softplus(logits)
+        class_loss = torch.where(heatmap == 1, at_centres, elsewhere).sum((1, 2))
 
-        weight, owner = (nearness / nearness.sum(2, keepdim=True).clamp(min=1)).max(1)
-        wanted = boxes.gather(1, owner[..., None].expand(-1, -1, 4))
-        fitting = (weight * ops.generalized_box_iou_loss(guesses, wanted)).sum(1)
-        return (finding + 5 * fitting) / real.sum(1).clamp(min=1)
+        # Each cell learns the box of the object whose normalised Gaussian is highest there.
+        weights, objects = (gaussians / gaussians.sum(2, keepdim=True).clamp(min=1)).max(1)
+        true_boxes = _select_boxes(boxes, objects)
+        box_loss = (weights * ops.generalized_box_iou_loss(predicted_boxes, true_boxes)).sum(1)
+        return (class_loss + 5 * box_loss) / is_object.sum(1).clamp(min=1)
 
 
-def _likeliest(boxes: Tensor, probabilities: Tensor, overlap: float | None = None) -> Found:
-    """A box that overlaps a likelier one of its class scores 0. Shapes stay fixed, for ONNX."""
-    kinds, flat = probabilities.shape[2], probabilities.flatten(1)
-    scores, places = flat.topk(min(5 * MAX_BOXES, flat.shape[1]))
-    classes = places % kinds
-    boxes = boxes.gather(1, (places // kinds)[..., None].expand(-1, -1, 4))
-    if overlap:
-        rivals = ops.box_iou(boxes, boxes) * (classes[:, None] == classes[..., None])
-        scores = scores * (rivals.triu(1).amax(1) < overlap)
-    scores, kept = scores.topk(min(MAX_BOXES, scores.shape[1]))
-    boxes = boxes.gather(1, kept[..., None].expand(-1, -1, 4))
-    return {"boxes": boxes, "scores": scores, "classes": classes.gather(1, kept)}
+def _cell_centres(grid: Tensor) -> Tensor:
+    """Returns the x and y of each cell's centre in pixels, as [cells, 2]. A cell is 8 by 8."""
+    height, width = grid.shape[2:]
+    xs = 8 * torch.arange(width, device=grid.device) + 4
+    ys = 8 * torch.arange(height, device=grid.device) + 4
+    return torch.stack(torch.meshgrid(xs, ys, indexing="xy"), 2).flatten(0, 1)
+
+
+def _select_boxes(boxes: Tensor, indices: Tensor) -> Tensor:
+    """Returns each image's boxes at `indices` [rows, count], as [rows, count, 4]."""
+    return boxes.gather(1, indices[..., None].expand(-1, -1, 4))
+
+
+def _likeliest(boxes: Tensor, probabilities: Tensor, max_iou: float | None = None) -> Detections:
+    """Returns each image's MAX_BOXES likeliest pairs of a box and a class.
+
+    With `max_iou`, a box that overlaps a likelier one of its class by that much gets a score of 0.
+    It is not removed, so that the shapes stay fixed for ONNX.
+    """
+    num_classes = probabilities.shape[2]
+    pairs = probabilities.flatten(1)
+    scores, candidates = pairs.topk(min(5 * MAX_BOXES, pairs.shape[1]))
+    classes = candidates % num_classes
+    boxes = _select_boxes(boxes, candidates // num_classes)
+    if max_iou:
+        overlaps = ops.box_iou(boxes, boxes) * (classes[:, None] == classes[..., None])
+        overlap_with_likelier = overlaps.triu(1).amax(1)
+        scores = scores * (overlap_with_likelier < max_iou)
+    scores, best = scores.topk(min(MAX_BOXES, scores.shape[1]))
+    boxes = _select_boxes(boxes, best)
+    return {"boxes": boxes, "scores": scores, "classes": classes.gather(1, best)}
 
 
 class TransformersDetector(nn.Module):
-    """DETR and its descendants, with their own losses."""
+    """Wraps DETR or one of its descendants, and trains it with its own loss."""
 
     learning_rate = 2e-5
 
@@ -136,32 +173,48 @@ class TransformersDetector(nn.Module):
         loaded = hub.load_transformer(auto_class, name, pretrained, options, outputs)
         self.network, self.new_parameters, self.pretrained_labels = loaded
         self.outputs = outputs
-        # The others compute further losses inside the network, for the batch as a whole.
-        self.by_image = self.network.config.model_type in ("detr", "yolos", "table-transformer")
-        self.by_image &= not getattr(self.network.config, "auxiliary_loss", False)
+        # Only these models' losses can be computed for each image alone. The others compute
+        # further losses inside the network, for the batch as a whole.
+        config = self.network.config
+        has_plain_loss = config.model_type in ("detr", "yolos", "table-transformer")
+        self.loss_per_image = has_plain_loss and not getattr(config, "auxiliary_loss", False)
 
     def forward(
         self, images: Tensor, boxes: Tensor | None = None, classes: Tensor | None = None
-    ) -> Found:
-        size = images.new_tensor([images.shape[3], images.shape[2]] * 2, dtype=torch.float32)
+    ) -> Detections:
+        height, width = images.shape[2:]
+        size = images.new_tensor([width, height, width, height], dtype=torch.float32)
         labels = []
         if boxes is not None and classes is not None:
-            pairs = zip(ops.box_convert(boxes / size, "xyxy", "cxcywh"), classes, strict=True)
-            labels = [{"class_labels": own[own >= 0], "boxes": box[own >= 0]} for box, own in pairs]
-        output = self.network(images, labels=None if self.by_image else labels or None)
+            labels = _transformers_labels(boxes / size, classes)
+        wants_batch_loss = bool(labels) and not self.loss_per_image
+        output = self.network(images, labels=labels if wants_batch_loss else None)
         logits = output.logits.float()
-        guesses = output.pred_boxes.float()
-        found = {}
+        predicted_boxes = output.pred_boxes.float()
+
+        result = {}
         if not self.training:
             has_background = logits.shape[2] > self.outputs
             probabilities = logits.softmax(2)[..., :-1] if has_background else logits.sigmoid()
-            found = _likeliest(ops.box_convert(guesses, "cxcywh", "xyxy") * size, probabilities)
-        if labels and self.by_image:
-            loss, config = self.network.loss_function, self.network.config
-            each = zip(logits.split(1), labels, guesses.split(1), strict=True)
-            found["losses"] = torch.stack(
-                [loss(a, [b], a.device, c, config)[0] for a, b, c in each]
-            )
+            corners = ops.box_convert(predicted_boxes, "cxcywh", "xyxy") * size
+            result = _likeliest(corners, probabilities)
+        if wants_batch_loss:
+            result["losses"] = output.loss.expand(len(images))
         elif labels:
-            found["losses"] = output.loss.expand(len(images))
-        return found
+            per_image = zip(logits.split(1), predicted_boxes.split(1), labels, strict=True)
+            result["losses"] = torch.stack([self._image_loss(*image) for image in per_image])
+        return result
+
+    def _image_loss(self, logits: Tensor, boxes: Tensor, label: dict[str, Tensor]) -> Tensor:
+        config = self.network.config
+        return self.network.loss_function(logits, [label], logits.device, boxes, config)[0]
+
+
+def _transformers_labels(boxes: Tensor, classes: Tensor) -> list[dict[str, Tensor]]:
+    """Returns a dictionary for each image, without padding. Its boxes are centres and sides."""
+    boxes = ops.box_convert(boxes, "xyxy", "cxcywh")
+    labels = []
+    for image_boxes, image_classes in zip(boxes, classes, strict=True):
+        is_object = image_classes >= 0
+        labels.append({"class_labels": image_classes[is_object], "boxes": image_boxes[is_object]})
+    return labels

@@ -1,7 +1,7 @@
 """A forecaster that is one linear map over time, shared by all columns and series.
 
-Each window is scaled by its own mean and spread, and the forecast scaled back, so a level that
-training never reached is no obstacle (Kim et al., 2022; Zeng et al., 2023).
+Each window is standardised by its own mean and standard deviation, and the forecast is scaled back.
+So the model copes with levels that training never reached (Kim et al., 2022; Zeng et al., 2023).
 """
 
 import torch
@@ -9,41 +9,53 @@ from torch import Tensor, nn
 
 
 class Forecaster(nn.Module):
-    """[rows, lookback, columns] with NaN for unknown, to [rows, horizon, outputs].
+    """Maps a history [rows, lookback, columns] to a forecast [rows, horizon, outputs].
 
-    It forecasts the first `outputs` columns, and the others correct those forecasts. `width` above
-    0 adds a perceptron beside the linear map, which needs more data.
+    An unknown value is NaN. The first `outputs` columns are the targets, and the remaining columns
+    correct the targets' forecasts. A `width` above 0 adds a perceptron beside the linear map. The
+    perceptron needs more data.
     """
 
     def __init__(
         self, lookback: int, horizon: int, columns: int, outputs: int, width: int, dropout: float
     ) -> None:
         super().__init__()
-        self.outputs, self.linear = outputs, _from_zero(lookback, horizon)
-        self.mix = _from_zero(columns - outputs, outputs) if columns > outputs else None
+        self.outputs = outputs
+        self.linear = _zero_linear(lookback, horizon)
+        self.mix = _zero_linear(columns - outputs, outputs) if columns > outputs else None
         self.perceptron = None
         if width:
-            layers = nn.Linear(lookback, width), nn.GELU(), nn.Dropout(dropout)
-            self.perceptron = nn.Sequential(*layers, _from_zero(width, horizon))
+            self.perceptron = nn.Sequential(
+                nn.Linear(lookback, width),
+                nn.GELU(),
+                nn.Dropout(dropout),
+                _zero_linear(width, horizon),
+            )
 
     def forward(self, history: Tensor) -> Tensor:
-        series = history.mT
+        series = history.mT  # [rows, columns, lookback]
         known = ~series.isnan()
         count = known.sum(2, keepdim=True).clamp(min=1)
         mean = torch.where(known, series, 0).sum(2, keepdim=True) / count
         centred = torch.where(known, series - mean, 0)
-        spread = (centred.square().sum(2, keepdim=True) / count + 1e-5).sqrt()
-        future = self.linear(scaled := centred / spread)
+        std = (centred.square().sum(2, keepdim=True) / count + 1e-5).sqrt()
+        standardised = centred / std
+
+        future = self.linear(standardised)  # [rows, columns, horizon]
         if self.perceptron is not None:
-            future = future + self.perceptron(scaled)
-        own = future[:, : self.outputs]
+            future = future + self.perceptron(standardised)
+        forecast = future[:, : self.outputs]
         if self.mix is not None:
-            own = own + self.mix(future[:, self.outputs :].mT).mT
-        return (own * spread[:, : self.outputs] + mean[:, : self.outputs]).mT
+            other_columns = future[:, self.outputs :]
+            forecast = forecast + self.mix(other_columns.mT).mT
+        return (forecast * std[:, : self.outputs] + mean[:, : self.outputs]).mT
 
 
-def _from_zero(inputs: int, outputs: int) -> nn.Module:
-    """Random weights would stay in the forecast as noise, where the data does not correct them."""
+def _zero_linear(inputs: int, outputs: int) -> nn.Module:
+    """Returns a linear layer that starts at zero.
+
+    Random weights would stay in the forecast as noise, wherever the data does not correct them.
+    """
     layer = nn.Linear(inputs, outputs)
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)

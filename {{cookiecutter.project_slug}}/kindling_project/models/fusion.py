@@ -10,7 +10,11 @@ from .text import TextClassifier
 
 
 class FusionClassifier(nn.Module):
-    """Each encoder's new head gives `width` features. Their product relates the two."""
+    """Classifies from a text's features, an image's features, and their elementwise product.
+
+    Each encoder gets a new head that gives `width` features. The product lets the classifier relate
+    the text to the image. `name` is the text encoder, and `image_name` is the image encoder.
+    """
 
     def __init__(
         self,
@@ -30,6 +34,7 @@ class FusionClassifier(nn.Module):
             nn.Dropout(dropout),
             nn.Linear(2 * width, outputs),
         )
+        # These are the parameters that the pretrained files did not have.
         self.new_parameters = {f"head.{name}" for name, _ in self.head.named_parameters()}
         self.new_parameters |= {f"text.{name}" for name in self.text.new_parameters}
         self.new_parameters |= {f"image.{name}" for name in self.image.new_parameters}
@@ -39,6 +44,7 @@ class FusionClassifier(nn.Module):
         return self.fuse(self.text(texts), self.image(images))
 
     def fuse(self, text: Tensor, image: Tensor) -> Tensor:
+        """Turns the two encoders' features, each [rows, width], into logits."""
         text = nn.functional.layer_norm(text, text.shape[1:])
         image = nn.functional.layer_norm(image, image.shape[1:])
         return self.head(torch.cat([text, image, text * image], dim=1))

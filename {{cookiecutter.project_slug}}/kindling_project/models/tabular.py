@@ -1,7 +1,7 @@
-"""A perceptron over embedded categories and piecewise-linear numbers.
+"""A multilayer perceptron over embedded categories and piecewise-linear encodings of numbers.
 
-Spreading each number over the bins between its training quantiles lets a small network fit the
-steps and spikes that trees are good at (Gorishniy, Rubachev and Babenko, 2022).
+Each number is spread over the bins between its training quantiles. That lets a small network fit
+the steps and spikes that trees are good at (Gorishniy, Rubachev and Babenko, 2022).
 """
 
 from itertools import pairwise
@@ -11,14 +11,16 @@ from torch import Tensor, nn
 
 
 class TabularNetwork(nn.Module):
-    """numbers [rows, N] with NaN for missing, and categories [rows, C], to [rows, outputs].
+    """Maps `numbers` [rows, N] and `categories` [rows, C] to [rows, outputs].
 
-    `edges` holds each number's bin edges. Categories index one table of `categories` entries.
+    A missing number is NaN, and `edges` holds the bin edges of each of the N numeric columns. All C
+    categorical columns index one embedding table, which has `categories` entries.
     """
 
+    #: For each bin, these hold its numeric column, its lower edge, and 1 / its width.
+    column: Tensor
     low: Tensor
     scale: Tensor
-    column: Tensor
 
     def __init__(
         self,
@@ -30,28 +32,37 @@ class TabularNetwork(nn.Module):
         dropout: float = 0.2,
     ) -> None:
         super().__init__()
-        bins = [(n, low, high) for n, cuts in enumerate(edges) for low, high in pairwise(cuts)]
+        bins = [
+            (column, low, high)
+            for column, column_edges in enumerate(edges)
+            for low, high in pairwise(column_edges)
+        ]
         column, low, high = torch.tensor(bins, dtype=torch.float64).reshape(-1, 3).T
         self.register_buffer("column", column.long(), persistent=False)
         self.register_buffer("low", low.float(), persistent=False)
         self.register_buffer("scale", (1 / (high - low)).float(), persistent=False)
+
+        # The numbers give one input for each bin, and one for each column to flag a missing value.
         self.numbers = nn.Linear(len(bins) + len(edges), width) if edges else None
         self.categories = nn.Embedding(categories, width) if categories else None
         if self.categories is not None:
             nn.init.normal_(self.categories.weight, std=0.05)
+
         self.layers = nn.Sequential()
         for size in [width] * (depth - 1) + [outputs]:
-            self.layers.append(
-                nn.Sequential(nn.ReLU(), nn.Dropout(dropout), nn.Linear(width, size))
-            )
+            block = nn.Sequential(nn.ReLU(), nn.Dropout(dropout), nn.Linear(width, size))
+            self.layers.append(block)
 
     def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
         hidden: Tensor | int = 0
         if self.numbers is not None:
-            # In place, as a wide table has many thousands of bins.
-            filled = numbers.nan_to_num()[:, self.column].sub_(self.low).mul_(self.scale)
-            filled = filled.clamp_(0, 1).sub_(0.5)
-            hidden = self.numbers(torch.cat([filled, numbers.isnan().to(filled.dtype)], dim=1))
+            # A bin's input rises from -0.5 at its lower edge to 0.5 at its upper edge. The steps
+            # work in place, because a wide table has many thousands of bins.
+            bins = numbers.nan_to_num()[:, self.column]
+            bins.sub_(self.low).mul_(self.scale)
+            bins.clamp_(0, 1).sub_(0.5)
+            is_missing = numbers.isnan().to(bins.dtype)
+            hidden = self.numbers(torch.cat([bins, is_missing], dim=1))
         if self.categories is not None:
             hidden = hidden + self.categories(categories).sum(1)
         return self.layers(hidden)

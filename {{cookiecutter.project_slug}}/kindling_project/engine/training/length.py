@@ -24,15 +24,18 @@ class Limits(TypedDict):
 
 
 def trainer_limits(config: Config, datamodule: DataModule) -> Limits:
-    section, micro_batches = config.trainer, datamodule.data.batching.micro_batches
-    epochs, steps = _length(config, "max_epochs"), _length(config, "max_steps")
+    section = config.trainer
+    micro_batches = datamodule.data.batching.micro_batches
+    epochs = _length(config, "max_epochs")
+    steps = _length(config, "max_steps")
     interval = section.get("val_check_interval")
     if isinstance(interval, str):
         raise UserError("trainer.val_check_interval must be a number of batches or a fraction.")
     if config.data.streaming:
         if not steps:
             raise UserError("A stream has no epochs. Set trainer.max_steps.")
-        epochs, interval = 1, interval or 0.1
+        epochs = 1
+        interval = interval or 0.1
 
     train_loader = datamodule.train_dataloader()
     per_epoch = limited(section.get("limit_train_batches"), train_loader, micro_batches)
@@ -46,12 +49,12 @@ def trainer_limits(config: Config, datamodule: DataModule) -> Limits:
     if section.get("check_val_every_n_epoch") is not None or isinstance(interval, float | None):
         interval = _at_most(interval, per_epoch)
     val_loader = datamodule.val_dataloader()
-    validations = limited(section.get("limit_val_batches"), val_loader, micro_batches)
+    val_batches = limited(section.get("limit_val_batches"), val_loader, micro_batches)
     return Limits(
         max_epochs=epochs,
         max_steps=min(steps or epochs * per_epoch, epochs * per_epoch),
         limit_train_batches=micro_batches * per_epoch,
-        limit_val_batches=micro_batches * validations,
+        limit_val_batches=micro_batches * val_batches,
         val_check_interval=micro_batches * interval,
     )
 
@@ -62,11 +65,12 @@ def limited(limit: float | None, loader: DataLoader, micro_batches: int) -> int:
 
 
 def _at_most(limit: float | None, available: int) -> int:
-    """As in Lightning, a float is a fraction and an integer is a count."""
+    """Applies a limit. As in Lightning, a float is a fraction and an integer is a count."""
     if limit is None:
         return available
     if isinstance(limit, float):
-        limit = max(int(limit * available), limit > 0)
+        minimum = 1 if limit > 0 else 0
+        limit = max(int(limit * available), minimum)
     return min(limit, available)
 
 

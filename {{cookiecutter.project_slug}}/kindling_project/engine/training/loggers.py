@@ -1,6 +1,6 @@
-"""history.csv, which is always kept, and the optional loggers. Each continues its run on a resume.
+"""Writes history.csv for every run, and builds the optional loggers. All continue on a resume.
 
-A logger's config names one of the functions here. They get the run and the step that it resumes at.
+A logger's config names one of the functions here. Each is given the run and the step to resume at.
 """
 
 import importlib
@@ -22,15 +22,16 @@ from ..table_files import write_table
 
 
 class History(Logger):
-    """One row for each logged step. Saved just before each checkpoint, it never lags one."""
+    """Keeps a row for each logged step. It is saved before each checkpoint, so it never lags."""
 
-    name, version = "history", ""
+    name = "history"
+    version = ""
 
     def __init__(self, run: RunFolder, step: int) -> None:
         self.path = run.path / "history.csv"
         self.rows = {int(row["step"]): row for row in run.history if row["step"] <= step}
 
-    def log_hyperparams(self, *_: Any, **__: Any) -> None:
+    def log_hyperparams(self, *_: object, **__: object) -> None:
         pass
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
@@ -40,12 +41,11 @@ class History(Logger):
     def save(self) -> None:
         rows = [self.rows[step] for step in sorted(self.rows)]
         names = dict.fromkeys(["step", *(name for row in rows for name in row)])
-        write_table(
-            self.path, [pa.table({name: [row.get(name) for row in rows] for name in names})]
-        )
+        columns = {name: [row.get(name) for row in rows] for name in names}
+        write_table(self.path, [pa.table(columns)])
 
     def finalize(self, status: str) -> None:
-        """Saves nothing more: what follows the last checkpoint will be trained again."""
+        """Saves nothing, because the steps after the last checkpoint will be trained again."""
 
 
 def tensorboard(run: RunFolder, step: int) -> Logger:
@@ -56,7 +56,7 @@ def tensorboard(run: RunFolder, step: int) -> Logger:
 
 
 class _FinishingWandbLogger(WandbLogger):
-    """Lightning leaves the run to W&B's exit handler, which a child process never calls."""
+    """Finishes the run. Lightning leaves that to an exit handler that no child process calls."""
 
     @rank_zero_only
     def finalize(self, status: str) -> None:
@@ -72,14 +72,15 @@ def wandb(run: RunFolder, step: int, **options: Any) -> Logger:
 def mlflow(run: RunFolder, step: int, **options: Any) -> Logger:
     options.setdefault("run_name", run.path.name)
     logger = MLFlowLogger(run_id=run.record.get("mlflow_run_id"), **options)
-    if rank_zero_only(_is_unknown_to_mlflow)(logger, run):  # as when the tracking address changed
+    # MLflow may not know the stored run, for example if the tracking address has changed.
+    if rank_zero_only(_is_unknown_to_mlflow)(logger, run):
         logger = MLFlowLogger(**options)
     rank_zero_only(lambda: run.update(mlflow_run_id=logger.run_id))()
     return logger
 
 
 def _is_unknown_to_mlflow(logger: MLFlowLogger, run: RunFolder) -> bool:
-    exceptions = importlib.import_module("mlflow.exceptions")  # an optional library
+    exceptions = importlib.import_module("mlflow.exceptions")  # The library is optional.
 
     if not run.record.get("mlflow_run_id"):
         return False
@@ -98,9 +99,10 @@ def chosen_loggers(section: Section, run: RunFolder, step: int) -> list[Logger]:
         logger = as_partial(section)(run, step)
     except ModuleNotFoundError as error:
         raise UserError(f"The logger is not installed: {error}") from error
-    if not step:  # from the saved config, which holds no secrets
-        free = FREE_KEYS + LENGTH_KEYS
-        logger.log_hyperparams({k: v for k, v in run.settings.items() if not within(k, free)})
+    if step == 0:
+        # These settings come from the saved config, which holds no secrets.
+        omitted = FREE_KEYS + LENGTH_KEYS
+        logger.log_hyperparams({k: v for k, v in run.settings.items() if not within(k, omitted)})
     return [logger]
 
 

@@ -16,7 +16,7 @@ from .loggers import log
 
 
 def shard_of(batch: object, trainer: Trainer) -> Shard:
-    """An ordinary LightningModule gets plain batches, so its shard is asked of the loader."""
+    """Returns a batch's shard. A plain batch does not carry one, so the loader is asked for it."""
     if isinstance(batch, Batch):
         return batch.shard
     loader = trainer.train_dataloader
@@ -37,13 +37,18 @@ class TrainingLoss(Callback):
     def __init__(self, every: int, row_ids: Callable[[Shard], list[str]]) -> None:
         self.every = every
         self.row_ids = row_ids
-        self.waiting: list[tuple[torch.Tensor, int, Shard]] = []
-        self.sum, self.steps, self.step = 0.0, 0, 0
+        #: The losses that are still on the device, each with its step and its shard.
+        self.pending: list[tuple[torch.Tensor, int, Shard]] = []
+        #: The sum of the losses since the last log, and the number of steps in it.
+        self.sum = 0.0
+        self.steps = 0
+        #: The latest optimizer step.
+        self.step = 0
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, float]:
         return {"sum": self.sum, "steps": self.steps}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, float]) -> None:
         vars(self).update(state)
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -57,19 +62,20 @@ class TrainingLoss(Callback):
     def on_before_backward(
         self, trainer: Trainer, module: LightningModule, loss: torch.Tensor
     ) -> None:
-        """An ordinary module does not weight its shard of an uneven batch, so that is done here."""
+        """Weights the shard of an uneven batch for an ordinary module. A Task does that itself."""
         weight = self.shard.weight
         if weight != 1 and not isinstance(module, BaseTask):
             loss.register_hook(lambda gradient: gradient * weight)
 
     def on_train_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: object, index: int
     ) -> None:
         if outputs and "loss" in outputs:
             loss = outputs["loss"] * (1 if isinstance(module, BaseTask) else self.shard.weight)
-            self.waiting.append((loss, self.step + 1, self.shard))
+            self.pending.append((loss, self.step + 1, self.shard))
         if trainer.global_step > self.step:
-            self.step, self.steps = trainer.global_step, self.steps + 1
+            self.step = trainer.global_step
+            self.steps += 1
             if self.step % self.every == 0 or self.step == trainer.max_steps:
                 self._log(trainer)
 
@@ -77,16 +83,19 @@ class TrainingLoss(Callback):
         self._log(trainer)
 
     def collect(self, trainer: Trainer) -> None:
-        waiting, self.waiting = self.waiting, []
-        if waiting:
-            losses = ranks.all_sum(*torch.stack([loss for loss, _, _ in waiting]).tolist())
-            for loss, (_, step, shard) in zip(losses, waiting, strict=True):
-                if not math.isfinite(loss):
-                    self.step, self.shard = step, shard
-                    raise UserError(self.explain(f"The loss is {loss} at"))
-                self.sum += loss / trainer.world_size
+        """Adds all ranks' pending losses to the sum. Raises if one of them is not finite."""
+        pending, self.pending = self.pending, []
+        if not pending:
+            return
+        losses = ranks.all_sum(*torch.stack([loss for loss, _, _ in pending]).tolist())
+        for loss, (_, step, shard) in zip(losses, pending, strict=True):
+            if not math.isfinite(loss):
+                self.step, self.shard = step, shard
+                raise UserError(self.explain(f"The loss is {loss} at"))
+            self.sum += loss / trainer.world_size
 
     def explain(self, problem: str) -> str:
+        """Completes a phrase such as "The loss is nan at" with the step, its rows and advice."""
         rows = self.row_ids(self.shard)
         return (
             f"{problem} step {self.step:,}, whose rows are {listing(rows, 64)}. Check those rows, "

@@ -1,8 +1,8 @@
-"""Restates where a run stands as the loop counters of a Lightning checkpoint.
+"""Converts a run's position into the loop counters of a Lightning checkpoint.
 
 Lightning's counters depend on the hook that saved them, and some of their states skip an epoch or a
-validation on resuming. So a checkpoint holds a Position, and the counters are written from it at
-loading, in one of the two states that resume exactly. The accumulation may then differ too.
+validation on resuming. So a checkpoint holds a Position. On loading, the counters are written from
+it, in one of the two states that resume exactly. This also lets the number of micro-batches change.
 """
 
 from typing import Any, NamedTuple
@@ -17,11 +17,12 @@ class Position(NamedTuple):
 
 
 def write_counters(checkpoint: dict[str, Any], position: Position, micro_batches: int) -> None:
-    loop, epoch = checkpoint["loops"]["fit_loop"], position.epoch
-    begun = epoch + (position.step > 0)
-    epochs = _counts(begun, epoch)
+    loop = checkpoint["loops"]["fit_loop"]
+    epochs_begun = position.epoch + 1 if position.step > 0 else position.epoch
+    epochs = _counts(epochs_begun, position.epoch)
     loop["epoch_progress"] = {"total": epochs, "current": epochs}
-    done, in_epoch = checkpoint["global_step"] * micro_batches, position.step * micro_batches
+    done = checkpoint["global_step"] * micro_batches
+    in_epoch = position.step * micro_batches
     loop["epoch_loop.batch_progress"] = {
         "total": _counts(done, done),
         "current": _counts(in_epoch, in_epoch),

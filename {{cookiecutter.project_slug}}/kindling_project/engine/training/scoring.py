@@ -1,4 +1,4 @@
-"""A module's scores on the validation and test splits."""
+"""Gets a module's scores on the validation and test splits."""
 
 import re
 from typing import cast
@@ -48,11 +48,11 @@ def score(
 
 
 def scores_of(trainer: Trainer, split: str) -> dict[str, float]:
-    """A Task's scores, or what an ordinary LightningModule logged, such as val_loss."""
+    """Returns a Task's scores, or what an ordinary LightningModule logged, such as val_loss."""
     if isinstance(trainer.lightning_module, BaseTask):
         return trainer.lightning_module.scores
-    prefix = rf"^({split}|{split[:3]})[/_]"
+    prefix = re.compile(rf"^({split}|{split[:3]})[/_]")  # It matches validation/ and val_ alike.
     logged = trainer.callback_metrics.items()
     return ranks.on_rank_zero(
-        lambda: {re.sub(prefix, "", k): float(v) for k, v in logged if re.match(prefix, k)}
+        lambda: {prefix.sub("", key): float(value) for key, value in logged if prefix.match(key)}
     )

@@ -25,39 +25,43 @@ class ShardedStrategy(DDPStrategy):
         module: Any = self.lightning_module
         assert self.accelerator is not None
         self.accelerator.setup(trainer)
-        if set(module.parameters()) - set(getattr(module, "model", torch.nn.Module()).parameters()):
+        model = getattr(module, "model", torch.nn.Module())
+        if set(module.parameters()) - set(model.parameters()):
             raise UserError("trainer=fsdp needs all of the task's parameters inside its `model`.")
         if self._layer_sync:
             self._layer_sync.apply(module)
         self.precision_plugin.convert_module(module)
         mesh = init_device_mesh(self.root_device.type, (self.world_size,))
-        for block in (*blocks(module.model), module.model):  # each reaches the device by itself
+        # fully_shard moves one block at a time to the device.
+        for block in (*blocks(module.model), module.model):
             fully_shard(block, mesh=mesh, reshard_after_forward=True)
         self.model_to_device()
         self.setup_optimizers(trainer)
         self.setup_precision_plugin()
 
-    def _whole(self, state: Any) -> Any:
+    def _gathered(self, state: dict[str, object]) -> dict[str, object]:
+        """Gathers each sharded tensor of a state dict onto the CPU of rank 0."""
+
         def gather(shard: DTensor) -> torch.Tensor | None:
             whole = shard.full_tensor()
             return whole.cpu() if self.is_global_zero else None
 
         return apply_to_collection(state, DTensor, gather)
 
-    def lightning_module_state_dict(self) -> dict[str, Any]:
-        return self._whole(super().lightning_module_state_dict())
+    def lightning_module_state_dict(self) -> dict[str, object]:
+        return self._gathered(super().lightning_module_state_dict())
 
     def optimizer_state(self, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
-        return self._whole(optimizer.state_dict())
+        return self._gathered(optimizer.state_dict())
 
     def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
         for optimizer, saved in zip(self.optimizers, checkpoint["optimizer_states"], strict=True):
-            parameters: list[Any] = [p for group in optimizer.param_groups for p in group["params"]]
+            parameters = [p for group in optimizer.param_groups for p in group["params"]]
             for number, state in saved["state"].items():
-                like = parameters[number]
+                parameter = parameters[number]
                 for name, value in state.items():
-                    if isinstance(value, torch.Tensor) and value.shape == like.shape:
+                    if isinstance(value, torch.Tensor) and value.shape == parameter.shape:
                         state[name] = distribute_tensor(
-                            value, like.device_mesh, like.placements, src_data_rank=None
+                            value, parameter.device_mesh, parameter.placements, src_data_rank=None
                         )
             optimizer.load_state_dict(saved)

@@ -17,8 +17,11 @@ class StreamFaults(Callback):
     """Lists the rows of a stream that could not be used, and stops if they are many."""
 
     def __init__(self, path: Path, limit: float) -> None:
-        self.path, self.limit = path, limit
-        self.rows = self.faults = 0
+        self.path = path
+        #: The fraction of the rows that may be unusable.
+        self.limit = limit
+        self.rows = 0
+        self.faults = 0
 
     def on_train_batch_start(
         self, trainer: Trainer, module: LightningModule, batch: object, index: int
@@ -26,13 +29,16 @@ class StreamFaults(Callback):
         shard = shard_of(batch, trainer)
         assert isinstance(shard, StreamShard)
         rows, faults = ranks.all_sum(len(shard.place), len(shard.dropped))
-        self.rows, self.faults = self.rows + int(rows), self.faults + int(faults)
-        if faults and (found := ranks.gather(shard.dropped)):
+        self.rows += int(rows)
+        self.faults += int(faults)
+        dropped = ranks.gather(shard.dropped) if faults else []
+        if dropped:  # Only rank 0 gets them.
             with writing(self.path), self.path.open("a", encoding="utf-8") as file:
-                for row, reason in itertools.chain(*found):
+                for row, reason in itertools.chain(*dropped):
                     file.write(json.dumps({"row": row, "reason": reason}) + "\n")
         if self.faults > max(100, self.limit * self.rows):
             raise UserError(
                 f"{self.faults:,} of the stream's last {self.rows:,} rows cannot be used: see "
-                f"{self.path}. If its head lacks some classes, shuffle it or set data.label_names."
+                f"{self.path}. If some classes are missing from the stream's first rows, shuffle "
+                "it or set data.label_names."
             )

@@ -1,4 +1,4 @@
-"""The arguments of Lightning's Trainer: the `trainer` section, with its `auto` values settled."""
+"""Builds the arguments of Lightning's Trainer from the `trainer` section, resolving `auto`."""
 
 import signal
 import sys
@@ -38,22 +38,25 @@ TAKEN_OVER = {
 
 
 def precision(accelerator: str, module: nn.Module) -> str:
-    """Mixed precision where the hardware has it and the model is large enough to gain from it."""
+    """Chooses mixed precision if the hardware has it and the model is large enough to gain."""
     if computing_size(module) < 1_000_000:
         return "32-true"
     if accelerator == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return "bf16-mixed" if native else "16-mixed"
-    capable = torch.cpu.get_capabilities()
-    native = accelerator == "cpu" and any(map(capable.get, ("avx512_bf16", "amx_bf16")))
+    capabilities = torch.cpu.get_capabilities()
+    native = accelerator == "cpu" and any(map(capabilities.get, ("avx512_bf16", "amx_bf16")))
+    # Depthwise convolutions are slower in bfloat16.
     depthwise = any(isinstance(layer, nn.Conv2d) and layer.groups > 1 for layer in module.modules())
-    return "bf16-mixed" if native and not depthwise else "32-true"  # those are slower in bfloat16
+    return "bf16-mixed" if native and not depthwise else "32-true"
 
 
 def check_trainer(section: Section) -> None:
     if get_object(section.get("_target_")) is not Trainer:
         raise UserError("trainer._target_ must be lightning.Trainer. Build another in train.py.")
-    for key in TAKEN_OVER.keys() & (section.values or {}):
+    managed = TAKEN_OVER.keys() & (section.values or {})
+    if managed:
+        key = min(managed)
         raise UserError(f"trainer.{key} is managed by the project. Use {TAKEN_OVER[key]}.")
 
 
@@ -81,13 +84,13 @@ def for_training(
 
     summary = [RichModelSummary(max_depth=2)] if arguments["enable_model_summary"] else []
     callbacks = [*callbacks, *summary, *(arguments.get("callbacks") or [])]
-    return arguments | {"logger": loggers} | _fixed(section, callbacks, plugins)
+    return arguments | {"logger": loggers} | _common_arguments(section, callbacks, plugins)
 
 
 def for_testing(
     section: Section, datamodule: DataModule, callbacks: list[Callback]
 ) -> TrainerArguments:
-    """Testing is always in float32 and unsharded, however the model was trained."""
+    """Returns the arguments for a test, which is always unsharded and in float32."""
     micro_batches = datamodule.data.batching.micro_batches
     loader = datamodule.test_dataloader()
     batches = limited(section.get("limit_test_batches"), loader, micro_batches)
@@ -96,11 +99,13 @@ def for_testing(
         "strategy": "ddp" if ranks.world_size() > 1 else "auto",
         "limit_test_batches": micro_batches * batches,
         "logger": False,
-        **_fixed(section, [*callbacks, _PlainTermination()], []),
+        **_common_arguments(section, [*callbacks, _PlainTermination()], []),
     }
 
 
-def _fixed(section: Section, callbacks: list[Callback], plugins: list[object]) -> TrainerArguments:
+def _common_arguments(
+    section: Section, callbacks: list[Callback], plugins: list[object]
+) -> TrainerArguments:
     # The processes exist already, so Lightning must not start its own or adopt those of SLURM.
     cluster = TorchElasticEnvironment() if ranks.world_size() > 1 else LightningEnvironment()
     has_bar = section.get("enable_progress_bar")
@@ -117,18 +122,21 @@ def _fixed(section: Section, callbacks: list[Callback], plugins: list[object]) -
 
 
 class SyncedBatchNorm(LayerSync):
-    """torch's own conversion drops the activation that timm's BatchNorm layers carry."""
+    """Converts with timm if it is in use. torch's conversion drops timm's fused activations."""
 
     def apply(self, model: nn.Module) -> nn.Module:
         timm = sys.modules.get("timm.layers")
         return (timm or nn.SyncBatchNorm).convert_sync_batchnorm(model)
 
     def revert(self, model: nn.Module) -> nn.Module:
-        return model  # outside training, they are plain BatchNorm layers
+        return model  # Outside training, the layers act as plain BatchNorm.
 
 
 class _PlainTermination(Callback):
-    """Lightning's SIGTERM handler can hang in a collective, and scoring has nothing to save."""
+    """Lets SIGTERM kill a test, which has nothing to save.
+
+    Lightning's own handler can hang in a collective.
+    """
 
     def on_test_start(self, *_: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -138,9 +146,10 @@ def _strategy(name: str | Strategy) -> str | Strategy:
     if ranks.world_size() == 1:
         return "auto"
     if name == "fsdp":
-        from .sharding import ShardedStrategy  # half a second of imports
+        from .sharding import ShardedStrategy  # Its imports take half a second.
 
         return ShardedStrategy()
-    if name == "auto":  # without the search, a parameter that a step leaves unused is an error
+    if name == "auto":
+        # Without find_unused_parameters, a parameter that a step leaves unused is an error.
         return DDPStrategy(find_unused_parameters=True, gradient_as_bucket_view=True)
     return name

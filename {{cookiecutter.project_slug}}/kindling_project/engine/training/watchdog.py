@@ -10,9 +10,9 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
 
-from lightning import Callback, Trainer
+from lightning import Callback, LightningModule, Trainer
 
 from .. import ranks
 from ..errors import UserError
@@ -21,28 +21,32 @@ from ..runs.folder import RunFolder
 
 
 class Watchdog(Callback):
-    """It must be the first callback, since later ones wait for the other ranks."""
+    """Watches from a thread. It must be the first callback, as later ones wait for other ranks."""
 
     def __init__(self, run: RunFolder, minutes: float) -> None:
-        self.run, self.seconds = run, 60 * minutes
-        self.rank, self.world_size = ranks.rank(), ranks.world_size()
+        self.run = run
+        self.seconds = 60 * minutes
+        self.rank = ranks.rank()
+        self.world_size = ranks.world_size()
         #: The number of hooks that this rank has reached. All ranks pass through the same ones.
-        self.progress, self.moved_at = 0, time.monotonic()
+        self.progress = 0
+        self.moved_at = time.monotonic()
         self.finished = threading.Event()
 
-    def setup(self, *_: Any, **__: Any) -> None:
-        self._note(self.rank).unlink(missing_ok=True)
+    def setup(self, *_: object, **__: object) -> None:
+        self._progress_file(self.rank).unlink(missing_ok=True)
 
-    def _start(self, trainer: Trainer, pl_module: Any) -> None:
+    def _start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._advance()
         threading.Thread(target=self._watch, args=(trainer,), daemon=True).start()
 
-    def _finish(self, *_: Any, **__: Any) -> None:
+    def _finish(self, *_: object, **__: object) -> None:
         self.finished.set()
-        self._note(self.rank).unlink(missing_ok=True)
+        self._progress_file(self.rank).unlink(missing_ok=True)
 
-    def _advance(self, *_: Any, **__: Any) -> None:
-        self.progress, self.moved_at = self.progress + 1, time.monotonic()
+    def _advance(self, *_: object, **__: object) -> None:
+        self.progress += 1
+        self.moved_at = time.monotonic()
 
     on_train_batch_start = on_before_backward = on_train_batch_end = _advance
     on_validation_batch_start = on_validation_batch_end = _advance
@@ -50,7 +54,7 @@ class Watchdog(Callback):
     on_train_start = on_test_start = _start
     on_train_end = on_test_end = on_exception = _finish
 
-    def _note(self, rank: int) -> Any:
+    def _progress_file(self, rank: int) -> Path:
         return self.run.path / f".progress-{rank}"
 
     def _watch(self, trainer: Trainer) -> None:
@@ -58,13 +62,13 @@ class Watchdog(Callback):
             waited = time.monotonic() - self.moved_at
             if waited > self.seconds / 2:
                 with suppress(UserError):
-                    write_json(self._note(self.rank), self.progress)
+                    write_json(self._progress_file(self.rank), self.progress)
             if waited > self.seconds:
                 self._end_job(trainer.global_step)
 
     def _end_job(self, step: int) -> None:
         progress = [self._noted_progress(rank) for rank in range(self.world_size)]
-        behind = [rank for rank, own in enumerate(progress) if own < max(progress)]
+        behind = [rank for rank, hooks in enumerate(progress) if hooks < max(progress)]
         cause = "All ranks wait at the same point."
         if behind:
             cause = f"The others wait for rank {', '.join(map(str, behind))}."
@@ -80,13 +84,13 @@ class Watchdog(Callback):
 
     def _noted_progress(self, rank: int) -> int:
         try:
-            return read_json(self._note(rank))
-        except (OSError, ValueError):  # that whole process is frozen
+            return read_json(self._progress_file(rank))
+        except (OSError, ValueError):  # Even that rank's watchdog thread is frozen.
             return -1
 
 
 def watchdogs(run: RunFolder, minutes: float | str | None, live_feed: bool) -> list[Callback]:
-    """A live feed may be quiet for any time, so `auto` sets no limit there."""
+    """Returns a Watchdog if one is needed. `auto` sets no limit on a live feed, which may idle."""
     if minutes == "auto":
         minutes = None if live_feed else 30
     if minutes is not None and (isinstance(minutes, str) or minutes <= 0):

@@ -1,1 +1,1 @@
-"""What people read: self-contained pages, and tables of runs and disputed labels."""
+"""Writes the reports: self-contained HTML pages, and tables of runs and of disputed labels."""

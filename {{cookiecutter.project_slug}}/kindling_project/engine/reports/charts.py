@@ -28,20 +28,19 @@ for part in ("title", "legend", "axis_title", "tick"):
 
 def curves(history: list[dict[str, float]]) -> list[Markup]:
     """Draws a chart of each score in history.csv, with a line for each split."""
-    found: dict[str, Lines] = {}
+    by_score: dict[str, Lines] = {}
     for row in history:
         for key, value in row.items():
             if key not in ("step", "epoch") and "baseline" not in key:
                 split, _, name = key.rpartition("/")
-                found.setdefault(name, {}).setdefault(split, []).append((row["step"], value))
-    charts = [line_chart(name, lines) for name, lines in found.items()]
+                by_score.setdefault(name, {}).setdefault(split, []).append((row["step"], value))
+    charts = [line_chart(name, lines) for name, lines in by_score.items()]
     return [chart for chart in charts if chart]
 
 
 def line_chart(title: str, lines: Lines) -> Markup | None:
-    """Returns None if there is no finite point to draw."""
-    lines = {name: [p for p in line if abs(p[1]) < MAX_VALUE] for name, line in lines.items()}
-    lines = {name: line[:: 1 + len(line) // MAX_POINTS] for name, line in lines.items() if line}
+    """Draws lines against the step. Returns None if there is no finite point to draw."""
+    lines = {name: line[:: 1 + len(line) // MAX_POINTS] for name, line in _drawable(lines).items()}
     if not lines:
         return None
     steps, values = zip(*(point for line in lines.values() for point in line), strict=True)
@@ -61,8 +60,7 @@ def line_chart(title: str, lines: Lines) -> Markup | None:
 
 def dot_chart(title: str, scores: Lines) -> Markup | None:
     """Draws each run's score against the rank of its setting."""
-    scores = {name: [p for p in dots if abs(p[1]) < MAX_VALUE] for name, dots in scores.items()}
-    scores = {name: dots for name, dots in scores.items() if dots}
+    scores = _drawable(scores)
     if not scores:
         return None
     ranks, values = zip(*(point for dots in scores.values() for point in dots), strict=True)
@@ -73,16 +71,22 @@ def dot_chart(title: str, scores: Lines) -> Markup | None:
     chart.add_x_axis(ticks=list(range(1, last + 1, 1 + last // 20)), name="rank")
     chart.add_y_axis(tick_formatter=_tick)
     for (name, dots), colour in zip(scores.items(), (BLUE, ORANGE), strict=False):
-        beside = -0.08 if colour == BLUE else 0.08
-        chart.add_dots([(x + beside, y) for x, y in dots], name=name, fill_color=colour, radius=4)
+        shift = -0.08 if colour == BLUE else 0.08
+        chart.add_dots([(x + shift, y) for x, y in dots], name=name, fill_color=colour, radius=4)
     return _svg(chart, 640, 320)
 
 
+def _drawable(lines: Lines) -> Lines:
+    """Leaves out the points that are huge or NaN, and then the lines that have no points."""
+    lines = {name: [(x, y) for x, y in line if abs(y) < MAX_VALUE] for name, line in lines.items()}
+    return {name: line for name, line in lines.items() if line}
+
+
 def _extent(values: tuple[float, ...]) -> tuple[float, float]:
-    """Gives a flat line some room, since an axis needs two different ends."""
+    """Returns an axis's two ends. They must differ, so a flat line is given a margin."""
     low, high = min(values), max(values)
-    least = max(1e-3 * max(abs(low), abs(high)), 1e-9)
-    return (low, high) if high - low > least else (low - least, high + least)
+    margin = max(1e-3 * max(abs(low), abs(high)), 1e-9)
+    return (low, high) if high - low > margin else (low - margin, high + margin)
 
 
 def _tick(value: Decimal, index: int, count: int) -> str:
@@ -90,7 +94,7 @@ def _tick(value: Decimal, index: int, count: int) -> str:
 
 
 def _svg(chart: leather.Chart, width: int, height: int) -> Markup:
-    """ElementTree escapes the names in the chart, so the result is safe to put in a page."""
+    """Renders a chart. ElementTree escapes the names in it, so the result is safe in a page."""
     root = ElementTree.Element("svg", width=str(width), height=str(height))
     root.append(chart.to_svg_group(width, height))
     return Markup(ElementTree.tostring(root, encoding="unicode"))

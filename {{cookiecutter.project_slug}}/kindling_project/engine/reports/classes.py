@@ -1,4 +1,4 @@
-"""What the report works out by itself for a classifier, from its `logits` and `labels`."""
+"""Computes the extra scores that a classifier's report shows, from its `logits` and `labels`."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ def scores_by_class(outputs: Outputs, target: Target) -> dict[str, dict[str, flo
     chosen = classification.choose(outputs["logits"], labels)
     counts = np.stack(classification.count_by_class(chosen, labels, target.width), 1).tolist()
     pairs = zip(target.names, counts, strict=True)
-    return {name: classification.hit_rates(*own) for name, own in pairs if any(own)}
+    return {name: classification.hit_rates(*tally) for name, tally in pairs if any(tally)}
 
 
 def quick_resampling(outputs: Outputs, scores: dict[str, float]) -> tuple[Score, Outputs] | None:
@@ -26,7 +26,8 @@ def quick_resampling(outputs: Outputs, scores: dict[str, float]) -> tuple[Score,
     It returns None if the task has other scores, so that its own `score` must be called.
     """
     logits, labels = outputs["logits"], outputs["labels"]
-    classes, chosen = logits.shape[1], classification.choose(logits, labels)
+    classes = logits.shape[1]
+    chosen = classification.choose(logits, labels)
     usual = classification.accuracy_and_f1(chosen, labels, classes)
     if scores.keys() - {"rows", "loss", "auroc"} != usual.keys():
         return None
@@ -38,15 +39,16 @@ def quick_resampling(outputs: Outputs, scores: dict[str, float]) -> tuple[Score,
     # Each row's part in the AUROC is worked out once. A class's AUROC then varies only with its
     # own rows, which are far fewer than the others.
     ranks = np.zeros(len(labels))
-    for rows, own in classification.positive_ranks(logits, labels):
-        ranks[rows] = own
+    for rows, class_ranks in classification.positive_ranks(logits, labels):
+        ranks[rows] = class_ranks
 
     def score_ranks(drawn: Outputs) -> dict[str, float]:
         drawn_labels = drawn["labels"].numpy()
-        sums, counts = np.bincount(drawn_labels, drawn["ranks"]), np.bincount(drawn_labels)
+        sums = np.bincount(drawn_labels, drawn["ranks"])
+        counts = np.bincount(drawn_labels)
         auroc = (sums[counts > 0] / counts[counts > 0]).mean()
-        found = classification.accuracy_and_f1(drawn["chosen"], drawn["labels"], classes)
-        return found | {"auroc": auroc}
+        draw_scores = classification.accuracy_and_f1(drawn["chosen"], drawn["labels"], classes)
+        return draw_scores | {"auroc": auroc}
 
     without_logits = {name: values for name, values in outputs.items() if name != "logits"}
     return score_ranks, without_logits | {"chosen": chosen, "ranks": ranks}

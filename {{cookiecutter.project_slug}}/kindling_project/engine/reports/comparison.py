@@ -34,17 +34,18 @@ def compare(folder: Path) -> None:
     write_table(folder / "comparison.csv", [pa.Table.from_pylist(rows)])
 
     held_out, notes = tabulate_folds(ranked[0], folder)
-    if len({frozenset(run.record["data_fingerprint"] for run in own) for own in ranked}) > 1:
+    datasets = {frozenset(run.record["data_fingerprint"] for run in repeats) for repeats in ranked}
+    if len(datasets) > 1:
         notes.append("The settings were not all scored on the same rows.")
     if unfinished:
         notes.append(f"Not finished: {listing(run.path.name for run in unfinished)}.")
     shown = [key for key in scores if key.endswith(f"/{name}")]
     header = ["rank", *varied, "runs", *shown]
     cells = [[_cell(row, key) for key in header] for row in rows]
-    dots: Lines = {
-        key: [(rank, value) for rank, own in enumerate(ranked, 1) for value in _values(own, key)]
-        for key in shown
-    }
+    dots: Lines = {key: [] for key in shown}
+    for key in shown:
+        for rank, repeats in enumerate(ranked, 1):
+            dots[key] += [(rank, value) for value in _values(repeats, key)]
     write_page(
         folder / "comparison.html",
         title=folder.absolute().name,
@@ -59,20 +60,21 @@ def compare(folder: Path) -> None:
 
 
 def _common_monitor(runs: list[RunFolder], folder: Path) -> tuple[str, ...]:
+    """Returns the name and the mode of the score that chose every run's best checkpoint."""
     monitors = {}
     for run in runs:
         monitor = tuple(run.record["monitor"].values())
         monitors[monitor] = f"{' '.join(monitor) or 'none'} in {run.path.name}"
     if len(monitors) != 1 or () in monitors:
         raise UserError(
-            f"The runs in {folder} need one validation score to be ranked by, and have "
+            f"The runs in {folder} must share one validation score to be ranked by, but they have "
             f"{listing(monitors.values())}. Compare runs of one task and checkpoint.monitor."
         )
     return monitor
 
 
 def _ranked(runs: list[RunFolder], varied: list[str], key: str, mode: str) -> list[list[RunFolder]]:
-    """Each setting's repeats, the best setting first."""
+    """Groups the runs by their setting, and returns the groups with the best first."""
     settings = defaultdict(list)
     for run in runs:
         settings[tuple(str(run.settings.get(name)) for name in varied)].append(run)
@@ -85,15 +87,17 @@ def _ranked(runs: list[RunFolder], varied: list[str], key: str, mode: str) -> li
 
 
 def _varied(runs: list[RunFolder]) -> list[str]:
-    """The keys that differ. Of keys that follow each other, as by interpolation, the shortest."""
-    found: dict[tuple[str, ...], str] = {}
-    for key in sorted(
-        {key for run in runs for key in run.settings}, key=lambda key: (len(key), key)
-    ):
+    """Returns the config keys that differ among the runs.
+
+    Of keys that always have the same value, as by interpolation, only the shortest is returned.
+    """
+    key_by_values: dict[tuple[str, ...], str] = {}
+    keys = {key for run in runs for key in run.settings}
+    for key in sorted(keys, key=lambda key: (len(key), key)):
         values = tuple(str(run.settings.get(key)) for run in runs)
         if len(set(values)) > 1 and not within(key, IGNORED):
-            found.setdefault(values, key)
-    return sorted(found.values())
+            key_by_values.setdefault(values, key)
+    return sorted(key_by_values.values())
 
 
 def _values(runs: list[RunFolder], key: str) -> np.ndarray:
@@ -108,11 +112,15 @@ def _row(
     row["runs"] = len(repeats)
     for key in scores:
         values = _values(repeats, key)
-        row |= {key: values.mean(), f"{key} sd": values.std(ddof=1) if len(values) > 1 else None}
+        row[key] = values.mean()
+        row[f"{key} sd"] = values.std(ddof=1) if len(values) > 1 else None
     return row | {"folder": str(repeats[0].path)}
 
 
 def _cell(row: dict[str, Any], key: str) -> str:
     if f"{key} sd" not in row:
         return str(row[key])
-    return number(row[key]) + ("" if row[f"{key} sd"] is None else f" ± {row[f'{key} sd']:.2g}")
+    deviation = row[f"{key} sd"]
+    if deviation is None:
+        return number(row[key])
+    return f"{number(row[key])} ± {deviation:.2g}"

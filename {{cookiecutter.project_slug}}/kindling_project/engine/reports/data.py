@@ -7,7 +7,7 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from ..batches.loader import DataLoader
 from ..files import replacing, write_json
 from ..pipeline import PreparedData
 from ..preparation.export import export_splits
+from ..preprocessing.hooks import Picture
 from ..preprocessing.rows import Rows
 from ..terminal import say, say_data
 from .pages import write_page
@@ -26,7 +27,10 @@ from .pages import write_page
 def report_data(
     data: PreparedData, folder: Path, splits_format: str | None, loader: DataLoader | None = None
 ) -> None:
-    """With a `splits_format`, the splits' rows are written too. A `loader` is timed."""
+    """Writes the data report and splits.csv into `folder`.
+
+    With a `splits_format`, it also writes the splits' rows. With a `loader`, it measures its speed.
+    """
     prepared = data.prepared
     report = prepared.report | {"notes": data.source.notes}
     report["batch"], pictures = _batch(data)
@@ -35,11 +39,11 @@ def report_data(
     if data.settings.streaming:
         report["notes"] = [
             *data.source.notes,
-            "These counts are of the stream's head (data.stream_head).",
+            "These counts cover only the stream's first rows (data.stream_head).",
         ]
     say_data(report)
     if loader is not None:
-        counts = sorted({0, *(n for n in (1, 2, 4, 8) if n <= ranks.cores())})
+        counts = [0, *(count for count in (1, 2, 4, 8) if count <= ranks.cores())]
         report["loader_rows_per_second"] = _rows_per_second(loader)
         speeds = {count: _rows_per_second(_with_workers(loader, count)) for count in counts}
         report["loader_rows_per_second_by_workers"] = speeds
@@ -55,16 +59,13 @@ def report_data(
         export_splits(prepared, folder / "splits", splits_format)
 
 
-def _batch(data: PreparedData) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
-    """The tensors of a training batch, and its pictures with their rows' ids."""
+def _batch(data: PreparedData) -> tuple[dict[str, object], list[tuple[str, Picture]]]:
+    """Describes the tensors of a training batch. Also returns its pictures, with their row ids."""
     prepared = data.prepared
     index = np.random.default_rng(0).permutation(prepared.rows("train"))[: data.settings.batch_size]
     batch = prepared.encoder.collate(Rows(prepared.examples, index, training=True))
-    named = batch
-    if not isinstance(batch, dict):
-        named = dict(enumerate(batch if isinstance(batch, list | tuple) else [batch]))
-    facts = {}
-    for name, tensor in named.items():
+    facts: dict[str, object] = {}
+    for name, tensor in _by_name(batch).items():
         if isinstance(tensor, torch.Tensor) and tensor.numel():
             values = tensor.double().nan_to_num()
             facts[str(name)] = {
@@ -76,20 +77,30 @@ def _batch(data: PreparedData) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
     return facts, list(zip(prepared.ids(index[:32]), pictures, strict=False))
 
 
-def _limits(folder: Path, cache: Path) -> tuple[dict[str, Any], list[str]]:
+def _by_name(batch: object) -> dict[object, object]:
+    """Returns a batch as a dictionary. The parts of any other kind of batch are numbered."""
+    if isinstance(batch, dict):
+        return batch
+    parts = batch if isinstance(batch, list | tuple) else [batch]
+    return dict(enumerate(parts))
+
+
+def _limits(folder: Path, cache: Path) -> tuple[dict[str, object], list[str]]:
+    """Returns the machine's free space and its limit on open files, and warnings about them."""
     places = {"run folder": folder, "cache": cache, "shared memory": Path("/dev/shm")}
     free = {
         name: shutil.disk_usage(path).free / 1e9 for name, path in places.items() if path.exists()
     }
-    facts: dict[str, Any] = {f"{name}, free GB": round(value, 1) for name, value in free.items()}
+    facts: dict[str, object] = {f"{name}, free GB": round(value, 1) for name, value in free.items()}
     warnings = [
         f"The {name} has only {value:.2f} GB free, which training may fill."
         for name, value in free.items()
         if value < (0.5 if name == "shared memory" else 2)
     ]
     if sys.platform != "win32":
-        facts["open files"] = os.sysconf("SC_OPEN_MAX")
-        if facts["open files"] < 1024:
+        max_open_files = os.sysconf("SC_OPEN_MAX")
+        facts["open files"] = max_open_files
+        if max_open_files < 1024:
             warnings.append("Workers may run out of open files. Raise the limit: ulimit -n 4096.")
     return facts | {"sufficient": not warnings}, warnings
 
@@ -106,7 +117,7 @@ def _with_workers(loader: DataLoader, workers: int) -> DataLoader:
 
 
 def _rows_per_second(loader: DataLoader) -> float:
-    """Over at least a second, after the batches that workers prefetch."""
+    """Times a loader for at least a second, after skipping the batches that workers prefetch."""
     with closing(loader):
         batches = itertools.chain.from_iterable(itertools.repeat(loader))
         for _ in range(2 + 4 * loader.num_workers):

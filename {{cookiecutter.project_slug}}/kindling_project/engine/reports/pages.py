@@ -2,15 +2,14 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
 from ..files import write_text
 
 
-def write_page(path: Path, template: str | None = None, /, **values: Any) -> None:
-    """By default, the template has the page's own name."""
+def write_page(path: Path, template: str | None = None, /, **values: object) -> None:
+    """Renders a template to `path`. By default, the template has the same name as the page."""
     loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     environment.filters |= {"number": number, "markdown_text": markdown_text}
@@ -18,7 +17,10 @@ def write_page(path: Path, template: str | None = None, /, **values: Any) -> Non
 
 
 def markdown_text(value: object) -> str:
-    """Text that makes no link, image, tag or emphasis in Markdown. Templates add `| safe`."""
+    """Escapes whatever Markdown would read as a link, an image, a tag or emphasis.
+
+    The result is escaped already, so a template must add `| safe` after this filter.
+    """
     special = r"[^\w ,()/+%=?'\"-]|(?<![^\W_])_|_\Z"
     return re.sub(special, lambda match: f"&#{ord(match[0])};", str(value))
 

@@ -1,6 +1,4 @@
-"""report.html: a run's scores, curves and speed, and what its model gets wrong."""
-
-from typing import Any
+"""Writes report.html: a run's scores, curves and speed, and what its model gets wrong."""
 
 import numpy as np
 from lightning import LightningModule
@@ -20,9 +18,12 @@ from .pages import write_page
 
 
 def report_run(run: RunFolder, data: PreparedData, module: LightningModule) -> None:
-    """`module` has the best weights, and has just been tested."""
-    scores, pace = run.scores, run.record.get("pace")
-    tested = isinstance(module, BaseTask) and "test/rows" in scores
+    """Writes the report. `module` must have the best weights, and must have just been tested."""
+    scores = run.scores
+    pace = run.record.get("pace")
+    findings = {}
+    if isinstance(module, BaseTask) and "test/rows" in scores:
+        findings = _findings(module.eval(), data)
     write_page(
         run.path / "report.html",
         title=run.path.absolute().name,
@@ -31,50 +32,59 @@ def report_run(run: RunFolder, data: PreparedData, module: LightningModule) -> N
         curves=charts.curves(run.history),
         warnings=data.prepared.report["warnings"],
         pace=pace,
-        advice=pace and _advice(pace),
-        **_findings(module.eval(), data) if tested else {},
+        advice=_advice(pace) if pace else None,
+        **findings,
     )
 
 
-def _findings(task: Any, data: PreparedData) -> dict[str, Any]:
+def _findings(task: BaseTask, data: PreparedData) -> dict[str, object]:
+    """Returns the parts of the report that come from the test's outputs."""
     outputs, prepared = task.outputs, data.prepared
-    examples, target = outputs["example"], prepared.encoder.target
+    examples = outputs["example"]
+    target = prepared.encoder.target
     clusters = np.array(outputs.get("cluster") or prepared.clusters[examples])
-    loss_terms = (
-        np.ones(len(examples)) if prepared.loss_terms is None else prepared.loss_terms[examples]
-    )
+    loss_terms = np.ones(len(examples))
+    if prepared.loss_terms is not None:
+        loss_terms = prepared.loss_terms[examples]
     is_classifier = target is not None and _has_logits(outputs, target)
-    scores_in_detail = task.breakdown(outputs)
-    if target and is_classifier and not scores_in_detail:
-        scores_in_detail = classes.scores_by_class(outputs, target)
-    breakdown = sorted(scores_in_detail.items(), key=lambda item: next(iter(item[1].values())))
-    quick = is_classifier and classes.quick_resampling(outputs, task.scores)
+
+    breakdown = task.breakdown(outputs)
+    if target and is_classifier and not breakdown:
+        breakdown = classes.scores_by_class(outputs, target)
+    by_first_score = sorted(breakdown.items(), key=lambda item: next(iter(item[1].values())))
+    quick = classes.quick_resampling(outputs, task.scores) if is_classifier else None
     score, resampled = quick or (task.score, outputs)
-    found = {
+    findings: dict[str, object] = {
         "intervals": bootstrap(score, resampled, task.scores, clusters, loss_terms),
-        "breakdown": breakdown,
+        "breakdown": by_first_score,
     }
     if target and is_classifier and target.kind == "classes":
         truth = outputs["labels"].numpy()
-        found["confusion"] = confusion(truth, outputs["logits"].argmax(1).numpy(), target.names)
+        findings["confusion"] = confusion(truth, outputs["logits"].argmax(1).numpy(), target.names)
         balance = prepared.report["balance"]
         commonest = max(balance, key=lambda name: balance[name]["train"])
-        found["majority"] = commonest, np.mean(truth == target.names.index(commonest))
+        findings["majority"] = commonest, np.mean(truth == target.names.index(commonest))
     if "losses" in outputs:
-        order = np.argsort(-outputs["losses"].numpy(), kind="stable")
-        # One row of each cluster, or the worst would be near-copies of each other.
-        worst = order[np.sort(np.unique(clusters[order], return_index=True)[1])][: task.shown_rows]
-        typical = order[len(order) // 2 :][: task.shown_rows // 4 or 1]
-        shown = np.append(worst, typical)
-        size = data.settings.batch_size // data.batching.micro_batches
-        cards = show_rows(task, prepared, examples[shown], size)
-        for card, loss in zip(cards, outputs["losses"][shown].tolist(), strict=True):
-            card["loss"] = loss
-        found["cards"] = {
-            "The worst rows": cards[: len(worst)],
-            "Typical rows": cards[len(worst) :],
-        }
-    return found
+        findings["cards"] = _cards(task, data, clusters)
+    return findings
+
+
+def _cards(
+    task: BaseTask, data: PreparedData, clusters: np.ndarray
+) -> dict[str, list[dict[str, object]]]:
+    """Returns cards for the rows with the highest losses, and for rows with the median loss."""
+    losses = task.outputs["losses"]
+    worst_first = np.argsort(-losses.numpy(), kind="stable")
+    # Only one row of each cluster is shown, or the worst rows would be near-copies of each other.
+    _, first_of_each_cluster = np.unique(clusters[worst_first], return_index=True)
+    worst = worst_first[np.sort(first_of_each_cluster)][: task.shown_rows]
+    typical = worst_first[len(worst_first) // 2 :][: task.shown_rows // 4 or 1]
+    shown = np.append(worst, typical)
+    micro_batch_size = data.settings.batch_size // data.batching.micro_batches
+    cards = show_rows(task, data.prepared, task.outputs["example"][shown], micro_batch_size)
+    for card, loss in zip(cards, losses[shown].tolist(), strict=True):
+        card["loss"] = loss
+    return {"The worst rows": cards[: len(worst)], "Typical rows": cards[len(worst) :]}
 
 
 def _has_logits(outputs: Outputs, target: Target) -> bool:
@@ -87,6 +97,7 @@ def _has_logits(outputs: Outputs, target: Target) -> bool:
 
 
 def _advice(pace: Pace) -> str | None:
+    """Suggests how to load data faster, if training waited long for its batches."""
     if pace["waiting"] < 0.15 or pace["seconds"] * pace["waiting"] < 5:
         return None
     if pace["workers"] < pace["cores"] - 1:

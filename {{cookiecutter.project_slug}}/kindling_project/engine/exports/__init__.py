@@ -1,1 +1,1 @@
-"""A run's model in a form that loads without this project."""
+"""Saves a run's model in a form that loads without this project."""

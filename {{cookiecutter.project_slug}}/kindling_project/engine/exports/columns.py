@@ -1,4 +1,4 @@
-"""Reads a table's columns for an exported model, by the names that its settings have.
+"""Reads the input columns of an exported model, by the names in its settings.
 
 export.py copies this file into the export's `usage` folder.
 """
@@ -11,8 +11,9 @@ from .runtime import Row
 
 def column(rows: list[Row], name: str) -> list[str | None]:
     """Returns a column's cells as text, with None for those that are missing."""
-    given = {column_key(own): own for own in rows[0]}[column_key(name.removeprefix("feature:"))]
-    cells = [str(row[given]).strip() for row in rows]
+    headers = {column_key(header): header for header in rows[0]}
+    header = headers[column_key(name.removeprefix("feature:"))]
+    cells = [str(row[header]).strip() for row in rows]
     return [None if cell.lower() in MISSING else cell for cell in cells]
 
 

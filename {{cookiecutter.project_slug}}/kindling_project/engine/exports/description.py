@@ -1,4 +1,4 @@
-"""What goes beside an exported model: its settings, the code that applies them, and its card."""
+"""Writes what goes beside an exported model: its settings, its usage code and its model card."""
 
 import ast
 import re
@@ -12,21 +12,21 @@ from ..sources.names import MISSING
 
 ENGINE = Path(__file__).parents[1]
 RELATIVE_IMPORT = re.compile(r"^from (?P<dots>\.+)(?P<module>[\w.]+) import", re.MULTILINE)
+HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 
 def describe(model: TrainedModel, folder: Path, library: str, signature: dict[str, str]) -> None:
     run, config = model.run, model.run.config
-    sections = (config["preprocessor"] or {}) | config["task"]  # as stored, so without secrets
-    if "prefix" in sections:  # usage/ needs the real text, wherever it came from
+    # The stored config holds no secrets. Only `prefix` is resolved, since usage/ needs its text.
+    sections = (config["preprocessor"] or {}) | config["task"]
+    if "prefix" in sections:
         sections["prefix"] = model.config.preprocessor.get("prefix")
     settings = {k: v for k, v in sections.items() if not k.endswith(("name", "_target_"))}
     settings |= {k: v for k, v in model.stats.items() if k not in ("notes", "dialect")}
     write_json(folder / "preprocessing.json", settings | {"missing": MISSING})
 
     section = config["model"] or {}
-    from_hub = section.get("pretrained") and re.fullmatch(
-        r"\w[\w.-]*/[\w.-]+", str(section.get("name"))
-    )
+    from_hub = section.get("pretrained") and HUB_NAME.fullmatch(str(section.get("name")))
     write_page(
         folder / "README.md",
         "model_card.md",
@@ -43,7 +43,7 @@ def describe(model: TrainedModel, folder: Path, library: str, signature: dict[st
 
 def _copy_usage(task: type, folder: Path) -> str | None:
     """Copies the script that is named after the task or a base class, and returns its example."""
-    modules = [kind.__module__.rpartition(".")[2] for kind in task.__mro__]
+    modules = [base.__module__.rpartition(".")[2] for base in task.__mro__]
     scripts = [script for module in modules for script in ENGINE.glob(f"*/usage/{module}.py")]
     if not scripts:
         return None

@@ -1,10 +1,16 @@
-"""A folder that transformers or timm loads by itself."""
+"""Exports a model as a folder that transformers or timm loads by itself."""
 
 import importlib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from torch import Tensor
+from torch import Tensor, nn
+
+from ..modules.task import BaseTask
+from ..preprocessing.rows import Stats
+
+if TYPE_CHECKING:  # A project may not have transformers.
+    from transformers import PreTrainedModel
 
 PROBLEM_TYPES = {
     "classes": "single_label_classification",
@@ -14,11 +20,16 @@ PROBLEM_TYPES = {
 
 
 def save_and_run(
-    task: Any, folder: Path, traced: dict[str, Tensor], probe: dict[str, Tensor]
+    task: BaseTask, folder: Path, traced: dict[str, Tensor], probe: dict[str, Tensor]
 ) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The outputs on `probe` come from the saved files, which take the network's place."""
+    """Saves the network, reloads it into the task, and returns its outputs on `probe`.
+
+    The second result is the signature, which is empty because only ONNX has one.
+    """
     target = task.stats.get("target", {})
-    labels = (target["names"] or ["value"]) if target else task.stats.get("labels")
+    labels = task.stats.get("labels")
+    if target:
+        labels = target["names"] or ["value"]
     if hasattr(task.model.network, "save_pretrained"):
         task.model.network = _through_transformers(task.model, folder, labels, target.get("kind"))
     else:
@@ -26,15 +37,19 @@ def save_and_run(
     return task.portable(probe), {}
 
 
-def _through_timm(network: Any, folder: Path, labels: list[str], seen: dict[str, Any]) -> Any:
-    timm = importlib.import_module("timm")  # which only projects with images have
-    settings = {"input_size": (3, seen["size"], seen["size"]), "crop_pct": seen["crop"]}
+def _through_timm(network: Any, folder: Path, labels: list[str] | None, image: Stats) -> nn.Module:
+    """Saves a timm network with the `image` size and crop that it was trained on. Reloads it."""
+    timm = importlib.import_module("timm")  # Only projects with images have it.
+    settings = {"input_size": (3, image["size"], image["size"]), "crop_pct": image["crop"]}
     network.pretrained_cfg = dict(network.pretrained_cfg) | settings
     timm.models.save_for_hf(network, folder, {"label_names": labels}, safe_serialization=True)
     return timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
 
 
-def _through_transformers(model: Any, folder: Path, labels: list[str], kind: str | None) -> Any:
+def _through_transformers(
+    model: Any, folder: Path, labels: list[str] | None, kind: str | None
+) -> "PreTrainedModel":
+    """Saves a model's transformers network with its labels, and reloads it."""
     network = model.network
     _merge_lora(network)
     if labels:
@@ -48,7 +63,7 @@ def _through_transformers(model: Any, folder: Path, labels: list[str], kind: str
     return type(network).from_pretrained(folder)
 
 
-def _merge_lora(network: Any) -> None:
+def _merge_lora(network: "PreTrainedModel") -> None:
     for parent in list(network.modules()):
         for name, layer in parent.named_children():
             if hasattr(layer, "get_base_layer"):

@@ -1,62 +1,69 @@
-"""A task's `portable` method as an ONNX graph."""
+"""Exports a task's `portable` method as an ONNX graph."""
 
 import logging
 import warnings
 from pathlib import Path
-from typing import Any
 
 import onnxruntime
 import torch
 from torch import Tensor, nn
 
 from ..errors import UserError
+from ..modules.task import BaseTask
 
 
 class _Portable(nn.Module):
-    def __init__(self, task: Any, names: list[str]) -> None:
+    """Wraps a task's `portable` method as a module that takes and returns positional tensors."""
+
+    def __init__(self, task: BaseTask, names: list[str]) -> None:
         super().__init__()
-        self.model, self.call, self.names = task.model, task.portable, names
+        self.model = task.model
+        self.call = task.portable
+        self.names = names
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.call(dict(zip(self.names, inputs, strict=True))).values())
 
 
 def save_and_run(
-    task: Any, folder: Path, traced: dict[str, Tensor], probe: dict[str, Tensor]
+    task: BaseTask, folder: Path, traced: dict[str, Tensor], probe: dict[str, Tensor]
 ) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """ONNX Runtime's outputs on `probe`, and the graph's signature. Sizes that differ stay free."""
+    """Saves model.onnx. Returns ONNX Runtime's outputs on `probe`, and the graph's signature."""
     path = folder / "model.onnx"
     outputs = list(task.portable(traced))
-    free = tuple(
-        {
-            axis: "length" if axis else "rows"
-            for axis, size in enumerate(own.shape)
-            if size != probe[name].shape[axis]
-        }
-        for name, own in traced.items()
-    )
+    dynamic_axes = tuple(_dynamic_axes(tensor, probe[name]) for name, tensor in traced.items())
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
-            program: Any = torch.onnx.export(
+            program = torch.onnx.export(
                 _Portable(task, list(traced)).eval(),
                 tuple(traced.values()),
                 input_names=list(traced),
                 output_names=outputs,
-                dynamic_shapes=(free,),
+                dynamic_shapes=(dynamic_axes,),
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise UserError(f"torch cannot turn this model into ONNX: {cause}") from error
+    assert program is not None
     for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with this machine's paths
+        node.metadata_props.clear()  # They hold stack traces, which would reveal local paths.
     program.save(path)
+
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    found = session.run(
-        outputs, {item.name: probe[item.name].numpy() for item in session.get_inputs()}
-    )
-    ends = [*session.get_inputs(), *session.get_outputs()]
-    signature = {item.name: f"{item.type} {item.shape}" for item in ends}
-    return dict(zip(outputs, map(torch.from_numpy, found), strict=True)), signature
+    inputs = {item.name: probe[item.name].numpy() for item in session.get_inputs()}
+    results = session.run(outputs, inputs)
+    inputs_and_outputs = [*session.get_inputs(), *session.get_outputs()]
+    signature = {item.name: f"{item.type} {item.shape}" for item in inputs_and_outputs}
+    return dict(zip(outputs, map(torch.from_numpy, results), strict=True)), signature
+
+
+def _dynamic_axes(traced: Tensor, probe: Tensor) -> dict[int, str]:
+    """Names the axes whose sizes differ between two examples. The graph leaves those sizes free."""
+    return {
+        axis: "rows" if axis == 0 else "length"
+        for axis, size in enumerate(traced.shape)
+        if size != probe.shape[axis]
+    }

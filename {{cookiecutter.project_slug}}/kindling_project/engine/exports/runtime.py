@@ -24,7 +24,7 @@ def settings() -> Row:
 
 @cache
 def load(name: str) -> Any:
-    """One of transformers' Auto classes, from this folder."""
+    """Loads a tokenizer or a model from the export, with the named Auto class of transformers."""
     return getattr(importlib.import_module("transformers"), name).from_pretrained(FOLDER)
 
 
@@ -35,24 +35,29 @@ def _session() -> Any:
 
 @cache
 def _timm() -> Any:
-    return (
-        importlib.import_module("timm").create_model(f"local-dir:{FOLDER}", pretrained=True).eval()
-    )
+    timm = importlib.import_module("timm")
+    return timm.create_model(f"local-dir:{FOLDER}", pretrained=True).eval()
 
 
 def run(inputs: Row, auto_class: str = "") -> dict[str, np.ndarray]:
-    """The model's outputs by name, whichever form it was exported in."""
+    """Returns the model's outputs by name, whichever format it was exported in."""
     if (FOLDER / "model.onnx").exists():
-        found = _session().run(
-            None, {own.name: inputs[own.name] for own in _session().get_inputs()}
-        )
-        return dict(zip((own.name for own in _session().get_outputs()), found, strict=True))
+        session = _session()
+        results = session.run(None, {item.name: inputs[item.name] for item in session.get_inputs()})
+        names = [item.name for item in session.get_outputs()]
+        return dict(zip(names, results, strict=True))
     torch = importlib.import_module("torch")
     tensors = {name: torch.as_tensor(values) for name, values in inputs.items()}
     with torch.inference_mode():
-        if "architecture" in json.loads((FOLDER / "config.json").read_bytes()):
+        is_timm = "architecture" in json.loads((FOLDER / "config.json").read_bytes())
+        if is_timm:
             return {"logits": _timm()(*tensors.values()).numpy()}
-        return {k: v.numpy() for k, v in load(auto_class)(**tensors).items() if torch.is_tensor(v)}
+        outputs = load(auto_class)(**tensors)
+        return {name: value.numpy() for name, value in outputs.items() if torch.is_tensor(value)}
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-logits))
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -61,7 +66,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def answers(logits: np.ndarray) -> list[Row]:
-    """For each row a class and its score, several labels and theirs, or a number."""
+    """Returns each row's prediction: a number, a class with its score, or labels with theirs."""
     target = settings()["target"]
     names = np.array(target["names"])
     if target["kind"] == "regression":
@@ -72,6 +77,6 @@ def answers(logits: np.ndarray) -> list[Row]:
             for row in softmax(logits)
         ]
     return [
-        {"prediction": names[row > 0].tolist(), "score": (1 / (1 + np.exp(-row[row > 0]))).tolist()}
+        {"prediction": names[row > 0].tolist(), "score": sigmoid(row[row > 0]).tolist()}
         for row in logits
     ]

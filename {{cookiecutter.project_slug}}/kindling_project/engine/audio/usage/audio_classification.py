@@ -14,6 +14,7 @@ def predict(rows: list[Row]) -> list[Row]:
 
 
 def _logits(path: str) -> np.ndarray:
+    """Returns the mean logits of the recording's windows."""
     rate = settings()["sampling_rate"]
     length = round(settings()["seconds"] * rate)
     clips = evaluation_windows(decode(path, rate), length, settings()["windows"])

@@ -1,6 +1,7 @@
 """from usage import predict
 
-# One series' latest rows, oldest first, one for each step. A named label column is called "label".
+# Give the latest rows of one series, oldest first, with one row for each time step.
+# If the config named a label column, call that column "label" here.
 predict([{"demand": 118.2}, {"demand": None}, {"demand": 121.0}], series="north")
 """
 
@@ -12,15 +13,16 @@ from ...sources.names import category_key
 
 
 def predict(rows: list[Row], series: str = "") -> dict[str, list[float]]:
-    names, lookback, outputs = (settings()[key] for key in ("columns", "lookback", "outputs"))
-    means, deviations = np.array(
-        settings()["scales"].get(category_key(series), settings()["other_scale"])
-    )
+    names = settings()["columns"]
+    lookback = settings()["lookback"]
+    outputs = settings()["outputs"]
+    scale = settings()["scales"].get(category_key(series), settings()["other_scale"])
+    means, deviations = np.array(scale)
+
     known = np.stack([numbers(rows[-lookback:], name) for name in names], axis=1)
     history = np.full((1, lookback, len(names)), np.nan, np.float32)
     history[0, -len(known) :] = (known - means) / deviations
-    future = run({"history": history})["forecast"][0] * deviations[:outputs] + means[:outputs]
-    return {
-        name.removeprefix("feature:"): own
-        for name, own in zip(names, future.T.tolist(), strict=False)
-    }
+    forecast = run({"history": history})["forecast"][0]
+    forecast = forecast * deviations[:outputs] + means[:outputs]
+    targets = [name.removeprefix("feature:") for name in names[:outputs]]
+    return dict(zip(targets, forecast.T.tolist(), strict=False))

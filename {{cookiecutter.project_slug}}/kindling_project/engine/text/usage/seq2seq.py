@@ -10,11 +10,10 @@ def predict(rows: list[dict[str, str]]) -> list[dict[str, str]]:
     tokenizer = load("AutoTokenizer")
     texts = [settings()["prefix"] + row["prompt"].strip() for row in rows]
     options = {"padding": True, "truncation": True, "return_token_type_ids": False}
-    written = load("AutoModelForSeq2SeqLM").generate(
+    generated = load("AutoModelForSeq2SeqLM").generate(
         **tokenizer(texts, **options, return_tensors="pt"),
         max_new_tokens=settings()["max_new_tokens"],
         num_beams=settings()["beams"],
     )
-    return [
-        {"prediction": text} for text in tokenizer.batch_decode(written, skip_special_tokens=True)
-    ]
+    responses = tokenizer.batch_decode(generated, skip_special_tokens=True)
+    return [{"prediction": response} for response in responses]

@@ -1,6 +1,7 @@
 """from usage import predict
 
-predict([{"text": ["Ada", "visited", "Paris"]}])  # a tag for each word, up to the model's length
+# Each word gets a tag. The text must fit within the model's maximum length.
+predict([{"text": ["Ada", "visited", "Paris"]}])
 """
 
 import numpy as np
@@ -13,13 +14,13 @@ def predict(rows: list[dict[str, list[str]]]) -> list[Row]:
 
 
 def _tags(words: list[str]) -> list[str]:
-    inputs = load("AutoTokenizer")(
-        " ".join(words), return_offsets_mapping=True, return_tensors="np"
-    )
-    ends = np.maximum.accumulate(inputs.pop("offset_mapping")[0, :, 1])
-    if len(ends) > settings()["max_length"]:
+    tokenizer = load("AutoTokenizer")
+    inputs = tokenizer(" ".join(words), return_offsets_mapping=True, return_tensors="np")
+    token_ends = np.maximum.accumulate(inputs.pop("offset_mapping")[0, :, 1])
+    if len(token_ends) > settings()["max_length"]:
         raise ValueError(f"The text has over {settings()['max_length']} tokens. Split it.")
-    starts = np.cumsum([0, *(len(word) + 1 for word in words)])[:-1]
+    word_starts = np.cumsum([0, *(len(word) + 1 for word in words)])[:-1]
     logits = run(inputs, "AutoModelForTokenClassification")["logits"][0]
-    firsts = np.searchsorted(ends, starts, side="right").clip(max=len(ends) - 1)
-    return [settings()["labels"][index] for index in logits[firsts].argmax(1)]
+    first_tokens = np.searchsorted(token_ends, word_starts, side="right")
+    first_tokens = first_tokens.clip(max=len(token_ends) - 1)
+    return [settings()["labels"][index] for index in logits[first_tokens].argmax(1)]

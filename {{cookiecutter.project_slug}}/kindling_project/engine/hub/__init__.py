@@ -1,4 +1,4 @@
-"""Pretrained transformers models. Only a project whose tasks use them has this folder."""
+"""Loads pretrained transformers models. Only a project whose tasks use them has this folder."""
 
 from .cpu import speed_up_dropout
 from .loading import fine_tuning_rate, grow_embeddings, load_transformer

@@ -6,16 +6,16 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
-#: The longest line whose attention weights are worth their memory.
-SHORT = 256
+#: Up to this many tokens in a packed row, the attention weights are worth their memory.
+MAX_SHORT_LENGTH = 256
 
 
-def drop(values: Tensor, share: float) -> Tensor:
-    """Cuts each 64-bit random number into four draws, in place of one number for each element."""
+def drop(values: Tensor, probability: float) -> Tensor:
+    """Applies dropout. It needs few random numbers, as it cuts each 64-bit one into four draws."""
     bits = torch.empty(values.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
     draws = bits.view(torch.int16)[: values.numel()].view(values.shape)
-    kept = draws >= min(round(share * 2**16), 2**16 - 1) - 2**15
-    return values * kept.to(values.dtype).div_(1 - share)
+    kept = draws >= min(round(probability * 2**16), 2**16 - 1) - 2**15
+    return values * kept.to(values.dtype).div_(1 - probability)
 
 
 class QuickDropout(nn.Dropout):
@@ -32,19 +32,30 @@ def speed_up_dropout(model: nn.Module) -> None:
 
 
 def short_attention(
-    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Any, **options: Any
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    **options: Any,
 ) -> tuple[Tensor, None]:
-    """Plain products for short packed lines, where torch's own kernels take twice as long."""
-    packed = mask is not None and mask.is_floating_point()
-    if not (packed and _eager_on_cpu(query) and key.shape[2] <= SHORT):
+    """Computes attention on short packed rows by plain matrix products, and otherwise by SDPA.
+
+    On such rows, torch's own CPU kernels take twice as long.
+    """
+    is_short_on_cpu = _eager_on_cpu(query) and key.shape[2] <= MAX_SHORT_LENGTH
+    # Only the mask of packed rows is a floating-point one.
+    if mask is None or not mask.is_floating_point() or not is_short_on_cpu:
         return AttentionInterface()["sdpa"](module, query, key, value, mask, **options)
-    if (copies := query.shape[1] // key.shape[1]) > 1:
+    copies = query.shape[1] // key.shape[1]
+    if copies > 1:  # Several query heads use each key head.
         key = key.repeat_interleave(copies, 1)
         value = value.repeat_interleave(copies, 1)
-    scores = (query * (options.get("scaling") or query.shape[3] ** -0.5)) @ key.mT
+    scaling = options.get("scaling") or query.shape[3] ** -0.5
+    scores = (query * scaling) @ key.mT
     weights = (scores + mask.to(scores.dtype)).softmax(3)
-    if share := options.get("dropout"):
-        weights = drop(weights, share)
+    if probability := options.get("dropout"):
+        weights = drop(weights, probability)
     return (weights @ value).transpose(1, 2).contiguous(), None
 
 

@@ -16,7 +16,7 @@ from ..terminal import say
 #: Arguments of a model's config, by name.
 Options = dict[str, Any]
 
-#: The options that choose a kernel. Values beyond these can stand for code on the Hub.
+#: The options that choose a kernel. Any other value could name code on the Hub.
 KERNELS = {
     "attn_implementation": ("eager", "sdpa"),
     "experts_implementation": ("eager", "grouped_mm", "batched_mm"),
@@ -26,9 +26,9 @@ OFTEN_ABSENT = ("pooler", "masked_spec_embed", "class_embed", "score_head")
 
 
 class Loaded(NamedTuple):
-    """A pretrained network. A model keeps these three under the same names."""
+    """A pretrained network. A model stores these three fields as attributes of the same names."""
 
-    network: Any
+    network: PreTrainedModel
     #: The names of the parameters that the files did not have, each starting with "network.".
     new_parameters: set[str]
     #: The labels of a head that was kept. modules/heads.py matches its rows to the data's labels.
@@ -36,7 +36,7 @@ class Loaded(NamedTuple):
 
 
 def fine_tuning_rate(model: nn.Module) -> float:
-    """An AdamW rate that falls with size: 2e-4 for MiniLM, 3e-5 for BERT-base, 1e-5 for large."""
+    """Returns AdamW's rate by size: 2e-4 for MiniLM, 3e-5 for BERT-base, 1e-5 for BERT-large."""
     return min(5e-4, max(1e-5, 2e-4 * (11e6 / computing_size(model)) ** 0.9))
 
 
@@ -50,9 +50,11 @@ def load_transformer(
     except ValueError as error:
         raise UserError(f"model.name: transformers cannot read {folder}: {error}") from error
     if type(config) not in auto_class._model_mapping:
-        raise UserError(f"model.name is a {config.model_type}, which {auto_class.__name__} lacks.")
+        raise UserError(
+            f"model.name is a {config.model_type} model, which {auto_class.__name__} cannot load."
+        )
     if options.get("router_aux_loss_coef") and "CausalLM" not in auto_class.__name__:
-        raise UserError("Only causal_lm adds a loss by model.router_aux_loss_coef. Leave it out.")
+        raise UserError("Only the task causal_lm uses model.router_aux_loss_coef. Leave it out.")
     labels = list(map(config.id2label.get, range(config.num_labels)))
     kernels = {name: options.pop(name) for name in KERNELS if name in options}
     config = _configured(folder, config, options, fixed)
@@ -66,7 +68,7 @@ def load_transformer(
             "model.pretrained=false to train from scratch."
         )
     # A file's own dtype may be bfloat16, in which most small updates would round to nothing.
-    model, found = auto_class.from_pretrained(
+    model, loading_info = auto_class.from_pretrained(
         folder,
         config=config,
         dtype=torch.float32,
@@ -75,24 +77,26 @@ def load_transformer(
         trust_remote_code=False,
         **kernels,
     )
-    new = {*found["missing_keys"], *(key[0] for key in found["mismatched_keys"])}
+    new = set(loading_info["missing_keys"])
+    new.update(name for name, *_ in loading_info["mismatched_keys"])
     _check_body_was_loaded(model, new, folder)
     kept_labels = labels if len(labels) == outputs else None
     return Loaded(model.train(), {f"network.{name}" for name in new}, kept_labels)
 
 
 def _untie_as_saved(model: nn.Module, saved: dict[str, Tensor], prefix: str, *_: object) -> None:
-    """A config may tie weights that the pretrained files keep apart, as Flan-T5's does.
+    """Unties the parameters that the checkpoint holds different values for.
 
-    Loading a checkpoint would then write two different tensors into one parameter.
+    A config may tie weights that the pretrained files keep apart, as Flan-T5's does. Loading a
+    checkpoint would then write two different tensors into one parameter.
     """
     first_names: dict[nn.Parameter, str] = {}
     for name, parameter in list(model.named_parameters(remove_duplicate=False)):
         first = saved.get(prefix + first_names.setdefault(parameter, name))
-        own = saved.get(prefix + name)
-        if own is None or first is None or own.data_ptr() == first.data_ptr():
+        current = saved.get(prefix + name)
+        if current is None or first is None or current.data_ptr() == first.data_ptr():
             continue
-        if not torch.equal(own, first):
+        if not torch.equal(current, first):
             layer, _dot, attribute = name.rpartition(".")
             separate = nn.Parameter(torch.empty_like(parameter), parameter.requires_grad)
             setattr(model.get_submodule(layer), attribute, separate)
@@ -101,12 +105,14 @@ def _untie_as_saved(model: nn.Module, saved: dict[str, Tensor], prefix: str, *_:
 def _configured(
     folder: Path, stored: PreTrainedConfig, options: Options, fixed: Options
 ) -> PreTrainedConfig:
-    """The config with the options set. A composite model keeps many in its text config."""
+    """Returns the config with the options set. A composite model keeps many in its text config."""
     text = stored if stored.is_encoder_decoder else stored.get_text_config()
     for name in options:
         if not (hasattr(stored, name) or hasattr(text, name)):
             hint = suggestion(name, stored.to_dict() | text.to_dict(), "model.")
-            raise UserError(f"model.{name} is no argument of a {stored.model_type} model. {hint}")
+            raise UserError(
+                f"model.{name} is not an argument of a {stored.model_type} model. {hint}"
+            )
     outer = {name: value for name, value in options.items() if hasattr(stored, name)}
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False, **outer, **fixed)
     for name in options.keys() - outer.keys():
@@ -116,17 +122,18 @@ def _configured(
 
 
 def _drop_hub_kernels(config: PreTrainedConfig) -> None:
-    """A config.json may be a stranger's, and could name a kernel that transformers would fetch."""
+    """Clears any kernel that transformers would fetch, since a config.json may be a stranger's."""
     for name, built_in in KERNELS.items():
         if getattr(config, f"_{name}", None) not in (None, *built_in):
             setattr(config, f"_{name}", None)
     for name in config.sub_configs:
-        if hasattr(part := getattr(config, name, None), "sub_configs"):
-            _drop_hub_kernels(part)
+        sub_config = getattr(config, name, None)
+        if hasattr(sub_config, "sub_configs"):
+            _drop_hub_kernels(sub_config)
 
 
 def _check_body_was_loaded(model: PreTrainedModel, new: set[str], folder: Path) -> None:
-    """transformers fills absent weights with random ones, and only logs it."""
+    """Reports the body's weights that the files lack. transformers would randomise and log them."""
     body = set(model.base_model.parameters())
     absent = {
         name: parameter.numel()
@@ -135,9 +142,9 @@ def _check_body_was_loaded(model: PreTrainedModel, new: set[str], folder: Path) 
     }
     if not absent:
         return
-    share = sum(absent.values()) / sum(parameter.numel() for parameter in body)
-    finding = f"{folder} has no weights that fit {share:.1%} of the model: {listing(absent, 3)}."
-    if share > 0.1:
+    fraction = sum(absent.values()) / sum(parameter.numel() for parameter in body)
+    finding = f"{folder} has no weights that fit {fraction:.1%} of the model: {listing(absent, 3)}."
+    if fraction > 0.1:
         raise UserError(
             f"{finding} Check model.name and the other model keys. To train from scratch, set "
             "model.pretrained=false."
@@ -153,9 +160,9 @@ def grow_embeddings(network: PreTrainedModel, stats: Stats) -> None:
         return
     head = network.get_output_embeddings()
     if head is not None and head.weight is not network.get_input_embeddings().weight:
-        network.config.tie_word_embeddings = False  # or resizing would tie them
+        network.config.tie_word_embeddings = False  # Otherwise resizing would tie the two.
     network.resize_token_embeddings(vocabulary, mean_resizing=False)
     for layer in filter(None, (network.get_input_embeddings(), network.get_output_embeddings())):
         layer.weight.data[known:] = layer.weight.data[:known].mean(0)
         if highest_token >= known:
-            layer.weight.requires_grad_()  # LoRA has frozen it, and the new rows must learn
+            layer.weight.requires_grad_()  # LoRA has frozen it, but the new rows must learn.

@@ -1,4 +1,4 @@
-"""What any network has: a size, a head, and repeated blocks to shard or to recompute."""
+"""Finds what any network has: its size, its head, and repeated blocks to shard or recompute."""
 
 from functools import partial
 
@@ -7,31 +7,39 @@ from torch.utils.checkpoint import checkpoint
 
 
 def blocks(module: nn.Module) -> list[nn.Module]:
-    """The members of the outermost lists and sequences that are themselves made of layers."""
-    found = []
+    """Returns the members of the outermost ModuleLists and Sequentials that contain layers."""
+    result = []
+    is_list = isinstance(module, nn.ModuleList | nn.Sequential)
     for child in module.children():
-        listed = isinstance(module, nn.ModuleList | nn.Sequential)
-        runs = not isinstance(child, nn.ModuleList | nn.ModuleDict)
-        if listed and runs and any(child.children()) and any(True for _ in child.parameters()):
-            found.append(child)
+        if is_list and _is_block(child):
+            result.append(child)
         else:
-            found += blocks(child)
-    return found
+            result += blocks(child)
+    return result
+
+
+def _is_block(module: nn.Module) -> bool:
+    has_forward = not isinstance(module, nn.ModuleList | nn.ModuleDict)
+    has_parameters = next(module.parameters(), None) is not None
+    return has_forward and has_parameters and any(module.children())
 
 
 def checkpoint_activations(module: nn.Module) -> None:
-    """Wraps no module, so parameters keep their names and checkpoints load either way."""
+    """Makes each block recompute its activations in the backward pass.
+
+    No module is wrapped, so parameters keep their names, and a checkpoint loads with or without it.
+    """
     for block in blocks(module):
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
 
 def computing_size(module: nn.Module) -> int:
-    """The number of parameters outside embeddings, which are only looked up."""
+    """Counts the parameters outside embeddings. An embedding is only looked up."""
     layers = [layer for layer in module.modules() if not isinstance(layer, nn.Embedding)]
     return sum(p.numel() for layer in layers for p in layer.parameters(recurse=False))
 
 
 def biased_head(module: nn.Module) -> nn.Linear | None:
-    """The last linear layer, if it has a bias."""
+    """Returns the last linear layer, or None if there is none or it has no bias."""
     linear = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
     return linear[-1] if linear and linear[-1].bias is not None else None

@@ -41,16 +41,17 @@ class OutputCollector:
         self.trim()
 
     def _add_plain(self, outputs: Outputs, inputs: Any) -> None:
-        """Numbers the rows of a plain DataLoader as a DistributedSampler deals them out."""
+        """Numbers the rows of a plain DataLoader as a DistributedSampler assigns them."""
         lengths = [len(values) for name, values in outputs.items() if name != "loss"]
         count = min(lengths) if lengths else extract_batch_size(inputs)
-        own = np.arange(self.plain_rows, self.plain_rows + count)
+        local_rows = np.arange(self.plain_rows, self.plain_rows + count)
         self.plain_rows += count
-        self.steps.append(_Step(own * ranks.world_size() + ranks.rank(), count, outputs))
+        examples = local_rows * ranks.world_size() + ranks.rank()
+        self.steps.append(_Step(examples, count, outputs))
 
     def gather(self) -> Outputs:
         """Returns the outputs of all ranks on rank 0, with their `example` numbers."""
-        steps = [step for own in ranks.gather(self.steps) for step in own]
+        steps = [step for rank_steps in ranks.gather(self.steps) for step in rank_steps]
         if not steps:
             return {}
         examples = np.concatenate([step.examples for step in steps])

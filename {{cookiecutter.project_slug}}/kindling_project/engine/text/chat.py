@@ -34,14 +34,16 @@ def split_chat(
         options = {"tokenize": False, "add_generation_prompt": as_prompt}
         return tokenizer.apply_chat_template(messages[:count], **options)
 
-    answers = [n for n, message in enumerate(messages) if message["role"] == "assistant" and n]
+    answers = [n for n, message in enumerate(messages) if message["role"] == "assistant" and n > 0]
     if predicting:
         last = len(messages) - 1
-        return [Piece(render(last if last in answers else len(messages), as_prompt=True), False)]
+        count = last if last in answers else len(messages)
+        return [Piece(render(count, as_prompt=True), False)]
     pieces: list[Piece] = []
     done = ""
     for number in answers:
-        before, after = render(number, as_prompt=True), render(number + 1)
+        before = render(number, as_prompt=True)
+        after = render(number + 1)
         if not after.startswith(before):
             raise ValueError("the chat template does not continue its own prompt")
         if not before.startswith(done):

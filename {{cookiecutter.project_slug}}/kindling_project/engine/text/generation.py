@@ -2,12 +2,11 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
-from transformers import AutoModelForCausalLM, GenerationConfig
+from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedModel
 from transformers.utils import ModelOutput
 
 from ..hub.loading import Options
@@ -27,7 +26,7 @@ def perplexity(loss: float) -> float:
 class TextGenerator:
     """Gives a model `generate`. The model needs the attributes `network` and `folder`."""
 
-    network: Any
+    network: PreTrainedModel
     folder: Path
 
     def set_up_generation(self) -> None:
@@ -40,8 +39,10 @@ class TextGenerator:
         if (self.folder / "generation_config.json").exists():
             stored = GenerationConfig.from_pretrained(self.folder)
         end = self.tokenizer.eos_token_id
-        known = stored.eos_token_id
-        ends = {end, *(known if isinstance(known, list) else [known])} - {None}
+        stored_ends = stored.eos_token_id
+        if not isinstance(stored_ends, list):
+            stored_ends = [stored_ends]
+        ends = {end, *stored_ends} - {None}
         kept = {key: value for key, value in stored.to_dict().items() if key.endswith("_token_id")}
         kept["bad_words_ids"] = stored.bad_words_ids  # Marian must never give its padding token.
         kept |= {"eos_token_id": sorted(ends), "pad_token_id": end}
@@ -60,8 +61,8 @@ class TextGenerator:
 class PackedCausalModel(PackedModel, TextGenerator):
     """Takes a packed batch, and gives a loss for each of its `labels`.
 
-    Logits are computed only at the `label_positions`, a chunk at a time. A subclass says in
-    `token_losses` what a chunk of them costs.
+    Logits are computed only at the `label_positions`, a chunk at a time. A subclass computes the
+    losses of a chunk in `token_losses`.
     """
 
     causal = True
@@ -87,7 +88,7 @@ class PackedCausalModel(PackedModel, TextGenerator):
         return losses
 
     def logits(self, batch: Packed) -> Tensor:
-        """Takes the same path as the loss, so a model that rescales its logits fails its test."""
+        """Computes logits as the loss does, so a model that rescales them fails `test_packing`."""
         if self.offset is None:
             return super().logits(batch)
         states = self._body(batch)[0].flatten(0, 1)[batch["label_positions"]]
@@ -97,8 +98,8 @@ class PackedCausalModel(PackedModel, TextGenerator):
         return self.network.base_model(**self._packed_inputs(batch), use_cache=False)
 
     def _chunked_losses(self, states: Tensor, labels: Tensor) -> Tensor:
-        most = CHUNK_LOGITS["cpu" if labels.is_cpu else "gpu"]
-        size = max(1, most // self.text_config.vocab_size)
+        max_logits = CHUNK_LOGITS["cpu" if labels.is_cpu else "gpu"]
+        size = max(1, max_logits // self.text_config.vocab_size)
         if len(labels) <= size:
             return self._head_losses(states, labels)
         chunks = zip(states.split(size), labels.split(size), strict=True)

@@ -86,11 +86,11 @@ class PackedModel(nn.Module):
     def _packed_inputs(self, batch: Packed) -> dict[str, Tensor]:
         assert self.offset is not None
         segments = batch["segments"]
-        hidden = segments[:, None, :, None] != segments[:, None, None, :]
+        is_blocked = segments[:, None, :, None] != segments[:, None, None, :]
         if self.causal:
-            hidden |= torch.ones_like(hidden[0, 0]).triu(1)
+            is_blocked |= torch.ones_like(is_blocked[0, 0]).triu(1)
         return _tokens(batch) | {
-            "attention_mask": hidden.to(self.network.dtype) * -3e4,  # This is finite in float16.
+            "attention_mask": is_blocked.to(self.network.dtype) * -3e4,  # It is finite in float16.
             "position_ids": batch["positions"] + self.offset,
         }
 
@@ -109,13 +109,14 @@ class PackedModel(nn.Module):
         return padded_logits[sequences, batch["positions"].flatten()[wanted]]
 
     def _select(self, module: nn.Module, inputs: object, output: ModelOutput) -> None:
+        """Keeps only the hidden states at the label positions, for the head to read."""
         if self._selected is not None:
             output["last_hidden_state"] = output[0].flatten(0, 1)[self._selected, None]
 
     def _select_early(
         self, module: nn.Module, inputs: object, output: tuple[Tensor, ...]
     ) -> tuple[Tensor, ...] | None:
-        """No token sees another after the last attention, so the others can be dropped there."""
+        """Selects the label positions after the last attention, where tokens stop interacting."""
         # Activation checkpointing replaces a layer's `forward`, and would run this hook twice.
         is_recomputed = "forward" in vars(self.network.base_model.encoder.layer[-1])
         if self._selected is None or is_recomputed:
@@ -139,6 +140,7 @@ class PackedModel(nn.Module):
             self.register_load_state_dict_post_hook(PackedModel._test_loaded_weights)
 
     def _try_offsets(self, probe: Packed, offsets: list[int]) -> None:
+        """Sets `offset` to the first one at which packed rows give the padded logits, or None."""
         expected = self.logits(probe)
         attention = self.network.config._attn_implementation
         if attention == "sdpa" and not torch.accelerator.is_available():
@@ -154,7 +156,7 @@ class PackedModel(nn.Module):
 
     @torch.no_grad()
     def _test_loaded_weights(self, missing_keys: object) -> None:
-        """A reopened run was tested with random weights, so its trained ones are compared too."""
+        """Repeats the comparison after loading, as a reopened run was tested on random weights."""
         weight = next(self.parameters())
         if self.offset is None or not weight.is_cpu or weight.dtype != torch.float32:
             return
@@ -186,7 +188,7 @@ def enable_packing(model: Any, stats: Stats, first_token_only: bool = False) -> 
 
 
 def _are_close(logits: Tensor, expected: Tensor) -> bool:
-    """The tolerance follows how much the sequences differ, as a new head's logits are all small."""
+    """Compares logits relative to their spread across rows, as a new head's are all small."""
     return bool((logits - expected).abs().max() < 2e-3 * expected.std(0).max())
 
 

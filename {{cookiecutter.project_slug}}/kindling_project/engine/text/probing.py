@@ -5,16 +5,20 @@ show. So these checks read the architecture, or test something that is exact for
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
 ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention", "chunked_attention"}
 
 
-def mixes_tokens_by_attention_only(network: Any, max_length: int) -> bool:
-    """A convolution or a recurrence ignores the mask, and our mask would widen a local window."""
+def mixes_tokens_by_attention_only(network: PreTrainedModel, max_length: int) -> bool:
+    """Says whether tokens interact only through attention that can span `max_length` tokens.
+
+    A convolution or a recurrence ignores the packing mask. That mask would also widen a local
+    attention window.
+    """
     config = network.config.get_text_config()
     if any(isinstance(layer, nn.Conv1d) for layer in network.base_model.modules()):
         return False
@@ -24,11 +28,11 @@ def mixes_tokens_by_attention_only(network: Any, max_length: int) -> bool:
     return all(window >= max_length for window in windows if window)
 
 
-def head_gives_final_logits(network: Any) -> bool:
-    """False for a language model that caps or rescales what its last layer gives, as Gemma 2."""
+def head_gives_final_logits(network: PreTrainedModel) -> bool:
+    """Returns False for a language model that caps or rescales its logits, as Gemma 2 does."""
     replaced: list[Tensor] = []
 
-    def replace_by_large_values(module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+    def replace_by_large_values(module: nn.Module, inputs: object, output: Tensor) -> Tensor:
         replaced.append(torch.linspace(-1e3, 1e3, output.numel()).view_as(output))
         return replaced[0].clone()
 
@@ -38,16 +42,18 @@ def head_gives_final_logits(network: Any) -> bool:
 
 
 def keeps_sequences_apart(
-    network: Any, logits_of: Callable[[dict[str, Tensor]], Tensor], probe: dict[str, Tensor]
+    network: PreTrainedModel,
+    logits_of: Callable[[dict[str, Tensor]], Tensor],
+    probe: dict[str, Tensor],
 ) -> bool:
-    """Whether the last sequence of a packed row has a gradient of exactly 0 for all others."""
+    """Checks that no other token affects a packed row's last sequence, by exact zero gradients."""
     segments = probe["segments"]
     last = (probe["starts"] % segments.shape[1]).argmax()
     embedded: list[Tensor] = []
 
-    def track(module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+    def track(module: nn.Module, inputs: object, output: Tensor) -> Tensor:
         embedded.append(output.detach().requires_grad_())
-        return embedded[-1].clone()  # some models change the embeddings in place
+        return embedded[-1].clone()  # Some models change the embeddings in place.
 
     with torch.enable_grad(), network.get_input_embeddings().register_forward_hook(track):
         logits = logits_of(probe)[segments.flatten()[probe["label_positions"]] == last]

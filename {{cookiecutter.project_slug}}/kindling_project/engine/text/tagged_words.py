@@ -18,7 +18,7 @@ from ..sources.decoding import given_names
 from . import conll
 from .tokenizing import Tokenizing
 
-#: A word of raw text is an address, a Chinese or Japanese character, letters and digits that may
+#: A word of raw text is a URL, a Chinese or Japanese character, letters and digits that may
 #: be joined by an apostrophe, a point or a hyphen, or any other single character.
 RAW_WORD = re.compile(
     r"https?://\S+|[\u3040-\u9fff]|[@#]?[^\W\u3040-\u9fff]+(?:['\u2019.-]\w+)*|\S"
@@ -86,9 +86,12 @@ class TaggedWords(Tokenizing):
         }
 
     def _encode_words(self, texts: list[tuple[str, np.ndarray]]) -> Columns:
+        # The start of every text is tokenized in one call. Only a long text has more to it.
         heads = [_words(source, bounds[:WORDS_AT_ONCE]) for source, bounds in texts]
-        pairs = zip(texts, self.tokenize(heads), strict=True)
-        tokenized = [self._tokenize_the_rest(*text, head) for text, head in pairs]
+        tokenized = [
+            self._tokenize_the_rest(source, bounds, head)
+            for (source, bounds), head in zip(texts, self.tokenize(heads), strict=True)
+        ]
         counts = [len(bounds) for _, bounds in texts]
         placeholder = np.zeros(1, np.int32)
         return {
@@ -147,6 +150,7 @@ def _is_list(cell: str | None) -> bool:
 
 
 def _members(cell: str | None) -> list[str]:
+    """Returns the items of a cell that is a list, and splits any other cell at whitespace."""
     return items(cell) if _is_list(cell) else (cell or "").split()
 
 

@@ -15,7 +15,7 @@ from ..preprocessing.preprocessor import Preprocessor
 from ..preprocessing.rows import Rows, Stats
 from ..sources.cells import LIST_MARK, items
 
-#: A text is cut to this many characters for each token that fits. That is far more than any
+#: A text is truncated to this many characters for each token that fits. That is far more than any
 #: tokenizer puts into a token, and it spares the tokenizer a cell that holds a whole book.
 CHARACTERS_PER_TOKEN = 100
 
@@ -66,7 +66,7 @@ class Tokenizing(Preprocessor):
         return {"max_length": self.max_length, "vocabulary": len(self.tokenizer)}
 
     def fit(self, train: Rows) -> Stats:
-        """The highest token id shows whether the data uses tokens that the model lacks."""
+        """Records the highest token id, which shows whether the data has tokens the model lacks."""
         names = [name for name in ("input_ids", "targets") if name in train.examples]
         highest = [pc.max(pc.list_flatten(train.examples.column(name))).as_py() for name in names]
         return {"highest_token": max(filter(None, highest), default=0)}
@@ -80,7 +80,7 @@ class Tokenizing(Preprocessor):
         median, high = np.quantile(lengths, [0.5, 0.95])
         tokens = {"median": int(median), "95th percentile": int(high), "most": int(lengths.max())}
         warning = (
-            f"{count:,} training rows are cut at {self.max_length} tokens "
+            f"{count:,} training rows are truncated to {self.max_length} tokens "
             "(preprocessor.max_length)."
         )
         return {"tokens": tokens, "truncated_rows": count}, [warning] if count else []

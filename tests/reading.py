@@ -36,6 +36,10 @@ class Lengths(Preprocessor):
         return {}
 
 
+class Prefixed(Preprocessor):
+    roles = ("timeline", "identifier")
+
+
 def pipeline(kind, path, folder, **data):
     """No splits are made unless `split` asks for them."""
     config = copy.deepcopy(DEFAULTS) | {

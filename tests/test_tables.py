@@ -576,3 +576,12 @@ def test_other_files_in_a_folder_do_not_hide_its_tables(tmp_path):
     rows = to_predict(tmp_path / "data", tmp_path)
     assert rows["text"].to_pylist() == ["in 2023", "in 2024"]
     assert rows["file"].to_pylist() == ["2023/all.csv", "2024/all.csv"]
+
+
+def test_a_role_is_not_taken_for_another_whose_name_it_starts_with(tmp_path):
+    rows = [("1,5", "x"), ("2,5", "y"), ("3,5", "")]
+    path = write_csv(tmp_path / "d.csv", [("timeline", "identifier"), *rows])
+    data = source({"_target_": "reading.Prefixed"}, path, tmp_path)
+    [table] = read_rows(data.parts, data.request, data.settings)
+    assert table["timeline"].to_pylist() == ["1,5", "2,5", "3,5"]
+    assert table["reason"].to_pylist() == [None, None, "missing identifier"]

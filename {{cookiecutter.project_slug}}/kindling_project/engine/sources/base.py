@@ -102,6 +102,10 @@ class Request:
         row_bytes = 1 + cells * CELL_BYTES + size
         return max(1, min(self.batch_rows, int(BATCH_BYTES / row_bytes)))
 
+    def is_typed(self, role: str) -> bool:
+        """Says whether the role's column may hold numbers or dates."""
+        return role.startswith(FEATURE) or role in self.typed
+
     def is_header(self, names: Iterable[object]) -> bool:
         """Says whether the names include every required column."""
         return set(map(column_key, self.required.values())) <= set(map(column_key, names))

@@ -66,7 +66,7 @@ def read_rows(
         roles = roles or first.roles(request)
         first.check(request, roles)
 
-        typed = [key for role, key in roles.items() if role.startswith((FEATURE, *request.typed))]
+        typed = [key for role, key in roles.items() if request.is_typed(role)]
         typed += [key for key, sign, _ in conditions if sign in custom.COMPARISONS]
         columns = partial(_text_columns, part, typed)
         learn = partial(
@@ -187,7 +187,7 @@ class _Batch:
             keeps_type = not holds_text(column) and not pa.types.is_dictionary(column.type)
         else:
             is_typed = cells.holds_numbers(column) or cells.holds_dates(column)
-            keeps_type = is_typed and role.startswith((FEATURE, *request.typed))
+            keeps_type = is_typed and request.is_typed(role)
         return cells.without_nan(column) if keeps_type else self.text(key)
 
     def may_hold_text(self, keys: list[str]) -> bool:
@@ -239,7 +239,8 @@ class _Batch:
             if holds_text(values[role]):
                 long = pc.greater(pc.binary_length(values[role]), 4 * MAX_CELL_CHARACTERS)
                 reason = add_reason(reason, long, f"too long: {role}")
-            if role in request.required and not role.startswith((FEATURE, "label", "id", "split")):
+            may_be_empty = role.startswith(FEATURE) or role in ("label", "id", "split")
+            if role in request.required and not may_be_empty:
                 reason = add_reason(reason, values[role].is_null(), f"missing {role}")
 
         numbers = pa.array(np.arange(first_row, first_row + count)).cast(pa.string())

@@ -5,6 +5,7 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
+from kindling_project.engine import UserError
 from kindling_project.engine.detection import boxes
 from kindling_project.engine.preprocessing.rows import Rows
 
@@ -170,3 +171,12 @@ def test_split_lists_name_photographs_and_not_their_masks(tmp_path):
     (home / "ImageSets/Main/val.txt").write_text("1\n")
     rows = load(tmp_path, tmp_path / "kit").report["rows"]
     assert rows == {"train": 2, "validation": 1, "test": 0, "dropped": 2}
+
+
+def test_two_images_with_one_id_are_refused(tmp_path):
+    file = labelled(tmp_path / "set", "coco") / "boxes.json"
+    content = read_json(file)
+    content["images"][3]["id"] = content["images"][0]["id"]
+    file.write_text(json.dumps(content))
+    with pytest.raises(UserError, match="the same id"):
+        load(tmp_path, tmp_path / "set")

@@ -82,7 +82,11 @@ def read_coco(content: dict[str, Any]) -> Iterator[tuple[str, Objects, dict[str,
         by_image = defaultdict(list)
         for item in content.get("annotations") or []:
             by_image[str(item["image_id"])].append(item)
+        files: dict[str, str] = {}
         for image in content["images"]:
+            first = files.setdefault(str(image["id"]), image["file_name"])
+            if first != image["file_name"]:
+                raise ValueError(f"{first} and {image['file_name']} have the same id")
             items = by_image.pop(str(image["id"]), [])
             objects = {
                 "bbox": [list(map(_number, item["bbox"])) for item in items],

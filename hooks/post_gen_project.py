@@ -64,10 +64,11 @@ def prune_page(page: Path, present: set[str]) -> None:
         is_needed = not marker or bool(present.intersection(marker[1].split()))
         if heading and not is_needed and not dropped_level:
             dropped_level = len(heading[1])
-        if is_needed and not dropped_level:
+        # A dropped paragraph would leave two blank lines in a row.
+        is_extra_blank = not in_code and line == "\n" and kept[-1:] == ["\n"]
+        if is_needed and not dropped_level and not is_extra_blank:
             kept.append(NEEDS.sub("", line))
-    text = re.sub(r"\n{3,}(?=[#A-Z|-])", "\n\n", "".join(kept))
-    page.write_bytes(text.rstrip().encode() + b"\n")
+    page.write_bytes("".join(kept).rstrip().encode() + b"\n")
 
 
 def toml(text: str) -> str:

@@ -40,7 +40,7 @@ def settle(trainer: RawConfig, launched: bool) -> int:
     available = gpus if accelerator == "cuda" else 1
     if accelerator != "cpu" and needed > available:
         raise UserError(
-            f"{needed} GPUs are needed on this node, and {gpus} are visible. Ask for fewer, "
+            f"{needed} GPUs are needed on this node, and {available} are visible. Ask for fewer, "
             "or set trainer.accelerator=cpu. In SLURM, use --gpus-per-node, not --gpus-per-task."
         )
     trainer["devices"] = devices if isinstance(devices, list) else count
@@ -65,7 +65,7 @@ def _requested_count(devices: object) -> int | None:
     """Returns how many devices `trainer.devices` asks for, or None if it leaves that open."""
     if devices in ("auto", -1):
         return None
-    if isinstance(devices, list):
+    if isinstance(devices, list) and devices:
         return len(devices)
     if isinstance(devices, int) and devices > 0:
         return devices

@@ -97,6 +97,7 @@ class TrainedModel:
         If `output` names the file that they will go to, this first checks that it may be replaced.
         """
         self.truncated = self.failed = 0
+        self.first_failure = ""
         for table in with_one_schema(self._predict(self._find_source(source), output)):
             faulty = table.select(["row", "error"]).drop_null()
             if len(faulty) and not self.failed:

@@ -5,6 +5,9 @@ import shutil
 import pytest
 import yaml
 
+from kindling_project.engine import UserError
+from kindling_project.engine.runs import allow_list
+from kindling_project.engine.runs.folder import RunFolder
 from tests.harness import ROOT, Command, train
 
 MARK = 'open("ran", "w").close()\ndef keep(row):\n    return row\n'
@@ -66,3 +69,14 @@ def test_the_users_own_package_is_allowed(theirs, tmp_path):
     (tmp_path / "lab/cleaning.py").write_text(MARK)
     predict_with(theirs, tmp_path, "outputs/run", "lab.keep").succeeds()
     assert (tmp_path / "ran").exists()
+
+
+def test_the_owner_can_allow_a_library(tmp_path, monkeypatch):
+    config, run = {"model": {"_target_": "timm.models.resnet18"}}, RunFolder(tmp_path / "run")
+    with pytest.raises(UserError, match=r"configs/allow_list\.yaml"):
+        allow_list.check_code(config, run)
+    (tmp_path / "allow_list.yaml").write_text("prefixes: [timm.models]")
+    monkeypatch.setattr(allow_list, "CONFIGS", tmp_path)
+    allow_list.check_code(config, run)
+    with pytest.raises(UserError):
+        allow_list.check_code({"_target_": "timm.models_of_others.net"}, run)

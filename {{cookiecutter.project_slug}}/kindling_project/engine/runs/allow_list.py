@@ -12,11 +12,13 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
+import yaml
+
 from ..errors import UserError
 from .folder import RunFolder
-from .raw_config import PACKAGE, ROOT, RawConfig
+from .raw_config import CONFIGS, PACKAGE, ROOT, RawConfig
 
-#: The prefixes of the dotted names that are trusted.
+#: The project's own code. configs/allow_list.yaml has any further prefixes that are trusted.
 OWN = tuple(f"{PACKAGE.name}.{part}." for part in ("datamodule", "tasks", "models"))
 #: Matches torch's layers and transforms, such as torch.nn.Linear. None reads or runs a file.
 LAYER = re.compile(r"(torch\.nn(\.modules(\.[a-z]+)?)?|torchvision\.transforms(\.v2)?)\.[A-Z]\w*")
@@ -32,7 +34,7 @@ def check_code(config: RawConfig, run: RunFolder) -> None:
             raise UserError(
                 f"{run.path}/config.yaml would run {name}, which is not on the allow-list. Code "
                 "must be part of this project, in a folder that holds no runs. If you trust it, "
-                f"add its prefix to OWN in {PACKAGE.name}/engine/runs/allow_list.py."
+                "add its prefix to configs/allow_list.yaml."
             )
 
 
@@ -51,11 +53,11 @@ def _is_trusted(name: str, run: RunFolder, depth: int = 0) -> bool:
     parts = name.split(".")
     if depth > 8 or len(parts) < 2 or not all(map(str.isidentifier, parts)):
         return False
-    listed = f"{name}.".startswith(OWN)
+    listed = f"{name}.".startswith((*OWN, *_further_prefixes()))
     if parts[0] == PACKAGE.name:
         if not listed:
             return False
-    elif listed:  # The project's owner has added this library's prefix to OWN.
+    elif listed:  # The project's owner has added this library's prefix.
         return True
     steps, attributes = _locate(parts)
     if not steps:
@@ -81,6 +83,11 @@ def _is_trusted(name: str, run: RunFolder, depth: int = 0) -> bool:
     if attributes[0] not in file.read_text("utf-8"):
         raise UserError(f"{run.path} needs {name}, which this project lacks.")
     return False
+
+
+def _further_prefixes() -> list[str]:
+    listed = yaml.safe_load((CONFIGS / "allow_list.yaml").read_bytes())["prefixes"]
+    return [f"{prefix.removesuffix('.')}." for prefix in listed]
 
 
 def _locate(parts: list[str]) -> tuple[list[Path], list[str]]:

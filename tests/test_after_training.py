@@ -82,12 +82,13 @@ def test_grouped_folds_over_two_seeds_are_one_command_and_find_flipped_labels(tm
 
 
 def test_settings_are_ranked_by_validation_alone(tmp_path):
+    sections = {"logger": None, "data": {"dataset": None}}
     for name, (rate, validation, test) in {"a": (1, 0.3, 0.1), "b": (2, 0.2, 0.9)}.items():
         (run := tmp_path / "runs" / name).mkdir(parents=True)
         monitor = {"name": "mse", "mode": "min"}
         files = {
             "run.json": {"status": "finished", "monitor": monitor, "data_fingerprint": ""},
-            "config.yaml": {"optimizer": {"lr": rate}, "note": f"<b>{name}"},
+            "config.yaml": {"optimizer": {"lr": rate}, "note": f"<b>{name}"} | sections,
             "metrics.json": {"validation/mse": validation, "test/mse": test},
             "data_report.json": {"fold_split": None},
         }

@@ -29,6 +29,10 @@ def imported_libraries(project):
         for file in project.glob("my_project/**/*.py")
         for node in ast.walk(ast.parse(file.read_bytes()))
     ]
+    for_mypy = [
+        n for n in nodes if isinstance(n, ast.If) and ast.unparse(n.test) == "TYPE_CHECKING"
+    ]
+    nodes = set(nodes) - {node for block in for_mypy for node in block.body}
     names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     names |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
     known = packages_distributions()

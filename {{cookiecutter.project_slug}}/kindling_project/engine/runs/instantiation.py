@@ -1,6 +1,7 @@
 """Wraps Hydra's `instantiate`, and first refuses any argument that the target does not take."""
 
 import inspect
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -100,7 +101,8 @@ def arguments(target: Callable[..., object]) -> set[str] | None:
 def argument_defaults(target: Callable[..., object]) -> tuple[dict[str, object], bool]:
     """Returns the default of each named argument, and whether the target takes other names too.
 
-    A required argument has `Parameter.empty`. A constructor's **kwargs lead on to its base class.
+    A required argument has `Parameter.empty`. If a constructor passes its **kwargs on to its base
+    class, that class's arguments count too.
     """
     defaults: dict[str, object] = {}
     classes = getattr(target, "__mro__", ())[:-1]  # The last one is `object`.
@@ -113,6 +115,18 @@ def argument_defaults(target: Callable[..., object]) -> tuple[dict[str, object],
             named = parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
             if named and parameter.name != "self":
                 defaults.setdefault(parameter.name, parameter.default)
-        if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
+        others = [parameter for parameter in parameters if parameter.kind == parameter.VAR_KEYWORD]
+        if not others:
             return defaults, False
+        if not _passes_on(function, others[0].name):
+            break
     return defaults, True
+
+
+def _passes_on(constructor: Callable[..., object], name: str) -> bool:
+    """Says whether a constructor calls another with **name."""
+    try:
+        source = inspect.getsource(constructor)
+    except (OSError, TypeError):  # It was typed at a prompt, or is not written in Python.
+        return False
+    return bool(re.search(rf"\.__init__\(.*\*\*{name}\b", source, re.DOTALL))

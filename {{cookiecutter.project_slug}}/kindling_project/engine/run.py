@@ -8,6 +8,7 @@ from typing import Self
 
 from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import GradientAccumulationScheduler, StochasticWeightAveraging
 
 from . import ranks
 from .batches.loader import close_loaders
@@ -21,6 +22,7 @@ from .runs.ancestry import earlier_splits, record_lineage, weights_file
 from .runs.build import DataModule
 from .runs.claim import claim, find_run
 from .runs.config import Config
+from .runs.instantiation import as_partial
 from .runs.saved import open_model
 from .runs.storage import ENTRY
 from .seeding import Seeding
@@ -28,12 +30,16 @@ from .terminal import say, say_scores
 from .training import scoring, trainers
 from .training.best_score import BestScore
 from .training.checkpoints import Checkpoints
-from .training.length import trainer_limits
-from .training.loggers import History, chosen_loggers, log_test_scores
+from .training.length import Limits, trainer_limits
+from .training.loggers import History, chosen_loggers
 from .training.loss import TrainingLoss
+from .training.module_logs import ModuleLogs
 from .training.pace import RecordPace
+from .training.resuming import ResumedState
+from .training.scores import Scores
 from .training.stream_faults import StreamFaults
 from .training.trainers import TrainerArguments
+from .training.user_callbacks import fitted_callbacks, has_test_hooks, in_order
 from .training.watchdog import watchdogs
 
 
@@ -80,14 +86,14 @@ class Run:
         self.stats = data.stats
         #: The checkpoint to resume from, if there is one.
         self.last_checkpoint: Path | None = None
-        self._step = self._validations_waited = 0
+        self._saved: storage.Checkpoint = {}
         if folder.last.exists():
             saved = storage.load(folder.last, mmap=True)
             self.last_checkpoint = folder.last
             # A later release could fit other statistics, and so give the model another shape.
             self.stats = saved[ENTRY]["stats"]
-            self._step = saved["global_step"]
-            self._validations_waited = saved["callbacks"][BestScore.__name__]["waited"]
+            waited = saved["callbacks"][BestScore.__name__]["waited"]
+            self._saved = saved[ENTRY] | {"global_step": saved["global_step"], "waited": waited}
 
     def load_initial_weights(self, task: LightningModule) -> None:
         """Loads the weights of `init_from`, unless the run is resuming."""
@@ -99,36 +105,58 @@ class Run:
 
     def trainer_arguments(self, task: LightningModule) -> TrainerArguments:
         """Returns the `trainer` section, with the run's length, callbacks, loggers and plugins."""
-        config, folder, step = self.config, self.folder, self._step
-        limits = trainer_limits(config, self.datamodule)
-        patience = config.early_stopping.patience
-        if step >= limits["max_steps"] or (patience and self._validations_waited >= patience):
+        config, folder, step = self.config, self.folder, self._saved.get("step", 0)
+        section = as_partial(config.trainer).keywords
+        self._user_callbacks = fitted_callbacks(section.get("callbacks"), folder)
+        own_pace = (StochasticWeightAveraging, GradientAccumulationScheduler)
+        counts_batches = task.automatic_optimization and not any(
+            isinstance(callback, own_pace) for callback in self._user_callbacks
+        )
+        limits = trainer_limits(config, self.datamodule, counts_batches)
+        if self._saved and self._has_trained_enough(limits):
             # Only the test and the report are left, so `fit` must return at once.
             limits["limit_train_batches"] = 0
             limits["max_epochs"] = -1
-        elif self.last_checkpoint:
-            say(f"Continuing from step {step:,} of {limits['max_steps']:,}.")
-        loggers = [History(folder, step), *chosen_loggers(config.logger, folder, step)]
-        callbacks = self._callbacks()
-        arguments = trainers.for_training(config.trainer, task, self.datamodule, callbacks, loggers)
-        return arguments | limits
+        elif self._saved:
+            total = f" of {limits['max_steps']:,}" if counts_batches else ""
+            say(f"Continuing from step {step:,}{total}.")
+        # The chosen logger comes first, which makes it `trainer.logger`.
+        loggers = [*chosen_loggers(config.logger, folder, step), History(folder, step)]
+        arguments = trainers.for_training(config, section, task, self.datamodule, self._callbacks())
+        return arguments | limits | {"logger": loggers, "default_root_dir": folder.path}
+
+    def _has_trained_enough(self, limits: Limits) -> bool:
+        saved, patience = self._saved, self.config.early_stopping.patience
+        epoch = saved["position"][0]
+        return (
+            0 < limits["max_steps"] <= saved["global_step"]
+            or 0 < limits["max_epochs"] < epoch + saved["ended"]
+            or (saved["ended"] and not self.config.extend)
+            or (bool(patience) and saved["waited"] >= patience)
+        )
 
     def _callbacks(self) -> list[Callback]:
-        config, folder, checkpoint = self.config, self.folder, self.config.checkpoint
-        loss = TrainingLoss(config.trainer.get("log_every_n_steps"), self.datamodule.data.row_ids)
-        best = BestScore(checkpoint.monitor, checkpoint.mode, config.early_stopping.patience)
-        intervals = checkpoint.every_n_steps, checkpoint.every_n_minutes
+        config, folder, data = self.config, self.folder, self.datamodule.data
+        checkpoint, micro_batches = config.checkpoint, data.batching.micro_batches
+        loss = TrainingLoss(config.trainer.get("log_every_n_steps"), data.row_ids)
+        scores = Scores()
+        best = BestScore(
+            scores, checkpoint.monitor, checkpoint.mode, config.early_stopping.patience
+        )
         callbacks = [
             *watchdogs(folder, config.stuck_minutes, live_feed=not config.data.replayable),
             Seeding(config.seed),
+            ResumedState(micro_batches),
+            ModuleLogs(),
             loss,
+            scores,
             best,
             RecordPace(folder, config.data.batch_size),
-            Checkpoints(folder, self.stats, loss, best, *intervals),
+            Checkpoints(folder, self.stats, loss, best, checkpoint, micro_batches),
         ]
         if config.data.streaming:
             callbacks.append(StreamFaults(folder.path / "dropped.jsonl", config.data.max_dropped))
-        return callbacks
+        return in_order(callbacks, self._user_callbacks, best)
 
     def load_best_weights(self, task: LightningModule) -> LightningModule:
         """Returns the task with best.ckpt's weights. It is rebuilt if it was sharded or cast."""
@@ -137,11 +165,16 @@ class Run:
             optimizer.state.clear()  # Testing has better uses for the memory.
         in_float32 = task.trainer.precision.endswith(("mixed", "32-true"))
         is_reusable = in_float32 and self.config.trainer.get("strategy") != "fsdp"
-        return open_model(self.config, self.folder, task if is_reusable else None)
+        self._best_task = open_model(self.config, self.folder, task if is_reusable else None)
+        return self._best_task
 
     def test_arguments(self) -> TrainerArguments:
         """Returns the arguments of a Trainer that tests on the same devices, in float32."""
-        return scoring.test_arguments(self.config, self.folder, self.datamodule)
+        config, folder, task = self.config, self.folder, self._best_task
+        step = storage.load_entry(folder.last)["step"]
+        callbacks = [ModuleLogs(step), *filter(has_test_hooks, self._user_callbacks)]
+        loggers = chosen_loggers(config.logger, folder, step) if self.can_test(task) else []
+        return scoring.test_arguments(config, folder, self.datamodule, task, callbacks, loggers)
 
     def can_test(self, task: LightningModule) -> bool:
         """Says whether there are test rows, and the task has a `test_step`."""
@@ -153,7 +186,6 @@ class Run:
         scores = scoring.best_scores(folder, trainer)
         if ranks.rank() == 0:
             write_json(folder.path / "metrics.json", scores)
-            log_test_scores(self.config.logger, folder, scores)
             task.to(devices.own_device(self.config.raw["trainer"]))
             report_run(folder, self.datamodule.data, task)
             folder.update(status="finished", monitor=storage.load_entry(folder.best)["monitor"])

@@ -20,11 +20,45 @@ class Seeding(Callback):
     def __init__(self, seed: int) -> None:
         self.seed = seed
 
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Gives all ranks the same numbers in an epoch's hooks, which may change the weights."""
+        seed_device(pl_module, self.seed, trainer.current_epoch)
+
+    on_train_epoch_end = on_train_epoch_start
+
     def on_train_batch_start(
         self, trainer: Trainer, module: LightningModule, batch: object, index: int
     ) -> None:
-        # A hash of integers is the same in every process, and ten times faster than NumPy's hash.
-        seed = hash((self.seed, trainer.current_epoch, index, trainer.global_rank)) % (1 << 32)
-        seed_globals(seed)
-        if module.device.type != "cpu":
-            torch.get_device_module(module.device).manual_seed(seed)
+        seed_device(module, self.seed, trainer.current_epoch, index, trainer.global_rank)
+
+
+class EvaluationSeeding(Callback):
+    """Gives each evaluation the same random numbers, for a module that samples as it evaluates."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def _seed(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        batch: object,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        seed_device(pl_module, self.seed, batch_idx, dataloader_idx)
+
+    on_validation_batch_start = on_test_batch_start = _seed
+
+
+def seed_of(*numbers: int) -> int:
+    """A hash of integers is the same in every process, and ten times faster than NumPy's hash."""
+    return hash(numbers) % (1 << 32)
+
+
+def seed_device(module: LightningModule, *numbers: int) -> None:
+    """Seeds the generators of the CPU and of the module's device."""
+    seed = seed_of(*numbers)
+    seed_globals(seed)
+    if module.device.type != "cpu":
+        torch.get_device_module(module.device).manual_seed(seed)

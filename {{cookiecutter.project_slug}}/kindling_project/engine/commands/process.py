@@ -17,10 +17,9 @@ from ..runs.raw_config import RawConfig
 from ..signals import STOP_SIGNALS
 
 #: Lightning's warnings about things that this project decides for itself.
-#: sync_dist is not needed, as an ordinary module is given all validation rows in every process.
 ADVICE = (
     "does not have many workers|smaller than the logging interval|ended before the epoch ended|"
-    "sync_dist=True|`srun` command is available|GPU available but not used|LeafSpec|"
+    "`srun` command is available|GPU available but not used|LeafSpec|"
     "not supported by the model summary|This DataLoader will create|no `val_dataloader`"
 )
 

@@ -146,7 +146,9 @@ class BaseTask(LightningModule):
         named = {f"{split}/{name}": float(score) for name, score in self.scores.items()}
         # This is for callbacks that monitor a score, and for what `trainer.test` returns. A run's
         # own callback writes the validation scores to its loggers.
-        self.log_dict(named, logger=None if split == "test" else False, rank_zero_only=True)
+        # All ranks have the same scores, and these two flags together say that none need syncing.
+        logger = None if split == "test" else False
+        self.log_dict(named, logger=logger, sync_dist=True, rank_zero_only=True)
 
     def _compute_scores(self) -> dict[str, float]:
         scores = {name: _to_float(value) for name, value in self.score(self.outputs).items()}

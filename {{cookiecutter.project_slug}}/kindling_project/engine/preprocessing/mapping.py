@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..errors import UserError
 from ..fingerprints import code_state
-from ..seeding import seed_globals
+from ..seeding import seed_globals, seed_of
 from ..sources.base import Request
 from .preprocessor import Preprocessor
 from .rows import Columns, Rows
@@ -85,7 +85,7 @@ class MapPreprocessor(Preprocessor):
         names = [name for name in rows.examples.table.column_names if name not in hidden]
         columns = [_python_values(rows, name) for name in names]
         features = [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
-        seed_globals(hash(tuple(rows.seed)) % (1 << 32))
+        seed_globals(seed_of(*rows.seed))
         return dict(self.collator(features))
 
 

@@ -1,10 +1,12 @@
 """Checkpoint files: replaced atomically, and opened without running any code in them."""
 
 import pickle
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
+from lightning import Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
 from torch import nn
 
@@ -12,6 +14,7 @@ from ..errors import UserError
 from ..files import replacing
 from ..modules import heads
 from .folder import check_version
+from .plain_values import plain_checkpoint, with_arrays
 
 #: The entry that this project adds to Lightning's checkpoints.
 ENTRY = "run"
@@ -20,30 +23,46 @@ ENTRY = "run"
 Checkpoint = dict[str, Any]
 
 
+#: The entries that only resuming needs. WeightAveraging adds the last two.
+TRAINING_STATE = (
+    "optimizer_states",
+    "lr_schedulers",
+    "callbacks",
+    "current_model_state",
+    "averaging_state",
+)
+
+
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Writes checkpoints atomically.
+    """Writes checkpoints atomically, in plain types and with this project's ENTRY.
 
     Lightning's TorchCheckpointIO moves the file from the system's temporary folder, and ignores a
     PermissionError.
 
-    `storage_options` are entries to add to the checkpoint. They come this way because Lightning
-    does not ask the callbacks for entries when it saves only the weights.
-
     Only rank 0 writes, so a failure is kept in `error` until all ranks can be told.
     """
 
-    def __init__(self, datamodule_name: str) -> None:
+    def __init__(self, datamodule_name: str, private: set[str]) -> None:
         #: Lightning gives the data module the checkpoint's entry of this name.
         self.datamodule_name = datamodule_name
+        #: The arguments that came from the environment, and so may be secrets.
+        self.private = private
         self.error: UserError | None = None
+
+    def describe_with(self, entry: Callable[[], dict[str, object]]) -> None:
+        """Sets the function that makes ENTRY. No callback is asked when only weights are saved."""
+        self.entry = entry
 
     def save_checkpoint(
         self, checkpoint: Checkpoint, path: str | Path, storage_options: Checkpoint | None = None
     ) -> None:
+        if storage_options and storage_options["weights_only"]:
+            checkpoint = {k: v for k, v in checkpoint.items() if k not in TRAINING_STATE}
         try:
+            checkpoint = plain_checkpoint(checkpoint, self.private) | {ENTRY: self.entry()}
             with replacing(Path(path)) as file:
                 try:
-                    torch.save(checkpoint | (storage_options or {}), file)
+                    torch.save(checkpoint, file)
                 except RuntimeError as error:  # torch reports an incomplete write in this way.
                     if isinstance(error.__context__, OSError):
                         raise error.__context__ from None
@@ -52,10 +71,14 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             self.error = error
 
     def load_checkpoint(self, path: str | Path, *args: object, **kwargs: object) -> Checkpoint:
-        checkpoint = load(Path(path))
+        checkpoint = with_arrays(load(Path(path)))
         epoch, step, _ = checkpoint[ENTRY]["position"]
         checkpoint.setdefault(self.datamodule_name, {}).update(epoch=epoch, step=step)
         return checkpoint
+
+
+def checkpoint_io(trainer: Trainer) -> AtomicCheckpointIO:
+    return cast(AtomicCheckpointIO, trainer.strategy.checkpoint_io)
 
 
 def load(path: Path, mmap: bool = False) -> Checkpoint:
@@ -67,8 +90,13 @@ def load(path: Path, mmap: bool = False) -> Checkpoint:
             f"{path} is absent, damaged or holds more than weights. Copy it again, or train in "
             "another run_dir. init_from=RUN starts from a run's best.ckpt."
         ) from error
-    check_version(saved.get(ENTRY, {}), path)
-    stats = saved.get(ENTRY, {}).get("stats", {})
+    entry = saved.get(ENTRY, {})
+    check_version(entry, path)
+    if entry and "step" not in entry:  # Older checkpoints count only by Lightning's global_step.
+        entry |= {"step": saved["global_step"], "batches": saved["global_step"], "ended": False}
+        if "optimizer_states" in saved:  # This last.ckpt has the scores of best.ckpt.
+            entry["validation"] = {}
+    stats = entry.get("stats", {})
     if "habits" in stats:  # Older checkpoints store the dialect under this name.
         stats["dialect"] = stats.pop("habits")
     return saved

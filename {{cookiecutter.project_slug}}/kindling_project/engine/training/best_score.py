@@ -4,11 +4,13 @@ import math
 import re
 
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 
 from ..errors import UserError, nearest, suggestion
 from ..terminal import say, show_scores
 from .loggers import log
-from .scoring import scores_of
+from .position import steps_done
+from .scores import Scores, score_name
 
 #: These words in a score's name show which way it improves. If both modes match, "min" wins.
 MODES = {
@@ -20,7 +22,8 @@ MODES = {
 class BestScore(Callback):
     """Logs each validation and notes the best. Stops after `patience` that do not improve on it."""
 
-    def __init__(self, monitor: str, mode: str, patience: int | None) -> None:
+    def __init__(self, latest: Scores, monitor: str, mode: str, patience: int | None) -> None:
+        self.latest = latest
         self.monitor = monitor
         self.mode = mode
         self.patience = patience
@@ -31,6 +34,8 @@ class BestScore(Callback):
         self.waited = 0
         #: The name and the mode of the score that chose the best validation.
         self.chosen_by: dict[str, str] = {}
+        #: The step of this process's latest validation.
+        self.validated_at: int | None = None
 
     def state_dict(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in ("scores", "step", "waited", "chosen_by")}
@@ -38,37 +43,48 @@ class BestScore(Callback):
     def load_state_dict(self, state: dict[str, object]) -> None:
         vars(self).update(state)
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+    def forget(self) -> None:
+        """Makes the next validation the best."""
+        self.step = None
+
+    def scores_at(self, step: int) -> dict[str, float]:
+        """Returns the validation scores of the weights at this step, if they were validated."""
+        return self.latest.values if step == self.validated_at else {}
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         """Resolves a `monitor` or a `mode` of "auto"."""
-        default_monitor = getattr(module, "monitor", "loss")
-        self.monitor = self.monitor.removeprefix("validation/")
-        if self.monitor == "auto":
-            self.monitor = default_monitor
-        if self.mode == "auto" and self.monitor == default_monitor:
-            self.mode = getattr(module, "monitor_mode", "auto")
-        if self.mode == "auto":
+        default, default_mode = _default_monitor(trainer, module)
+        self.monitor = default if self.monitor == "auto" else score_name(self.monitor)
+        if self.mode == "auto" and self.monitor == default:
+            self.mode = default_mode
+        if self.mode == "auto" and self.monitor != "auto":
             self.mode = _infer_mode(self.monitor)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.sanity_checking:
+        scores = self.latest.values
+        if trainer.sanity_checking or not scores:
             return
-        scores = scores_of(trainer, "validation")
-        if not scores:
-            return
+        if self.monitor == "auto":
+            self.monitor = "loss" if "loss" in scores else next(iter(scores))
+        if self.mode == "auto":
+            self.mode = _infer_mode(self.monitor)
         if self.monitor not in scores:
             hint = suggestion(self.monitor, scores)
             raise UserError(f"checkpoint.monitor: there is no score {self.monitor!r}. {hint}")
         self.chosen_by = {"name": self.monitor, "mode": self.mode}
+        step = self.validated_at = steps_done(trainer)
         if self.step is None or self._merit(scores) > self._merit(self.scores):
             self.scores = scores
-            self.step = trainer.global_step
+            self.step = step
             self.waited = 0
         else:
             self.waited += 1
-        log(trainer, {f"validation/{key}": v for key, v in scores.items() if key != "rows"})
-        steps = f"{trainer.global_step:,} of {trainer.max_steps:,}"
-        when = f"Epoch {trainer.current_epoch + 1}, step {steps}"
-        say(f"{when}: validation {show_scores(scores)}" + ("" if self.waited else "  (best)"))
+        curves = {key: value for key, value in scores.items() if key.split("/")[-1] != "rows"}
+        log(trainer, {f"validation/{key}": value for key, value in curves.items()})
+        when = f"Epoch {trainer.current_epoch + 1}, step {step:,}"
+        if trainer.max_steps > 0 and module.automatic_optimization:
+            when += f" of {trainer.max_steps:,}"
+        say(f"{when}: validation {show_scores(curves)}" + ("" if self.waited else "  (best)"))
         if self.patience and self.waited >= self.patience:
             say(f"Stopping early: {self.monitor} has not improved in {self.waited} validations.")
             trainer.should_stop = True
@@ -82,6 +98,18 @@ class BestScore(Callback):
         if math.isnan(value):
             value = -math.inf
         return value, -scores.get("loss", 0)
+
+
+def _default_monitor(trainer: Trainer, module: LightningModule) -> tuple[str, str]:
+    """Returns the score and the mode that the module or a ModelCheckpoint names, or "auto"."""
+    if monitor := getattr(module, "monitor", None):
+        return score_name(monitor), getattr(module, "monitor_mode", "auto")
+    for callback in trainer.checkpoint_callbacks:
+        if isinstance(callback, ModelCheckpoint) and callback.monitor:
+            name = score_name(callback.monitor)
+            if name != callback.monitor:  # Its name says that it is a validation score.
+                return name, callback.mode
+    return "auto", "auto"
 
 
 def _infer_mode(name: str) -> str:

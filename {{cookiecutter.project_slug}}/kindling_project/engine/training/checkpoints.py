@@ -4,55 +4,86 @@ last.ckpt is written between optimizer steps. A signal only sets a flag: saving 
 would catch the ranks at different collectives, and hang them.
 """
 
+import math
 import signal
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
-from lightning import LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import WeightAveraging
 
 from .. import ranks
 from ..errors import UserError
 from ..preprocessing.rows import Stats
+from ..runs.config import CheckpointSettings
 from ..runs.folder import FORMAT, RESULTS, RunFolder
-from ..runs.storage import ENTRY, AtomicCheckpointIO
+from ..runs.storage import ENTRY, AtomicCheckpointIO, checkpoint_io
 from ..signals import STOP_SIGNALS, Stopped, handling
 from ..terminal import say
 from .best_score import BestScore
+from .loggers import save_logs
 from .loss import TrainingLoss
-from .position import Position, write_counters
+from .position import Position, steps_done, write_counters
+from .resuming import ResumedState
 
 
-class Checkpoints(Checkpoint):
+class Checkpoints(Callback):
+    """It must come before the user's callbacks, so that it saves before their hooks act.
+
+    A resumed run calls those hooks again, and they must not act twice.
+    """
+
     def __init__(
         self,
         run: RunFolder,
         stats: Stats,
         loss: TrainingLoss,
         best: BestScore,
-        every_n_steps: int | None,
-        every_n_minutes: float,
+        settings: CheckpointSettings,
+        micro_batches: int,
     ) -> None:
         self.run = run
         self.stats = stats
         self.loss = loss
         self.best = best
-        self.every_n_steps = every_n_steps
-        self.every_n_seconds = 60 * every_n_minutes
+        self.settings = settings
+        self.micro_batches = micro_batches
         self.position = Position()
-        self.saved_step = 0
+        #: Whether training has reached its end, or has been ended by a callback.
+        self.ended = False
+        #: Whether the latest batch left gradients that no optimizer has used yet.
+        self.is_accumulating = False
         #: The first stop signal that this process received.
         self.received: int | None = None
         self.handlers = ExitStack()
 
+    def entry(self, trainer: Trainer) -> dict[str, object]:
+        """Returns what this project adds to a checkpoint, whichever callback saves it."""
+        step = steps_done(trainer)
+        return {
+            "format": FORMAT,
+            "stats": self.stats,
+            "position": tuple(self.position),
+            "step": step,
+            "batches": (trainer.fit_loop.total_batch_idx + 1) // self.micro_batches,
+            "ended": self.ended,
+            "validation": self.best.scores_at(step),
+            "monitor": self.best.chosen_by,
+        }
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        self.files: AtomicCheckpointIO = checkpoint_io(trainer)
+        self.files.describe_with(lambda: self.entry(trainer))
+
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.saved_step, self.saved_at = trainer.global_step, time.monotonic()
+        self.saved_step, self.saved_at = steps_done(trainer), time.monotonic()
+        self.global_step = trainer.global_step
         if self.best.step is not None and not ranks.on_rank_zero(self.run.best.exists):
             say(f"{self.run.best} is gone, so the best checkpoint is chosen anew from here.")
-            self.best.step = None
+            self.best.forget()
         # Lightning has installed its signal handlers by now, so these replace them.
         self.handlers.enter_context(handling(self._receive))
 
@@ -63,63 +94,94 @@ class Checkpoints(Checkpoint):
             # The next step is not coming, as when a live feed is quiet, so Ctrl-C stops at once.
             raise KeyboardInterrupt
 
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.position = Position(trainer.current_epoch)
+        self._save_or_stop(trainer)
+
     def on_train_batch_start(
         self, trainer: Trainer, module: LightningModule, batch: object, index: int
     ) -> None:
-        step, micro_batch = divmod(index, trainer.accumulate_grad_batches)
-        if micro_batch > 0:
-            return
-        self.position = Position(trainer.current_epoch, step)
+        if index > 0 and not self.is_accumulating:
+            self._save_or_stop(trainer)
+
+    def _save_or_stop(self, trainer: Trainer) -> None:
+        """Runs between two optimizer steps. Saves if that is due, and stops after a signal."""
+        step = steps_done(trainer)
         stop, is_due = self._agree()
-        if self.every_n_steps:
-            is_due = trainer.global_step % self.every_n_steps == 0
-        has_unsaved_steps = trainer.global_step > self.saved_step
-        starts_epoch = step == 0
-        if stop or (has_unsaved_steps and (is_due or starts_epoch)):
+        if self.settings.every_n_steps:
+            is_due = step % self.settings.every_n_steps == 0
+        starts_epoch = self.position.step == 0
+        if stop or (step > self.saved_step and (is_due or starts_epoch)):
             self._save_last(trainer)
         if stop:
-            raise Stopped(stop, trainer.global_step)
+            raise Stopped(stop, step)
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: object, batch: object, index: int
     ) -> None:
-        steps = (index + 1) // trainer.accumulate_grad_batches
-        self.position = Position(trainer.current_epoch, steps)
-        if trainer.global_step == trainer.max_steps:
+        self.position = Position(trainer.current_epoch, (index + 1) // self.micro_batches)
+        # A module that steps its optimizers without Lightning's wrappers stays at global_step 0.
+        is_counted = module.automatic_optimization or trainer.global_step > 0
+        self.is_accumulating = is_counted and trainer.global_step == self.global_step
+        self.global_step = trainer.global_step
+        if 0 < trainer.max_steps <= trainer.global_step:
             trainer.should_stop = True  # This makes Lightning validate, even in mid-epoch.
 
+    def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.trained_weights = _weight_sums(module)
+
     def on_validation_batch_start(self, trainer: Trainer, *_: object, **__: object) -> None:
-        # The last validation runs to its end, as Lightning would not return to it.
-        if trainer.should_stop or trainer.sanity_checking:
+        # Lightning would not return to the last validation, nor to one after data with no length.
+        is_endless = math.isinf(trainer.num_training_batches)
+        if trainer.should_stop or trainer.sanity_checking or is_endless or self.is_accumulating:
             return
         stop, _is_due = self._agree()
-        if stop:
+        if stop and self._restore_trained_weights(trainer, trainer.lightning_module):
             self.position = self.position._replace(validation_due=True)
             self._save_last(trainer)
-            raise Stopped(stop, trainer.global_step)
+            raise Stopped(stop, steps_done(trainer))
+
+    def _restore_trained_weights(self, trainer: Trainer, module: LightningModule) -> bool:
+        """Undoes Lightning's weight averaging, which swaps other weights in for a validation.
+
+        Returns False, and changes nothing, if other code has swapped the weights. The validation
+        must then run to its end.
+        """
+        averaging = [each for each in trainer.callbacks if isinstance(each, WeightAveraging)]  # type: ignore[attr-defined]
+        for callback in averaging:
+            callback.on_validation_epoch_end(trainer, module)
+        [swapped] = ranks.all_sum(not torch.equal(_weight_sums(module), self.trained_weights))
+        for callback in averaging if swapped else []:
+            callback.on_validation_epoch_start(trainer, module)
+        return not swapped
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.sanity_checking:
+            return
         self.position = self.position._replace(validation_due=False)
-        if not trainer.sanity_checking and self.best.step == trainer.global_step:
-            self._save(trainer, self.run.best, weights_only=True)
+        step = steps_done(trainer)
+        if self.best.step == step:
+            self._save_best(trainer)
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if self.position.step * trainer.accumulate_grad_batches >= trainer.num_training_batches:
+        done = self.position.step * self.micro_batches
+        if trainer.is_last_batch or done >= trainer.num_training_batches:
             self.position = Position(self.position.epoch + 1)
+        self.ended = True
         if self.best.step is None:
-            self._save(trainer, self.run.best, weights_only=True)
+            self._save_best(trainer)
         self._save_last(trainer)
         stop, _is_due = self._agree()
         self.handlers.close()
         if stop:
-            raise Stopped(stop, trainer.global_step)
+            raise Stopped(stop, steps_done(trainer))
 
     def on_exception(self, *_: object) -> None:
         self.handlers.close()
 
     def _agree(self) -> tuple[signal.Signals | None, bool]:
         """Returns the stop signal that any rank received, and whether any rank's save is due."""
-        is_due = time.monotonic() - self.saved_at > self.every_n_seconds
+        is_due = time.monotonic() - self.saved_at > 60 * self.settings.every_n_minutes
         received = [self.received == number for number in STOP_SIGNALS]
         *votes, due_votes = ranks.all_sum(*received, is_due)
         stops = [number for number, vote in zip(STOP_SIGNALS, votes, strict=True) if vote]
@@ -130,39 +192,42 @@ class Checkpoints(Checkpoint):
         self._save(trainer, self.run.last, weights_only=False)
         if trainer.is_global_zero and not self.run.record["has_checkpoint"]:
             self.run.update(has_checkpoint=True)
-        self.saved_step, self.saved_at = trainer.global_step, time.monotonic()
+        self.saved_step, self.saved_at = steps_done(trainer), time.monotonic()
+
+    def _save_best(self, trainer: Trainer) -> None:
+        self._save(trainer, self.run.best, weights_only=True)
 
     def _save(self, trainer: Trainer, path: Path, weights_only: bool) -> None:
         self.loss.collect(trainer)
-        if not _weights_are_finite(trainer.lightning_module):
+        [failed_ranks] = ranks.all_sum(not _weight_sums(trainer.lightning_module).isfinite().all())
+        if failed_ranks:
             raise UserError(self.loss.explain("The weights are not finite after"))
-        for logger in trainer.loggers:
-            ranks.on_rank_zero(logger.save)
+        save_logs(trainer)
         if path == self.run.best and trainer.is_global_zero:
             for name in RESULTS:  # These files describe the weights that are being replaced.
                 (self.run.path / name).unlink(missing_ok=True)
-        entry = {
-            "format": FORMAT,
-            "stats": self.stats,
-            "position": tuple(self.position),
-            "validation": self.best.scores,
-            "monitor": self.best.chosen_by,
-        }
-        trainer.save_checkpoint(path, weights_only=weights_only, storage_options={ENTRY: entry})
-        files = cast(AtomicCheckpointIO, trainer.strategy.checkpoint_io)
-        if error := ranks.on_rank_zero(lambda: files.error):
+        # Weight averaging and pruning put their result into a checkpoint through a hook, which
+        # Lightning calls only for a full one. The rest of it is then dropped as it is written.
+        is_full = not weights_only or any(map(_edits_checkpoints, trainer.callbacks))  # type: ignore[attr-defined]
+        options = {"weights_only": weights_only}
+        trainer.save_checkpoint(path, weights_only=not is_full, storage_options=options)
+        if error := ranks.on_rank_zero(lambda: self.files.error):
             raise error
 
     def on_load_checkpoint(
         self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        self.position = Position(*checkpoint[ENTRY]["position"])
-        write_counters(checkpoint, self.position, trainer.accumulate_grad_batches)
+        entry = checkpoint[ENTRY]
+        self.position = Position(*entry["position"])
+        write_counters(checkpoint, self.position, entry["batches"], self.micro_batches)
 
 
-def _weights_are_finite(module: LightningModule) -> bool:
-    """Checks the weights of all ranks. Under FSDP, `to_local` gives this rank's shard of each."""
+def _edits_checkpoints(callback: Callback) -> bool:
+    has_hook = type(callback).on_save_checkpoint is not Callback.on_save_checkpoint
+    return has_hook and not isinstance(callback, ResumedState)
+
+
+def _weight_sums(module: LightningModule) -> torch.Tensor:
+    """Sums each parameter. Under FSDP, `to_local` gives this rank's shard of it."""
     shards = [getattr(p, "to_local", p.detach)() for p in module.parameters()]
-    sums = torch.stack([shard.sum(dtype=torch.float32) for shard in shards])
-    [failed_ranks] = ranks.all_sum(not sums.isfinite().all())
-    return failed_ranks == 0
+    return torch.stack([shard.sum(dtype=torch.float32) for shard in shards])

@@ -23,7 +23,11 @@ class Limits(TypedDict):
     val_check_interval: int
 
 
-def trainer_limits(config: Config, datamodule: DataModule) -> Limits:
+def trainer_limits(config: Config, datamodule: DataModule, counts_batches: bool) -> Limits:
+    """`counts_batches` says whether Lightning's global_step will count the global batches.
+
+    If it will not, as with several optimizers, only the user's own `max_steps` limits it.
+    """
     section = config.trainer
     micro_batches = datamodule.data.batching.micro_batches
     epochs = _length(config, "max_epochs")
@@ -40,7 +44,7 @@ def trainer_limits(config: Config, datamodule: DataModule) -> Limits:
     train_loader = datamodule.train_dataloader()
     per_epoch = limited(section.get("limit_train_batches"), train_loader, micro_batches)
     if epochs is None and steps:
-        epochs = math.ceil(steps / per_epoch)
+        epochs = math.ceil(steps / per_epoch) if counts_batches else -1
     elif epochs is None:
         auto = config.auto_epochs
         epochs = min(max(math.ceil(auto.steps / per_epoch), auto.least), auto.most)
@@ -50,9 +54,11 @@ def trainer_limits(config: Config, datamodule: DataModule) -> Limits:
         interval = _at_most(interval, per_epoch)
     val_loader = datamodule.val_dataloader()
     val_batches = limited(section.get("limit_val_batches"), val_loader, micro_batches)
+    if counts_batches:
+        steps = min(steps or epochs * per_epoch, epochs * per_epoch)
     return Limits(
         max_epochs=epochs,
-        max_steps=min(steps or epochs * per_epoch, epochs * per_epoch),
+        max_steps=steps or -1,
         limit_train_batches=micro_batches * per_epoch,
         limit_val_batches=micro_batches * val_batches,
         val_check_interval=micro_batches * interval,

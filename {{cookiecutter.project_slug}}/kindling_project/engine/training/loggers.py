@@ -10,42 +10,48 @@ from typing import Any
 import pyarrow as pa
 from lightning import Trainer
 from lightning.pytorch.loggers import Logger, MLFlowLogger, TensorBoardLogger, WandbLogger
+from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities import rank_zero_only
 
+from .. import ranks
 from ..errors import UserError
-from ..runs import storage
 from ..runs.config import Section
 from ..runs.folder import RunFolder
 from ..runs.instantiation import as_partial
 from ..runs.raw_config import FREE_KEYS, LENGTH_KEYS, within
 from ..table_files import write_table
+from .position import steps_done
 
 
-class History(Logger):
-    """Keeps a row for each logged step. It is saved before each checkpoint, so it never lags."""
+class History(DummyLogger):
+    """Keeps a row for each logged step. It is written before each checkpoint, so it never lags.
+
+    It is `trainer.logger` if no other logger is chosen, and then discards images and the like.
+    """
 
     name = "history"
-    version = ""
 
     def __init__(self, run: RunFolder, step: int) -> None:
+        super().__init__()
         self.path = run.path / "history.csv"
         self.rows = {int(row["step"]): row for row in run.history if row["step"] <= step}
 
-    def log_hyperparams(self, *_: object, **__: object) -> None:
-        pass
+    @property
+    def save_dir(self) -> str:
+        return str(self.path.parent)
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        self.rows.setdefault(step or 0, {"step": step or 0}).update(metrics)
+        values = {name: float(value) for name, value in metrics.items() if name != "epoch"}
+        if "epoch" in metrics:
+            values = {"epoch": metrics["epoch"], **values}
+        self.rows.setdefault(step or 0, {"step": step or 0}).update(values)
 
-    @rank_zero_only
-    def save(self) -> None:
+    def write(self) -> None:
+        """Lightning calls `save` after each log, which is too often for rewriting the file."""
         rows = [self.rows[step] for step in sorted(self.rows)]
         names = dict.fromkeys(["step", *(name for row in rows for name in row)])
         columns = {name: [row.get(name) for row in rows] for name in names}
         write_table(self.path, [pa.table(columns)])
-
-    def finalize(self, status: str) -> None:
-        """Saves nothing, because the steps after the last checkpoint will be trained again."""
 
 
 def tensorboard(run: RunFolder, step: int) -> Logger:
@@ -106,13 +112,11 @@ def chosen_loggers(section: Section, run: RunFolder, step: int) -> list[Logger]:
     return [logger]
 
 
-def log_test_scores(section: Section, run: RunFolder, scores: dict[str, float]) -> None:
-    step = storage.load(run.last, mmap=True)["global_step"]
-    for logger in chosen_loggers(section, run, step):
-        logger.log_metrics({k: v for k, v in scores.items() if k.startswith("test/")}, step)
-        logger.finalize("success")
-
-
 def log(trainer: Trainer, values: dict[str, float]) -> None:
     for logger in trainer.loggers:
-        logger.log_metrics({"epoch": trainer.current_epoch, **values}, trainer.global_step)
+        logger.log_metrics({"epoch": trainer.current_epoch, **values}, steps_done(trainer))
+
+
+def save_logs(trainer: Trainer) -> None:
+    for logger in trainer.loggers:
+        ranks.on_rank_zero(logger.write if isinstance(logger, History) else logger.save)

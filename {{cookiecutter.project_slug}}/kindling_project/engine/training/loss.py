@@ -1,7 +1,7 @@
 """Follows the training loss."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from ..batches.loader import DataLoader
 from ..errors import UserError, listing
 from ..modules.task import BaseTask
 from .loggers import log
+from .position import steps_done
 
 
 def shard_of(batch: object, trainer: Trainer) -> Shard:
@@ -42,8 +43,9 @@ class TrainingLoss(Callback):
         #: The sum of the losses since the last log, and the number of steps in it.
         self.sum = 0.0
         self.steps = 0
-        #: The latest optimizer step.
+        #: The latest step, and whether the next has returned a loss. A module need not.
         self.step = 0
+        self.has_loss = False
 
     def state_dict(self) -> dict[str, float]:
         return {"sum": self.sum, "steps": self.steps}
@@ -52,7 +54,7 @@ class TrainingLoss(Callback):
         vars(self).update(state)
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.step = trainer.global_step
+        self.step = steps_done(trainer)
 
     def on_train_batch_start(
         self, trainer: Trainer, module: LightningModule, batch: object, index: int
@@ -70,13 +72,15 @@ class TrainingLoss(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: object, index: int
     ) -> None:
-        if outputs and "loss" in outputs:
-            loss = outputs["loss"] * (1 if isinstance(module, BaseTask) else self.shard.weight)
-            self.pending.append((loss, self.step + 1, self.shard))
-        if trainer.global_step > self.step:
-            self.step = trainer.global_step
-            self.steps += 1
-            if self.step % self.every == 0 or self.step == trainer.max_steps:
+        if isinstance(outputs, Mapping) and outputs.get("loss") is not None:
+            weight = 1 if isinstance(module, BaseTask) else self.shard.weight
+            self.pending.append((outputs["loss"].detach() * weight, self.step + 1, self.shard))
+            self.has_loss = True
+        if steps_done(trainer) > self.step:
+            self.step = steps_done(trainer)
+            self.steps += self.has_loss
+            self.has_loss = False
+            if self.step % self.every == 0 or trainer.global_step == trainer.max_steps:
                 self._log(trainer)
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:

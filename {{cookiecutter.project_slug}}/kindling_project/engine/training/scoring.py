@@ -1,19 +1,19 @@
-"""Gets a module's scores on the validation and test splits."""
+"""Tests a run's module."""
 
-import re
 from typing import cast
 
-from lightning import LightningDataModule, LightningModule, Trainer
+from lightning import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from .. import ranks
 from ..batches.loader import close_loaders
-from ..modules.task import BaseTask
 from ..runs import storage
 from ..runs.build import DataModule
 from ..runs.config import Config
 from ..runs.folder import RunFolder
 from . import trainers
+from .scores import Scores, scores_of
 from .trainers import TrainerArguments
 from .watchdog import watchdogs
 
@@ -23,36 +23,33 @@ def can_test(config: Config, datamodule: DataModule, module: LightningModule) ->
     return has_rows and is_overridden("test_step", module)
 
 
-def test_arguments(config: Config, run: RunFolder, datamodule: DataModule) -> TrainerArguments:
-    callbacks = watchdogs(run, config.stuck_minutes, live_feed=False)
-    return trainers.for_testing(config.trainer, datamodule, callbacks)
+def test_arguments(
+    config: Config,
+    run: RunFolder,
+    datamodule: DataModule,
+    module: LightningModule,
+    callbacks: list[Callback],
+    loggers: list[Logger],
+) -> TrainerArguments:
+    callbacks = [*watchdogs(run, config.stuck_minutes, live_feed=False), Scores(), *callbacks]
+    arguments = trainers.for_testing(config, module, datamodule, callbacks)
+    # A module's hooks may write to `self.logger`, so there always is one.
+    return arguments | {"logger": loggers or [DummyLogger()], "default_root_dir": run.path}
 
 
 def best_scores(run: RunFolder, trainer: Trainer) -> dict[str, float]:
     """Returns the best checkpoint's validation scores, and those of the trainer's test, if any."""
     close_loaders()
     validation = storage.load_entry(run.best)["validation"]
-    test = scores_of(trainer, "test") if trainer.lightning_module is not None else {}
     scores = {f"validation/{name}": value for name, value in validation.items()}
-    return scores | {f"test/{name}": value for name, value in test.items()}
+    return scores | {f"test/{name}": value for name, value in scores_of(trainer).items()}
 
 
 def score(
     config: Config, run: RunFolder, datamodule: DataModule, module: LightningModule
 ) -> dict[str, float]:
     """Tests a saved run's module, as train.py does after training."""
-    trainer = Trainer(**test_arguments(config, run, datamodule))
+    trainer = Trainer(**test_arguments(config, run, datamodule, module, [], []))
     if can_test(config, datamodule, module):
         trainer.test(module, datamodule=cast(LightningDataModule, datamodule), verbose=False)
     return best_scores(run, trainer)
-
-
-def scores_of(trainer: Trainer, split: str) -> dict[str, float]:
-    """Returns a Task's scores, or what an ordinary LightningModule logged, such as val_loss."""
-    if isinstance(trainer.lightning_module, BaseTask):
-        return trainer.lightning_module.scores
-    prefix = re.compile(rf"^({split}|{split[:3]})[/_]")  # It matches validation/ and val_ alike.
-    logged = trainer.callback_metrics.items()
-    return ranks.on_rank_zero(
-        lambda: {prefix.sub("", key): float(value) for key, value in logged if prefix.match(key)}
-    )

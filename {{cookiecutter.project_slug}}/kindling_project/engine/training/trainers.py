@@ -8,8 +8,13 @@ import torch
 from hydra.utils import get_object
 from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
-from lightning.pytorch.callbacks import Checkpoint, RichModelSummary, RichProgressBar
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.callbacks import (
+    Checkpoint,
+    ModelSummary,
+    ProgressBar,
+    RichModelSummary,
+    RichProgressBar,
+)
 from lightning.pytorch.plugins import LayerSync
 from lightning.pytorch.strategies import DDPStrategy, Strategy
 from torch import nn
@@ -17,11 +22,13 @@ from torch import nn
 from .. import ranks
 from ..errors import UserError
 from ..modules.blocks import computing_size
+from ..modules.task import BaseTask
 from ..runs.build import DataModule
-from ..runs.config import Section
-from ..runs.instantiation import as_partial
+from ..runs.config import Config, Section
 from ..runs.storage import AtomicCheckpointIO
+from ..seeding import EvaluationSeeding
 from .length import limited
+from .replicas import CheckedGather, EvaluateAlone, LateParameters
 
 TrainerArguments = dict[str, Any]
 
@@ -34,12 +41,16 @@ TAKEN_OVER = {
     "enable_checkpointing": "the checkpoint section",
     "default_root_dir": "run_dir",
     "logger": "logger=NAME",
+    "enable_autolog_hparams": "config.yaml, which the loggers get",
 }
 
 
 def precision(accelerator: str, module: nn.Module) -> str:
-    """Chooses mixed precision if the hardware has it and the model is large enough to gain."""
-    if computing_size(module) < 1_000_000:
+    """Chooses mixed precision if the hardware has it and the model is large enough to gain.
+
+    An ordinary LightningModule gets Lightning's default, as its code may expect float32.
+    """
+    if not isinstance(module, BaseTask) or computing_size(module) < 1_000_000:
         return "32-true"
     if accelerator == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -61,19 +72,22 @@ def check_trainer(section: Section) -> None:
 
 
 def for_training(
-    section: Section,
+    config: Config,
+    arguments: TrainerArguments,
     module: LightningModule,
     datamodule: DataModule,
     callbacks: list[Callback],
-    loggers: list[Logger],
 ) -> TrainerArguments:
-    arguments = dict(as_partial(section).keywords)
+    """Completes `arguments`, which are those of the `trainer` section."""
+    arguments = dict(arguments)
     if arguments["precision"] == "auto":
         arguments["precision"] = precision(arguments["accelerator"], module)
     arguments["strategy"] = _strategy(arguments["strategy"])
 
+    # These are the arguments, such as task.login, that hold a value from the environment.
+    private = {".".join(key.split(".")[:2]) for key in config.origin.references}
     plugins: list[object] = [
-        AtomicCheckpointIO(type(datamodule).__qualname__),
+        AtomicCheckpointIO(type(datamodule).__qualname__, private),
         *(arguments.get("plugins") or []),
     ]
     sync_batchnorm = arguments.pop("sync_batchnorm")
@@ -82,15 +96,18 @@ def for_training(
     elif sync_batchnorm is True and ranks.world_size() > 1:
         raise UserError("torch has SyncBatchNorm for GPUs only. Set trainer.sync_batchnorm=auto.")
 
-    summary = [RichModelSummary(max_depth=2)] if arguments["enable_model_summary"] else []
-    callbacks = [*callbacks, *summary, *(arguments.get("callbacks") or [])]
-    return arguments | {"logger": loggers} | _common_arguments(section, callbacks, plugins)
+    if ranks.world_size() > 1 and config.trainer.get("strategy") != "fsdp":
+        callbacks = [LateParameters(), *callbacks]
+    if arguments["enable_model_summary"] and not _has(callbacks, ModelSummary):
+        callbacks = [*callbacks, RichModelSummary(max_depth=2)]
+    return arguments | _common_arguments(config, module, callbacks, plugins)
 
 
 def for_testing(
-    section: Section, datamodule: DataModule, callbacks: list[Callback]
+    config: Config, module: LightningModule, datamodule: DataModule, callbacks: list[Callback]
 ) -> TrainerArguments:
     """Returns the arguments for a test, which is always unsharded and in float32."""
+    section = config.trainer
     micro_batches = datamodule.data.batching.micro_batches
     loader = datamodule.test_dataloader()
     batches = limited(section.get("limit_test_batches"), loader, micro_batches)
@@ -98,27 +115,40 @@ def for_testing(
         **{key: section.get(key) for key in ("accelerator", "devices", "num_nodes")},
         "strategy": "ddp" if ranks.world_size() > 1 else "auto",
         "limit_test_batches": micro_batches * batches,
-        "logger": False,
-        **_common_arguments(section, [*callbacks, _PlainTermination()], []),
+        "inference_mode": section.get("inference_mode", True),
+        **_common_arguments(config, module, [*callbacks, _PlainTermination()], []),
     }
 
 
 def _common_arguments(
-    section: Section, callbacks: list[Callback], plugins: list[object]
+    config: Config, module: LightningModule, callbacks: list[Callback], plugins: list[object]
 ) -> TrainerArguments:
     # The processes exist already, so Lightning must not start its own or adopt those of SLURM.
     cluster = TorchElasticEnvironment() if ranks.world_size() > 1 else LightningEnvironment()
-    has_bar = section.get("enable_progress_bar")
+    if not isinstance(module, BaseTask):
+        callbacks = [EvaluationSeeding(config.seed), *callbacks]
+    if ranks.world_size() > 1:
+        alone = [] if isinstance(module, BaseTask) else [EvaluateAlone()]
+        callbacks = [CheckedGather(), *alone, *callbacks]
+    has_bar = config.trainer.get("enable_progress_bar")
     if has_bar == "auto":
-        has_bar = sys.stdout.isatty()
+        has_bar = sys.stdout.isatty() or _has(callbacks, ProgressBar)
+    if has_bar and not _has(callbacks, ProgressBar):
+        callbacks = [*callbacks, RichProgressBar()]
     return {
         "plugins": [cluster, *plugins],
-        "callbacks": [*callbacks, RichProgressBar()] if has_bar else callbacks,
+        "callbacks": callbacks,
         "enable_progress_bar": has_bar,
         "enable_model_summary": False,
         "use_distributed_sampler": False,
-        "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
+        "enable_checkpointing": _has(callbacks, Checkpoint),
+        # The loggers get the run's config instead, which has its secrets masked.
+        "enable_autolog_hparams": False,
     }
+
+
+def _has(callbacks: list[Callback], kind: type[Callback]) -> bool:
+    return any(isinstance(callback, kind) for callback in callbacks)
 
 
 class SyncedBatchNorm(LayerSync):

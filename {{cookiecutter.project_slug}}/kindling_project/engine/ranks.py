@@ -65,6 +65,15 @@ def gather(value: T) -> list[T]:
     return values
 
 
+def all_gather(value: T) -> list[T]:
+    """Returns every process's value on every rank."""
+    if world_size() == 1:
+        return [value]
+    values: list[Any] = [None] * world_size()
+    dist.all_gather_object(values, value, group=host_group())
+    return values
+
+
 def scatter(function: Callable[[], list[T]]) -> T:
     """Calls `function` on rank 0 alone, and gives each rank its item of the result.
 

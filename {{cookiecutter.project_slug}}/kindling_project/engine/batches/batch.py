@@ -8,6 +8,8 @@ import torch
 from lightning.fabric.utilities import move_data_to_device
 from torch.utils.data._utils.pin_memory import pin_memory
 
+from .. import ranks
+
 
 class Shard:
     """The rows of a global batch that one process gets for one micro-batch.
@@ -18,6 +20,11 @@ class Shard:
     A shard with no rows of its own is a filler. It borrows a row, so that all processes run the
     same collectives, and its weight is 0.
     """
+
+    #: Whether every process has all rows of the batch, because it could not be split.
+    is_whole = False
+    #: Whether the rows at some of its places may have been dropped, as they are in a stream.
+    may_lack_rows = False
 
     def __init__(
         self, batch: np.ndarray, terms: np.ndarray, seed: tuple[int, ...], part: int, parts: int
@@ -31,6 +38,8 @@ class Shard:
         #: The positions of this shard's rows in the global batch, and their example numbers.
         self.place = np.zeros(1, int) if self.is_filler else np.arange(part, len(batch), parts)
         self.index = batch[self.place]
+        #: How many of the global batch's rows this shard stands for.
+        self.rows = len(range(part, len(batch), parts))
         self.weigh(terms)
 
     def weigh(self, terms: np.ndarray) -> None:
@@ -43,6 +52,37 @@ class Shard:
         """Repeats every row, since BatchNorm cannot train on a single one. No mean changes."""
         self.place = self.place.repeat(2)
         self.index = self.index.repeat(2)
+
+    def take_range(self, first: int, count: int) -> None:
+        """Takes consecutive rows, as when each process has loaded a batch of its own."""
+        self.is_filler = count == 0
+        self.place = self.index = np.arange(first, first + count)
+        self.rows = count
+        self.weight = count * self.parts / len(self.batch)
+
+    def take_whole(self) -> None:
+        """Takes every row. All parts then compute the same loss, and the first has the outputs."""
+        self.is_whole = True
+        self.is_filler = self.part > 0
+        self.place = np.arange(len(self.batch))
+        self.index = self.batch
+        self.row_terms = np.ones(len(self.batch))
+        self.loss_terms = float(len(self.batch))
+        self.weight = 1.0
+
+
+def side_by_side(count: int) -> Shard | None:
+    """Makes a shard of the `count` rows that this process has loaded by itself. All ranks call it.
+
+    It returns None if no process has any rows.
+    """
+    counts = ranks.all_gather(count)
+    if not any(counts):
+        return None
+    rows = np.arange(sum(counts))
+    shard = Shard(rows, np.ones(len(rows)), (), ranks.rank(), ranks.world_size())
+    shard.take_range(sum(counts[: ranks.rank()]), count)
+    return shard
 
 
 @dataclass(init=False)

@@ -21,6 +21,19 @@ class Stopped(Exception):
 
 
 @contextmanager
+def blocked() -> Iterator[None]:
+    """Blocks the stop signals. A worker that starts in the `with` block never receives them."""
+    if not hasattr(signal, "pthread_sigmask"):  # Windows has no signal masks.
+        yield
+        return
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+@contextmanager
 def handling(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
     """Installs `handler` for all stop signals, for the length of a `with` block."""
     previous = {number: signal.signal(number, handler) for number in STOP_SIGNALS}

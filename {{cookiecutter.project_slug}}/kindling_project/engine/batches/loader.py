@@ -4,18 +4,24 @@ import atexit
 import signal
 import time
 import weakref
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, Protocol
 
 import torch.utils.data
 
 from .. import ranks
-from ..signals import STOP_SIGNALS
+from ..signals import blocked
 from .batch import Batch, Shard
 from .dataset import BatchDataset
 from .stream import StreamShard
 
-_open_loaders: "weakref.WeakSet[DataLoader]" = weakref.WeakSet()
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+open_loaders: "weakref.WeakSet[Closable]" = weakref.WeakSet()
 
 
 class DataLoader(torch.utils.data.DataLoader):
@@ -30,17 +36,22 @@ class DataLoader(torch.utils.data.DataLoader):
     ) -> None:
         if 0 < options.get("num_workers", 0) <= 2:
             options.setdefault("prefetch_factor", 4)
-        options.setdefault("worker_init_fn", _ignore_interrupts)
+        options["worker_init_fn"] = partial(_start_worker, options.get("worker_init_fn"))
         super().__init__(dataset, **options)
         self.plain_batches = plain_batches
         #: The shard of the batch that it yielded last.
-        self.latest_shard: Shard | None = None
+        self.latest_shard: Shard
         #: For how many seconds its consumer has waited for batches.
         self.waited = 0.0
 
     def __iter__(self) -> Iterator[object]:  # type: ignore[override]
-        _open_loaders.add(self)
-        return self._timed(self._start_workers())
+        open_loaders.add(self)
+        with blocked():
+            return self._timed(super().__iter__())
+
+    def shard_at(self, index: int) -> Shard:
+        """Returns the shard of the batch that is being trained on, which is the latest."""
+        return self.latest_shard
 
     def _timed(self, batches: Iterator[Batch]) -> Iterator[object]:
         asked = time.perf_counter()
@@ -52,15 +63,6 @@ class DataLoader(torch.utils.data.DataLoader):
             yield batch.inputs if self.plain_batches else batch
             asked = time.perf_counter()
 
-    def _start_workers(self) -> Iterator[Batch]:
-        if not hasattr(signal, "pthread_sigmask"):
-            return super().__iter__()
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # The workers inherit this.
-        try:
-            return super().__iter__()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
     def close(self) -> None:
         if self._iterator is not None:
             self._iterator._shutdown_workers()  # type: ignore[attr-defined]
@@ -70,12 +72,14 @@ class DataLoader(torch.utils.data.DataLoader):
 @atexit.register
 def close_loaders() -> None:
     """Ends all persistent workers. At exit, Python would send them SIGTERM, and wait for ever."""
-    for loader in list(_open_loaders):
+    for loader in list(open_loaders):
         loader.close()
 
 
-def _ignore_interrupts(worker: int) -> None:
+def _start_worker(users_function: Callable[[int], None] | None, worker: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # This is for Windows, which has no signal masks.
+    if users_function:
+        users_function(worker)
 
 
 def choose_workers(batches: BatchDataset, plan: Iterable[Shard], on_cpu: bool) -> int:

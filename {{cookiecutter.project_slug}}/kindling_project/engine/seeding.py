@@ -1,10 +1,16 @@
 """Seeds the global random generators, so that no generator's state needs saving."""
 
 import random
+from collections.abc import Callable
+from functools import cache
+from typing import TypeVar
 
 import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
+
+A = TypeVar("A")
+T = TypeVar("T")
 
 
 def seed_globals(seed: int) -> None:
@@ -12,6 +18,23 @@ def seed_globals(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002
     torch.default_generator.manual_seed(seed)
+
+
+def draws_nothing(function: Callable[[A], T], argument: A) -> tuple[T, bool]:
+    """Calls a function. Returns its result, and whether it left the global generators alone."""
+    seed_globals(0)
+    result = function(argument)
+    return result, _next_draws() == _first_draws()
+
+
+def _next_draws() -> tuple[float, ...]:
+    return random.random(), np.random.random(), torch.rand(()).item()  # noqa: NPY002
+
+
+@cache
+def _first_draws() -> tuple[float, ...]:
+    seed_globals(0)
+    return _next_draws()
 
 
 class Seeding(Callback):

@@ -47,7 +47,12 @@ def dataset_contents(dataset: MapDataset) -> str:
 
 
 def item_hash(dataset: MapDataset, row: int) -> int:
-    return xxhash.xxh3_64_intdigest(b"\0".join(_pieces([_item(dataset, row)])))
+    return content_hash(_item(dataset, row))
+
+
+def content_hash(value: object) -> int:
+    """Hashes the tensors, numbers and texts within a value."""
+    return xxhash.xxh3_64_intdigest(b"\0".join(_pieces([value])))
 
 
 def file_contents(paths: list[Path], cache: Cache) -> str:

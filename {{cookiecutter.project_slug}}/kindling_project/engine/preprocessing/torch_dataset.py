@@ -2,6 +2,7 @@
 
 Nothing of it is cached: the pipeline sees only row numbers. If the dataset has the attribute
 `targets` (one class for each row), splits are stratified; if it has `groups`, they stay together.
+With `loss_terms` (a count for each row), a mean over tokens or pixels is exact on any devices.
 """
 
 import random
@@ -19,14 +20,14 @@ import xxhash
 from torch.utils.data import Dataset, IterableDataset, default_collate
 
 from ..cache import Cache
-from ..errors import check_choice
+from ..errors import UserError, check_choice
 from ..fingerprints import digest
 from ..seeding import seed_globals
 from ..settings import DataSettings
 from ..sources.base import SPLIT_NAMES, Part, Request
 from .contents import MapDataset, dataset_contents, file_contents, item_hash
 from .preprocessor import Preprocessor
-from .rows import Columns, Rows, Stats
+from .rows import Columns, Examples, Rows, Stats
 
 
 def is_torch_dataset(value: object) -> bool:
@@ -34,6 +35,17 @@ def is_torch_dataset(value: object) -> bool:
     return all(
         isinstance(item, Dataset) and not isinstance(item, IterableDataset) for item in items
     )
+
+
+def loss_terms_of(dataset: Any) -> np.ndarray | None:
+    """Returns a Dataset's attribute `loss_terms`, which counts each row's terms of the loss."""
+    if getattr(dataset, "loss_terms", None) is None:
+        return None
+    terms = np.asarray(dataset.loss_terms, float)
+    if terms.shape != (len(dataset),) or not (terms >= 0).all():
+        name = type(dataset).__name__
+        raise UserError(f"{name}.loss_terms must have one number, 0 or more, for each row.")
+    return terms
 
 
 #: A run records a hash of every item, for later runs that start from it, if reading them all
@@ -124,6 +136,14 @@ class TorchRows(Preprocessor):
             strata = pd.Index(self.stats["strata"])
             columns["stratum"] = strata.get_indexer(rows["stratum"].to_pylist()).clip(0)
         return columns
+
+    def loss_terms(self, examples: Examples, splits: np.ndarray) -> np.ndarray | None:
+        stated = [terms for terms in map(loss_terms_of, self.plain) if terms is not None]
+        if not stated:
+            return None
+        if len(stated) < len(self.plain):
+            raise UserError("If one split's Dataset has `loss_terms`, all of them need it.")
+        return np.concatenate(stated)[examples.column("position").to_numpy()]
 
     def _locate(self, rows: Rows) -> Iterator[tuple[int, int]]:
         """Yields the number of the dataset that holds each row, and the row's index in it."""

@@ -1,0 +1,1 @@
+"""Runs an ordinary LightningDataModule, whose loaders know nothing of the batch plan."""

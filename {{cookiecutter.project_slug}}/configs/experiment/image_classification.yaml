@@ -20,6 +20,8 @@ preprocessor:
   stretch: 1.33 # a random crop's sides differ by at most this factor
   flip: 0.5 # the probability of a horizontal flip
   transforms: [] # such as [{_target_: torchvision.transforms.v2.RandAugment}]
+  mixup: 0.0 # MixUp's alpha, such as 0.2. 0 turns it off.
+  cutmix: 0.0 # CutMix's alpha, such as 1.0. With both, each batch gets one of them.
 
 data:
   path: ${project:samples/shapes}

@@ -5,11 +5,12 @@ has the models.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..engine import vision
+from ..engine import Columns, Rows, Target, vision
 from .augmentation import Cropping
 from .supervised import Supervised
 
@@ -18,7 +19,22 @@ class ImagePreprocessor(Cropping):
     roles = ("image", "label")
     has_target = True
     # Changing these arguments does not decode the images again.
-    collate_settings = ("crop_area", "stretch", "flip", "transforms")
+    collate_settings = ("crop_area", "stretch", "flip", "transforms", "mixup", "cutmix")
+
+    def __init__(self, mixup: float = 0.0, cutmix: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.mixup = mixup
+        self.cutmix = cutmix
+
+    def collate(self, rows: Rows) -> Columns:
+        if not (rows.training and (self.mixup or self.cutmix)):
+            return super().collate(rows)
+        target = Target(**self.stats["target"])
+        images, labels = vision.mix(self.augmented, rows, target, self.mixup, self.cutmix)
+        return {"image": images, "soft_label": labels}
+
+    def augmented(self, rows: Rows) -> Tensor:
+        return super().collate(rows)["image"]
 
 
 class ImageClassification(Supervised):

@@ -49,7 +49,8 @@ class Supervised(Task):
 
     def step(self, batch: Columns) -> Outputs:
         logits, labels = self.logits(batch), batch["label"]
-        losses = self.compute_losses(logits, labels)
+        mixed_labels = batch.get("soft_label")  # MixUp and CutMix add these in training.
+        losses = self.compute_losses(logits, labels if mixed_labels is None else mixed_labels)
         outputs = {"loss": losses.mean(), "logits": logits, "labels": labels}
         if not self.training and losses.ndim:  # The report shows the rows with the worst losses.
             outputs["losses"] = losses.reshape(len(labels), -1).mean(1)

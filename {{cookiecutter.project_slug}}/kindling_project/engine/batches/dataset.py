@@ -17,7 +17,9 @@ class BatchDataset(Dataset):
     def __getitem__(self, shard: Shard) -> Batch:
         if isinstance(self.encoder.preprocessor, MapPreprocessor):
             return self._through_global_batch(shard)
-        rows = Rows(self.examples, shard.index, self.training, shard.seed, shard.place)
+        rows = Rows(
+            self.examples, shard.index, self.training, shard.seed, shard.place, batch=shard.batch
+        )
         return Batch(self.encoder.collate(rows), shard)
 
     def _through_global_batch(self, shard: Shard) -> Batch:

@@ -37,6 +37,7 @@ def check_streaming(settings: DataSettings, request: Request) -> None:
         "data.corrections": settings.corrections,
         "data.subset": settings.subset,
         "data.overfit": settings.overfit,
+        "Mixing images": any(map((settings.preprocessor or {}).get, ("mixup", "cutmix"))),
     }
     for key, chosen in needs_all_rows.items():
         if chosen:
@@ -46,6 +47,7 @@ def check_streaming(settings: DataSettings, request: Request) -> None:
 class StreamShard(Shard):
     """A Shard that carries its rows to a worker, which encodes them."""
 
+    may_lack_rows = True
     #: The id and the reason of each row that could not be used. `encode` sets it.
     dropped: list[tuple[str, str]]
 

@@ -86,6 +86,7 @@ class Rows:
         seed: Sequence[int] = (0,),
         place: np.ndarray | None = None,
         predicting: bool = False,
+        batch: np.ndarray | None = None,
     ) -> None:
         self.examples = examples
         self.index = index
@@ -95,6 +96,8 @@ class Rows:
         self.predicting = predicting
         self.seed = seed
         self.place = np.arange(len(index)) if place is None else place
+        #: The example numbers of the whole global batch, if these rows are a shard of one.
+        self.batch = batch
 
     def __len__(self) -> int:
         return len(self.index)
@@ -128,6 +131,16 @@ class Rows:
         """Returns a column of any type as Python objects. It is slower than the other two."""
         column = self.examples.column(name)
         return [column[row].as_py() for row in self.index.tolist()]
+
+    def after_previous(self) -> "Rows":
+        """Returns these rows, each after the one that comes before it in the global batch.
+
+        The first row's is the last. A whole batch is in that order already, and is returned as is.
+        """
+        if self.batch is None or np.array_equal(self.place, np.arange(len(self.batch))):
+            return self
+        place = np.stack([(self.place - 1) % len(self.batch), self.place], 1).ravel()
+        return Rows(self.examples, self.batch[place], self.training, self.seed, place)
 
     def random(self, count: int) -> np.ndarray:
         """Returns [rows, count] uniform numbers in [0, 1). A second call repeats the first."""

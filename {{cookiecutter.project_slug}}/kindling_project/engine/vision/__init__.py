@@ -3,6 +3,7 @@
 from .backbones import is_timm, load_classifier, load_timm
 from .cached_images import dataset_of_arrays
 from .layers import GridPool, Normalise
+from .mixing import mix
 from .pixels import centre_crop
 from .square_images import SharedImages, SquareImages, apply_transforms
 
@@ -17,4 +18,5 @@ __all__ = [
     "is_timm",
     "load_classifier",
     "load_timm",
+    "mix",
 ]

@@ -43,3 +43,20 @@ def biased_head(module: nn.Module) -> nn.Linear | None:
     """Returns the last linear layer, or None if there is none or it has no bias."""
     linear = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
     return linear[-1] if linear and linear[-1].bias is not None else None
+
+
+def depths(module: nn.Module) -> dict[nn.Parameter, int]:
+    """Counts the blocks from each parameter to the output, for layer-wise rate decay.
+
+    Parameters are taken to be in the order of the layers. Those before the first block, such as
+    embeddings, are one deeper than it, and those after the last have a depth of 0.
+    """
+    layers = blocks(module)
+    in_blocks = {p: len(layers) - n for n, block in enumerate(layers) for p in block.parameters()}
+    result = {}
+    below = len(layers) + 1 if layers else 0
+    for parameter in module.parameters():
+        if parameter in in_blocks:
+            below = in_blocks[parameter] - 1
+        result[parameter] = in_blocks.get(parameter, below)
+    return result

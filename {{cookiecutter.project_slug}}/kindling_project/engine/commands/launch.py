@@ -15,6 +15,7 @@ import sys
 import threading
 import time
 import traceback
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ..errors import UserError
@@ -59,7 +60,7 @@ def run(job: Job, config: RawConfig, isolate: bool) -> int:
     if launched or (count == 1 and not isolate):
         status = _run_rank(job, config, launched)
     else:
-        status = _supervise(job, config, count)
+        status = supervise(job, config, count)
     signal_number = status - 128  # A process that a signal stops exits with 128 plus its number.
     if signal_number in STOP_SIGNALS:
         # A launcher such as submitit has a handler of its own, which requeues the job.
@@ -70,10 +71,10 @@ def run(job: Job, config: RawConfig, isolate: bool) -> int:
     return status
 
 
-def _supervise(job: Job, config: RawConfig, count: int) -> int:
+def supervise(job: Job, config: RawConfig, count: int, may_fork: bool = True) -> int:
     """Starts `count` ranks, ends them all if one fails, and returns the job's exit status."""
     # Forked ranks share the imports, which take seconds. CUDA does not survive a fork.
-    can_fork = sys.platform == "linux" and config["trainer"]["accelerator"] == "cpu"
+    can_fork = may_fork and sys.platform == "linux" and config["trainer"]["accelerator"] == "cpu"
     method = multiprocessing.get_start_method(allow_none=True)
     rank_method = "fork" if can_fork and method != "spawn" else "spawn"
     context: Any = multiprocessing.get_context(rank_method)
@@ -129,6 +130,9 @@ def _child(
         os._exit(1)
 
     threading.Thread(target=exit_with_parent, daemon=True).start()
+    if rank == 0:  # multiprocessing has replaced the standard input, which a `breakpoint()` needs.
+        with suppress(OSError):
+            sys.stdin = open(0, closefd=False)  # noqa: SIM115
     # Without this, the DataLoader's workers would inherit "spawn" from a spawned rank.
     multiprocessing.set_start_method(method, force=True)
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))

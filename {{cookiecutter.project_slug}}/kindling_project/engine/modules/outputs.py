@@ -20,6 +20,17 @@ class _Step(NamedTuple):
     examples: np.ndarray
     loss_terms: float
     outputs: Outputs
+    scalars: dict[str, float]
+
+
+def pop_scalars(outputs: Outputs) -> dict[str, Tensor | float]:
+    """Removes and returns the outputs that are one number for the whole batch, but for `loss`."""
+    names = [name for name, value in outputs.items() if name != "loss" and _is_scalar(value)]
+    return {name: outputs.pop(name) for name in names}
+
+
+def _is_scalar(value: object) -> bool:
+    return isinstance(value, int | float) or getattr(value, "ndim", None) == 0
 
 
 class OutputCollector:
@@ -32,28 +43,32 @@ class OutputCollector:
         if shard is not None and shard.is_filler:
             return
         outputs = apply_to_collection(outputs, Tensor, Tensor.cpu)
+        scalars = {name: float(value) for name, value in pop_scalars(outputs).items()}
         if shard is None:
-            self._add_plain(outputs, inputs)
+            self._add_plain(outputs, scalars, inputs)
         else:
             if "losses" in outputs and len(outputs["losses"]) != len(shard.index):
                 outputs["losses"] = _mean_of_each_row(outputs["losses"], shard.row_terms)
-            self.steps.append(_Step(shard.index, shard.loss_terms, outputs))
+            self.steps.append(_Step(shard.index, shard.loss_terms, outputs, scalars))
         self.trim()
 
-    def _add_plain(self, outputs: Outputs, inputs: Any) -> None:
+    def _add_plain(self, outputs: Outputs, scalars: dict[str, float], inputs: Any) -> None:
         """Numbers the rows of a plain DataLoader as a DistributedSampler assigns them."""
         lengths = [len(values) for name, values in outputs.items() if name != "loss"]
         count = min(lengths) if lengths else extract_batch_size(inputs)
         local_rows = np.arange(self.plain_rows, self.plain_rows + count)
         self.plain_rows += count
         examples = local_rows * ranks.world_size() + ranks.rank()
-        self.steps.append(_Step(examples, count, outputs))
+        self.steps.append(_Step(examples, count, outputs, scalars))
 
-    def gather(self) -> Outputs:
-        """Returns the outputs of all ranks on rank 0, with their `example` numbers."""
+    def gather(self) -> tuple[Outputs, dict[str, float]]:
+        """Returns all ranks' outputs with their `example` numbers, and the mean of each scalar.
+
+        Only rank 0 gets them.
+        """
         steps = [step for rank_steps in ranks.gather(self.steps) for step in rank_steps]
         if not steps:
-            return {}
+            return {}, {}
         examples = np.concatenate([step.examples for step in steps])
         order = np.argsort(examples)
         counted = [step for step in steps if step.loss_terms]
@@ -67,7 +82,17 @@ class OutputCollector:
                 items = [item for part in parts for item in part]
                 outputs[name] = [items[row] for row in order]
         outputs["loss"] = total / max(1, sum(step.loss_terms for step in counted))
-        return outputs
+        return outputs, _scalar_means(counted)
+
+
+def _scalar_means(steps: list[_Step]) -> dict[str, float]:
+    """Weights each step's scalars as its loss is weighted."""
+    means = {}
+    for name in dict.fromkeys(name for step in steps for name in step.scalars):
+        having = [step for step in steps if name in step.scalars]
+        total = sum(step.scalars[name] * step.loss_terms for step in having)
+        means[name] = total / sum(step.loss_terms for step in having)
+    return means
 
 
 def _mean_of_each_row(losses: Tensor, terms: np.ndarray) -> Tensor:

@@ -6,38 +6,47 @@ evaluation, the outputs of all steps are gathered and scored in one place, so an
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, SupportsFloat
+from typing import Any, ClassVar, Self, SupportsFloat
 
 import pyarrow as pa
 import torch
-from lightning import LightningModule
 from torch import Tensor, nn
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
+from torchmetrics import Metric
 
 from .. import ranks
-from ..batches.batch import unpack
+from ..batches.batch import Shard, side_by_side, unpack
 from ..errors import UserError
 from ..preprocessing.rows import Stats
+from ..runs.plain_values import ARGUMENTS
+from . import gathering
+from .arguments import describe
 from .blocks import checkpoint_activations
 from .heads import label_names, order_pretrained_head
-from .outputs import OutputCollector, Outputs
+from .names import loader_prefix, without_split
+from .optimizing import Optimizing
+from .outputs import OutputCollector, Outputs, pop_scalars
 
 
-class BaseTask(LightningModule):
+class BaseTask(Optimizing):
     """A subclass writes `step`, and usually `score` and `predict`."""
 
-    #: The score that chooses the best checkpoint, unless `checkpoint.monitor` names another.
-    monitor = "loss"
-    #: Set this to "min" or "max" if the monitor's name does not show which is better.
-    monitor_mode = "auto"
+    _arguments: dict[str, object]
+
     #: How many of the worst test rows the report shows.
     shown_rows = 12
     #: Whether export.py offers ONNX.
     has_onnx = True
     #: Further formats for predict.py. Each function writes tables to a path, and counts the rows.
     writers: ClassVar[Mapping[str, Callable[[Path, Iterable[pa.Table]], int]]] = {}
+
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
+        """Notes the constructor's arguments, for `load_from_checkpoint`."""
+        task = super().__new__(cls)
+        names = list(inspect.signature(cls.__init__).parameters)[1:]
+        vars(task)["_arguments"] = describe(dict(zip(names, args, strict=False)) | kwargs)
+        return task
 
     def __init__(
         self,
@@ -62,7 +71,12 @@ class BaseTask(LightningModule):
         #: The scores of the latest evaluation. Rank 0 also has its outputs.
         self.scores: dict[str, float] = {}
         self.outputs: Outputs = {}
-        self._collector = OutputCollector()
+        #: The latest training step's outputs that are single numbers, apart from its loss.
+        self.scalars: dict[str, Tensor] = {}
+        self._collectors: dict[int, OutputCollector] = {}
+        self._shard: Shard | None = None
+        #: What `step` has logged. It is None outside that method.
+        self._logged: dict[str, object] | None = None
 
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
         """Calls the config's `model`. Override this to pass it sizes from `self.stats`."""
@@ -72,7 +86,8 @@ class BaseTask(LightningModule):
         """Returns the batch's mean `loss`, and any outputs that have an item for each row.
 
         With `losses`, one for each row or each loss term, the report shows the worst rows. Rows
-        with the same `cluster` count as one observation in the report's intervals.
+        with the same `cluster` count as one observation in the report's intervals. An output that
+        is a single number, or a number given to `self.log`, is averaged like the loss.
         """
         raise NotImplementedError
 
@@ -105,9 +120,49 @@ class BaseTask(LightningModule):
             return {"logits": self.model.network(**inputs).logits}
         return {"logits": self.model(*inputs.values())}
 
+    def gather_batch(self, tensor: Tensor) -> Tensor:
+        """Returns the whole global batch's rows of a tensor, with gradients. Call it in `step`.
+
+        A loss that compares rows, such as a contrastive one, is then the same on any devices.
+        """
+        shard, self._rows_loaded = self._shard, len(tensor)
+        if shard and shard.parts > ranks.world_size():
+            raise UserError(
+                f"The loss of {type(self).__name__} needs the whole batch at once, so it cannot "
+                "use trainer.accumulate_grad_batches. To save memory, use more devices or "
+                "task.activation_checkpointing=true."
+            )
+        if shard is None or shard.may_lack_rows:
+            self._shard = side_by_side(0 if shard and shard.is_filler else len(tensor))
+        return gathering.gather_rows(tensor, self._shard) if self._shard else tensor
+
+    def own_rows(self, tensor: Tensor) -> Tensor:
+        """Undoes `gather_batch`: it returns this process's rows, as the outputs of `step` need."""
+        return gathering.own_rows(tensor, self._shard, self._rows_loaded) if self._shard else tensor
+
+    def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
+        """Within `step`, this makes a number one of its outputs, for a curve of each split."""
+        is_mean = kwargs.get("reduce_fx", "mean") == "mean" and not isinstance(value, Metric)
+        if self._logged is None or not is_mean:
+            super().log(name, value, *args, **kwargs)
+        else:
+            self._logged[without_split(name)] = torch.as_tensor(value).detach().reshape(())
+
+    def _step(self, inputs: object, shard: Shard | None) -> Outputs:
+        self._shard, self._logged = shard, {}
+        try:
+            outputs = self.step(inputs)
+            return self._logged | outputs
+        finally:
+            self._shard = self._logged = None
+
     def training_step(self, batch: object) -> Tensor:
         inputs, shard = unpack(batch)
-        loss = self.step(inputs)["loss"]
+        outputs = self._step(inputs, shard)
+        loss = outputs["loss"]
+        self.scalars = {k: torch.as_tensor(v).detach() for k, v in pop_scalars(outputs).items()}
+        for name, value in self.scalars.items():
+            self.log(f"train/{name}", value.float())
         if self._loss_is_unused and self.global_step == 0:
             raise UserError(
                 f"The config names a loss, but {type(self).__name__}.step computes its own. "
@@ -122,27 +177,46 @@ class BaseTask(LightningModule):
     def _note_loss_call(self, *_: object) -> None:
         self._loss_is_unused = False
 
-    def validation_step(self, batch: object) -> None:
+    def validation_step(self, batch: object, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        self._evaluate(batch, dataloader_idx)
+
+    def _evaluate(self, batch: object, dataloader_idx: int) -> None:
         inputs, shard = unpack(batch)
         # In bfloat16, a row's rounding would depend on its neighbours, and so on the devices.
         with torch.autocast(self.device.type, enabled=False):
-            outputs = self.step(inputs)
-        self._collector.add(outputs, inputs, shard)
+            outputs = self._step(inputs, shard)
+        if dataloader_idx not in self._collectors:
+            self._collectors[dataloader_idx] = OutputCollector()
+        self._collectors[dataloader_idx].add(outputs, inputs, shard)
 
-    def test_step(self, batch: object) -> None:
-        self.validation_step(batch)
+    def test_step(self, batch: object, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        self._evaluate(batch, dataloader_idx)
+
+    def predict_step(self, batch: object, batch_idx: int = 0, dataloader_idx: int = 0) -> Outputs:
+        inputs, shard = unpack(batch)
+        outputs = self.predict(inputs)
+        if shard is not None and shard.is_filler:
+            return {name: values[:0] for name, values in outputs.items()}
+        return outputs
 
     def on_validation_epoch_end(self) -> None:
-        self._score_split("validation")
+        self._score_split("validation", self.trainer.val_dataloaders)
+        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            self.step_plateau(self.scores)
 
     def on_test_epoch_end(self) -> None:
-        self._score_split("test")
+        self._score_split("test", self.trainer.test_dataloaders)
 
-    def _score_split(self, split: str) -> None:
-        self.outputs = {}  # This frees the previous evaluation's outputs first.
-        self.outputs = self._collector.gather()
-        self._collector = OutputCollector()
-        self.scores = ranks.on_rank_zero(self._compute_scores)
+    def _score_split(self, split: str, loaders: object) -> None:
+        collectors, self._collectors = self._collectors, {}
+        scores: dict[str, float] = {}
+        # The main loader comes last, so that its outputs are the ones that are kept.
+        for number in sorted(collectors, reverse=True):
+            self.outputs = {}  # This frees the previous evaluation's outputs first.
+            self.outputs, means = collectors.pop(number).gather()
+            own = ranks.on_rank_zero(partial(self._compute_scores, means))
+            scores = {loader_prefix(number, loaders) + k: v for k, v in own.items()} | scores
+        self.scores = scores
         named = {f"{split}/{name}": float(score) for name, score in self.scores.items()}
         # This is for callbacks that monitor a score, and for what `trainer.test` returns. A run's
         # own callback writes the validation scores to its loggers.
@@ -150,58 +224,21 @@ class BaseTask(LightningModule):
         logger = None if split == "test" else False
         self.log_dict(named, logger=logger, sync_dist=True, rank_zero_only=True)
 
-    def _compute_scores(self) -> dict[str, float]:
+    def _compute_scores(self, means: dict[str, float]) -> dict[str, float]:
         scores = {name: _to_float(value) for name, value in self.score(self.outputs).items()}
-        return {"rows": len(self.outputs["example"]), "loss": self.outputs["loss"], **scores}
+        return {"rows": len(self.outputs["example"]), "loss": self.outputs["loss"]} | means | scores
 
-    def build_optimizer(
-        self, optimizer: Callable[..., Optimizer], groups: list[list[nn.Parameter]]
-    ) -> Optimizer:
-        """Calls the config's `optimizer`, fused if it can be. `lr: auto` is the model's rate."""
-        arguments = inspect.signature(optimizer).parameters
-        options: dict[str, object] = {}
-        # Under 16-mixed, a fused optimizer would unscale the gradients only after clipping.
-        may_fuse = self.trainer.precision != "16-mixed"
-        if may_fuse and "fused" in arguments and arguments["fused"].default is None:
-            options["fused"] = True
-        if "lr" in arguments and arguments["lr"].default == "auto":
-            options["lr"] = getattr(self.model, "learning_rate", 1e-3)
-        return optimizer([{"params": group} for group in groups], **options)
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[ARGUMENTS] = self._arguments
 
-    def build_scheduler(
-        self, scheduler: Callable[..., LRScheduler], optimizer: Optimizer
-    ) -> LRScheduler:
-        """Calls the config's `scheduler`, and gives it `total_steps` if it takes that."""
-        if "total_steps" not in inspect.signature(scheduler).parameters:
-            return scheduler(optimizer)
-        if self.trainer.max_steps > 0:
-            return scheduler(optimizer, total_steps=self.trainer.max_steps)
-        return scheduler(optimizer, total_steps=self.trainer.estimated_stepping_batches)
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: str | Path, map_location: Any = None, **kwargs: Any
+    ) -> Self:
+        """Loads a run's checkpoint, or a plain Trainer's. Keywords replace the saved arguments."""
+        from ..runs.loading import load_task  # That module imports this one.
 
-    def optimizer_step(
-        self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: object = None
-    ) -> None:
-        """Frees the gradients at once. Lightning would keep them through the next forward pass."""
-        optimizer.step(closure=optimizer_closure)
-        optimizer.zero_grad()
-
-    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Optimizer) -> None:
-        """Does nothing, since `optimizer_step` has freed the gradients."""
-
-    def configure_gradient_clipping(
-        self,
-        optimizer: Optimizer,
-        gradient_clip_val: float | None = None,
-        gradient_clip_algorithm: str | None = None,
-    ) -> None:
-        """Lightning's own clipping refuses fused optimizers under any mixed precision."""
-        if not gradient_clip_val:
-            return
-        parameters = [p for group in optimizer.param_groups for p in group["params"]]
-        if gradient_clip_algorithm == "value":
-            nn.utils.clip_grad_value_(parameters, gradient_clip_val)
-        else:
-            nn.utils.clip_grad_norm_(parameters, gradient_clip_val)
+        return load_task(cls, Path(checkpoint_path), map_location, kwargs)
 
 
 def _to_float(score: SupportsFloat) -> float:

@@ -1,13 +1,15 @@
 """Checks which code a saved run's config names, since a run's folder may come from someone else.
 
-A config may name this project's tasks and models, torch's layers and transforms, and the user's own
-modules. Importing a module runs it, so the decision is made from paths and source text alone.
+A config may name this project's tasks and models, the user's own modules, and torch's layers,
+optimizers, transforms and metrics. Importing a module runs it, so the decision is made from paths
+and source text alone.
 """
 
 import ast
 import importlib.util
 import re
 import site
+import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,8 +22,16 @@ from .raw_config import CONFIGS, PACKAGE, ROOT, RawConfig
 
 #: The project's own code. configs/allow_list.yaml has any further prefixes that are trusted.
 OWN = tuple(f"{PACKAGE.name}.{part}." for part in ("datamodule", "tasks", "models"))
-#: Matches torch's layers and transforms, such as torch.nn.Linear. None reads or runs a file.
-LAYER = re.compile(r"(torch\.nn(\.modules(\.[a-z]+)?)?|torchvision\.transforms(\.v2)?)\.[A-Z]\w*")
+#: The engine's own names that a config may hold.
+IN_ENGINE = (f"{PACKAGE.name}.engine.Muon", f"{PACKAGE.name}.engine.modules.muon.Muon")
+#: The library modules whose classes a config may name. None of those reads or runs a file.
+LIBRARY_MODULES = (
+    r"torch\.nn(\.modules(\.[a-z]+)?)?",
+    r"torch\.optim(\.(adamw?|sgd|rmsprop|lr_scheduler))?",
+    r"torchvision\.transforms(\.v2)?",
+    r"torchmetrics(\.(aggregation|classification|regression))?",
+)
+LAYER = re.compile(rf"({'|'.join(LIBRARY_MODULES)})\.[A-Z]\w*")
 #: These scripts and the tests are refused: they start commands and write files, and no config
 #: needs them.
 TOOLS = ("train", "prepare", "evaluate", "predict", "export", "compare", "search", "audit", "cache")
@@ -30,7 +40,7 @@ TOOLS_FOLDER = "tests"
 
 def check_code(config: RawConfig, run: RunFolder) -> None:
     for name in _code_named(config):
-        if not (LAYER.fullmatch(name) or _is_trusted(name, run)):
+        if not (LAYER.fullmatch(name) or name in IN_ENGINE or _is_trusted(name, run)):
             raise UserError(
                 f"{run.path}/config.yaml would run {name}, which is not on the allow-list. Code "
                 "must be part of this project, in a folder that holds no runs. If you trust it, "
@@ -53,6 +63,8 @@ def _is_trusted(name: str, run: RunFolder, depth: int = 0) -> bool:
     parts = name.split(".")
     if depth > 8 or len(parts) < 2 or not all(map(str.isidentifier, parts)):
         return False
+    if parts[0] == "__main__":
+        return _is_defined_by_caller(parts[1:])
     listed = f"{name}.".startswith((*OWN, *_further_prefixes()))
     if parts[0] == PACKAGE.name:
         if not listed:
@@ -83,6 +95,14 @@ def _is_trusted(name: str, run: RunFolder, depth: int = 0) -> bool:
     if attributes[0] not in file.read_text("utf-8"):
         raise UserError(f"{run.path} needs {name}, which this project lacks.")
     return False
+
+
+def _is_defined_by_caller(attributes: list[str]) -> bool:
+    """Says whether the running notebook or script of the user's has defined this name."""
+    main = sys.modules["__main__"]
+    if len(attributes) > 1 or Path(getattr(main, "__file__", "")).stem.split("-")[-1] in TOOLS:
+        return False
+    return getattr(getattr(main, attributes[0], None), "__module__", None) == "__main__"
 
 
 def _further_prefixes() -> list[str]:

@@ -1,6 +1,7 @@
 """What a run's folder holds. Reading it needs no torch, so that compare.py starts at once."""
 
 import csv
+import re
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from ..errors import UserError, nearest
+from ..errors import UserError, listing, nearest
 from ..files import local_path, read_json, write_json, write_text
 from ..secrets import MASK, hide
 from .migrations import migrate_config
@@ -24,10 +25,22 @@ RunRecord = dict[str, Any]
 
 
 class RunFolder:
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, weights: Path | None = None) -> None:
         self.path = local_path("run_dir", path)
         self.last = self.path / "checkpoints/last.ckpt"
         self.best = self.path / "checkpoints/best.ckpt"
+        #: The checkpoint to evaluate, to predict with or to export.
+        self.weights = weights or self.best
+
+    def at_step(self, step: int) -> Path:
+        return self.path / f"checkpoints/step-{step}.ckpt"
+
+    def keep_steps(self, steps: list[int]) -> None:
+        """Removes the checkpoints of `at_step` for all other steps."""
+        kept = list(map(self.at_step, steps))
+        for file in self.last.parent.glob("step-*.ckpt"):
+            if re.fullmatch(r"step-\d+", file.stem) and file not in kept:
+                file.unlink()
 
     def exists(self) -> bool:
         return (self.path / "run.json").exists()
@@ -108,6 +121,30 @@ class RunFolder:
             return []
         with path.open(newline="", encoding="utf-8") as file:
             return [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)]
+
+
+def open_run(path: str | Path, checkpoint: str | None = None) -> RunFolder:
+    """Takes a run's folder and the name of one of its checkpoints, or a checkpoint's own path."""
+    run = RunFolder(path)
+    if run.path.is_file():
+        if checkpoint or not (folder := run_holding(run.path)):
+            raise UserError(f"{path} is a file. Give a run's folder, or a checkpoint within one.")
+        return RunFolder(folder, run.path)
+    if not checkpoint or not run.record:
+        return run
+    files = sorted(run.path.glob("*/*.ckpt"))
+    for file in files:
+        is_own = file.resolve() == Path(checkpoint).resolve()
+        if is_own or checkpoint in (file.stem, file.name, file.relative_to(run.path).as_posix()):
+            return RunFolder(path, file)
+    names = listing([file.stem for file in files], 20)
+    raise UserError(f"{path} has no checkpoint {checkpoint!r}. It has: {names}.")
+
+
+def run_holding(checkpoint: Path) -> Path | None:
+    """Returns the folder of the run that a checkpoint belongs to, unless it has been moved."""
+    folder = checkpoint.absolute().parent.parent
+    return folder if (folder / "run.json").is_file() else None
 
 
 def check_version(record: RunRecord, path: Path) -> None:

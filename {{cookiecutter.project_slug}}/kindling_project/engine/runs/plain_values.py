@@ -17,8 +17,14 @@ from ..secrets import masked
 LEAVES = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size)
 #: A NumPy array is stored as a dictionary with this one key, and a tensor.
 ARRAY = "__numpy_array__"
-#: The entries in which `save_hyperparameters` stores a constructor's arguments.
-HYPERPARAMETERS = {"hyper_parameters": "task", "datamodule_hyper_parameters": "datamodule"}
+#: The entry in which a Task stores its constructor's arguments.
+ARGUMENTS = "task_arguments"
+#: The entries with a constructor's arguments. `save_hyperparameters` fills the last two.
+HYPERPARAMETERS = {
+    ARGUMENTS: "task",
+    "hyper_parameters": "task",
+    "datamodule_hyper_parameters": "datamodule",
+}
 
 
 def plain_checkpoint(checkpoint: dict[str, Any], private: set[str]) -> dict[str, Any]:
@@ -44,7 +50,8 @@ def _plain_arguments(section: str, arguments: Mapping[str, object], private: set
             value = plain(value, key)
         except UserError:
             continue
-        if key not in private and repr(masked(key, value)) == repr(value):
+        is_private = key in private or any(other.startswith(f"{name}.") for other in private)
+        if name == "stats" or not (is_private or repr(masked(key, value)) != repr(value)):
             kept[name] = value
     return kept
 

@@ -37,30 +37,35 @@ class DataModule(LightningDataModule):
     def train_dataloader(self) -> DataLoader:
         return self.dataloader("train")
 
-    def val_dataloader(self) -> DataLoader:
-        return self.dataloader("validation")
+    def val_dataloader(self) -> DataLoader | dict[str, DataLoader]:
+        """Any further split whose name starts with `validation_` is scored too."""
+        loaders = {name: self.dataloader(name) for name in self.splits if name.startswith("val")}
+        return loaders if len(loaders) > 1 else loaders["validation"]
 
     def test_dataloader(self) -> DataLoader:
         return self.dataloader("test")
 
+    def predict_dataloader(self) -> DataLoader:
+        return self.dataloader("test")
+
     def dataloader(self, split: str) -> DataLoader:
-        training = split == "train"
+        data, training = self.data.of(split), split == "train"
         # A Task gathers its outputs from all processes. An ordinary LightningModule does not, so
         # it gets plain batches, and each of its processes evaluates every row.
         for_task = self.trainer is None or isinstance(self.trainer.lightning_module, BaseTask)
 
         # This DistributedSampler draws each global batch from the seed and the epoch, and yields
         # this process's shard of it. Any number of devices therefore sees the same batches.
-        sampler = self.data.sampler(self.splits[split], training, self.start, sharded=for_task)
-        batches = self.data.batches(training)  # It calls preprocessor.collate on a shard's rows.
-        num_workers = self.data.num_workers(batches, sampler)
+        sampler = data.sampler(self.splits[split], training, self.start, sharded=for_task)
+        batches = data.batches(training)  # It calls preprocessor.collate on a shard's rows.
+        num_workers = data.num_workers(batches, sampler)
         return DataLoader(
             batches,
             sampler=sampler,
             batch_size=None,  # Each item of `batches` is a whole batch already.
             num_workers=num_workers,
             persistent_workers=num_workers > 0,
-            pin_memory=self.data.pin_memory,
+            pin_memory=data.pin_memory,
             plain_batches=not for_task,
         )
 

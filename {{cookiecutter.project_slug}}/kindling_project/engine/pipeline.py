@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -19,13 +19,14 @@ from .batches.views import example_numbers, view_splits
 from .errors import UserError
 from .fingerprints import digest, function_state
 from .preparation.earlier import Ancestors, OwnSplits
+from .preparation.lineage import Lineage
 from .preparation.prepare import Prepared, split_and_fit
-from .preparation.source import MakeDataset, Source, find_source
+from .preparation.source import EXTRA_PREFIX, MakeDataset, Source, find_source, one_split
 from .preparation.splitter import class_labels
 from .preparation.stored_examples import StoredExamples, store_examples
 from .preparation.stored_rows import StoredRows, store_rows
 from .preprocessing.preprocessor import Preprocessor
-from .preprocessing.rows import Stats
+from .preprocessing.rows import Rows, Stats
 from .preprocessing.torch_dataset import TorchRows
 from .settings import DataSettings
 from .sources.standard import read_rows
@@ -87,6 +88,29 @@ class DataPipeline:
         prepared = split_and_fit(examples, self.stats, self.earlier_splits)
         return PreparedData(self, examples.rows.source, prepared)
 
+    def extra_pipelines(self, source: Source, stats: Stats) -> dict[str, "DataPipeline"]:
+        """Returns a pipeline for each further validation set, whose test split is that set."""
+        reset: Any = dict.fromkeys(
+            ("validation_path", "test_path", "subset", "corrections", "files_in")
+        )
+        settings = replace(self.settings, extra_validation={}, streaming=False, **reset)
+        other = replace(self, settings=settings, earlier_splits=None, stats=stats, test_rows="all")
+        make = self.make_dataset
+        pipelines = {}
+        for name in source.extra_splits:
+            assert make is not None
+            pipelines[name] = replace(other, make_dataset=partial(one_split, make, settings, name))
+        for name, path in self.settings.extra_validation.items():
+            takes_path = isinstance(make, partial) and "path" in make.keywords
+            if not takes_path and not self.preprocessor:
+                raise UserError("data.dataset needs a `path` argument for data.extra_validation.")
+            pipelines[EXTRA_PREFIX + name] = replace(
+                other,
+                settings=replace(settings, path=path),
+                make_dataset=partial(make, path=path) if make and takes_path else None,
+            )
+        return pipelines
+
 
 class PreparedData:
     """The split and encoded data, with what a DataLoader needs for it."""
@@ -97,6 +121,15 @@ class PreparedData:
         self.batching = pipeline.batching
         self.source = source
         self.prepared = prepared
+        #: The further validation sets, by the names of their splits. Each is its data's test split.
+        self.extra: dict[str, PreparedData] = {}
+        if pipeline.stats is None:
+            for name, other in pipeline.extra_pipelines(source, prepared.stats).items():
+                self.extra[name] = other.split(other.encode(other.read()))
+
+    def of(self, split: str) -> "PreparedData":
+        """Returns the data that a split of `dataset_dict` is a view of."""
+        return self.extra.get(split, self)
 
     @property
     def stats(self) -> Stats:
@@ -108,7 +141,9 @@ class PreparedData:
         rows = {name: self.prepared.rows(name) for name in ("train", "validation", "test")}
         if self.pipeline.test_rows == "held out":
             rows["test"] = np.flatnonzero(self.prepared.held_out)
-        return view_splits(self.prepared, rows)
+        splits = view_splits(self.prepared, rows)
+        splits.update({name: data.dataset_dict()["test"] for name, data in self.extra.items()})
+        return splits
 
     def batches(self, training: bool) -> BatchDataset | StreamBatches:
         """Returns a torch Dataset that maps each of the sampler's shards to a collated batch."""
@@ -212,9 +247,18 @@ class PreparedData:
             names = [part.name for part in self.source.parts if part.split == "train"]
             sizes = [os.path.getsize(name) for name in names if os.path.isfile(name)]
             fingerprint = digest(fingerprint, sizes)
+        if self.extra:
+            fingerprint = digest(fingerprint, {k: v.fingerprint for k, v in self.extra.items()})
         if isinstance(self.source.preprocessor, TorchRows):
             return f"{fingerprint}-{self.source.preprocessor.contents}"
         return fingerprint
+
+    def count_trained(self, lineage: Lineage) -> int:
+        """Counts the test split's rows that the runs of a lineage are known to have trained on."""
+        prepared = self.prepared
+        index = Rows(prepared.examples, prepared.rows("test")).array("index")
+        matches = lineage.find(prepared.identities, index)
+        return int((matches.trained & ~matches.guessed).sum())
 
     def row_ids(self, shard: Shard) -> list[str]:
         """Returns the ids of all rows in the global batch that a shard belongs to."""

@@ -1,6 +1,7 @@
 """The `data` section of the config. configs/train.yaml has the defaults and the meanings."""
 
 import codecs
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -96,6 +97,7 @@ class DataSettings(ReadingSettings):
     # A project's train.yaml has these only if one of its tasks can use them.
     corrections: Any = None
     pair: PairSettings = field(default_factory=PairSettings)
+    extra_validation: dict[str, Any] = field(default_factory=dict)
     #: The config's `preprocessor` section, which is part of the cache's keys.
     preprocessor: Any = None
     #: How a run's config described its training file. It is set when that run reads other data.
@@ -110,6 +112,11 @@ class DataSettings(ReadingSettings):
             value = getattr(self, key)
             if value not in (None, "auto") and (isinstance(value, str) or value < limit):
                 raise UserError(f"data.{key}={value} must be a whole number, {limit} or more.")
+        for name in self.extra_validation:
+            if not re.fullmatch(r"[\w-]+", name):
+                raise UserError(
+                    f"data.extra_validation: use only letters, digits and _ in {name!r}."
+                )
         if self.pin_memory not in (True, False, "auto"):
             raise UserError("data.pin_memory must be true, false or auto.")
         if self.split.by == "time" and self.columns.get("group"):

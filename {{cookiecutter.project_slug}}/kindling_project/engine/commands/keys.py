@@ -31,6 +31,7 @@ OPEN = (
     "logger",
     "data.dataset",
     "data.columns",
+    "data.extra_validation",
 )
 
 

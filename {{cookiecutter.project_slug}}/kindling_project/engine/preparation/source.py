@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from ..errors import UserError
 from ..preprocessing.preprocessor import Preprocessor
@@ -21,6 +22,8 @@ from ..sources.pairing import find_pairs
 
 #: `data.dataset`. It returns a Hugging Face or torch Dataset, a generator, or a mapping of those.
 MakeDataset = Callable[..., object]
+#: The name of each further validation split starts with this.
+EXTRA_PREFIX = "validation_"
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Source:
     settings: DataSettings
     #: Sentences for the data report, such as which files were passed over.
     notes: list[str]
+    #: The further splits of a mapping of torch Datasets, such as validation_ood.
+    extra_splits: tuple[str, ...] = ()
 
     @property
     def files(self) -> list[Path]:
@@ -40,6 +45,7 @@ class Source:
         paths = settings.path, settings.validation_path, settings.test_path, settings.corrections
         for setting in paths:
             names += setting if isinstance(setting, list) else [setting]
+        names += settings.extra_validation.values()
         names += [settings.pair.path, settings.label_names]
         expanded = {os.path.expanduser(name) for name in names if isinstance(name, str)}
         return sorted({Path(path).resolve() for path in expanded if os.path.isfile(path)})
@@ -58,14 +64,31 @@ def find_source(
         augmented = dataset
         if _takes(make_dataset, "training"):
             augmented = _call(make_dataset, settings, training=True)
-        rows = TorchRows(dataset, augmented, settings)
-        return Source(*rows.source(), rows, settings, [])
+        extra = _extra_splits(dataset)
+        rows = TorchRows(_without(dataset, extra), _without(augmented, extra), settings)
+        return Source(*rows.source(), rows, settings, [], extra)
     if preprocessor is None:
         raise UserError("The experiment needs a preprocessor, or a torch Dataset as data.dataset.")
     request = make_request(preprocessor, settings, stats, predicting)
     find = find_pairs if settings.pair.path else find_parts
     parts, notes = find(settings, request, dataset)
     return Source(parts, request, preprocessor, settings, list(map(hide, notes)))
+
+
+def _extra_splits(dataset: object) -> tuple[str, ...]:
+    names = dataset if isinstance(dataset, Mapping) else ()
+    return tuple(name for name in names if str(name).startswith(EXTRA_PREFIX))
+
+
+def _without(dataset: object, names: tuple[str, ...]) -> object:
+    if not isinstance(dataset, Mapping):
+        return dataset
+    return {name: split for name, split in dataset.items() if name not in names}
+
+
+def one_split(make: MakeDataset, settings: DataSettings, name: str) -> object:
+    """Returns one of the splits of `data.dataset`."""
+    return cast(Mapping[str, object], _call(make, settings, training=False))[name]
 
 
 def _takes(function: MakeDataset, argument: str) -> bool:

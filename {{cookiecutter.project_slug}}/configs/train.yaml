@@ -19,7 +19,7 @@ stuck_minutes: auto # ends a multi-process job after this long without progress.
 export_splits: null # parquet, csv or jsonl also writes each split's rows in that format
 
 datamodule:
-  _target_: kindling_project.datamodule.DataModule # or a subclass of it
+  _target_: kindling_project.datamodule.DataModule # or any other LightningDataModule
 task: null
 preprocessor: null
 model: null
@@ -40,15 +40,24 @@ checkpoint:
   mode: auto # min or max. auto knows the direction of the usual scores by their names.
   every_n_steps: null # last.ckpt is written this often, and after each epoch
   every_n_minutes: 5 # used if every_n_steps is null
+  keep_best: 1 # above 1, this many of the best checkpoints are also kept as step-N.ckpt
 
 early_stopping:
   patience: null # stops after this many validations without a better score
+
+freeze:
+  parameters: null # names or patterns such as [network.*.embeddings], or the word pretrained
+  epochs: null # unfreezes them after this many epochs, such as 2 or 0.5. null never does.
+
+averaging:
+  decay: null # such as 0.99 validates, keeps and tests a moving average of the weights
 
 data:
   # Where the rows are
   path: null # a file, folder, glob, archive or Hub data set, or a list of these or of {path, map}
   validation_path: null
   test_path: null
+  extra_validation: {} # further validation sets by name, such as {other_site: site_b.csv}
   dataset: null # makes the rows in code. Its _target_ returns a Dataset or a generator.
   hub_config: null
   hub_revision: null

@@ -42,7 +42,8 @@ def with_progress(tables: Iterable[Table], wanted: bool | str) -> Iterator[Table
 
 
 def show_scores(scores: dict[str, float]) -> str:
-    return ", ".join(f"{name} {value:.4g}" for name, value in scores.items() if name != "rows")
+    shown = {name: value for name, value in scores.items() if name.split("/")[-1] != "rows"}
+    return ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
 
 
 def say_scores(scores: dict[str, float]) -> None:

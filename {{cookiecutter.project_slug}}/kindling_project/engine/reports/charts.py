@@ -4,6 +4,7 @@ They are drawn by leather. With matplotlib installed, torchmetrics would import 
 command, whether or not that command draws anything.
 """
 
+import itertools
 from decimal import Decimal
 from xml.etree import ElementTree
 
@@ -15,6 +16,7 @@ Lines = dict[str, list[tuple[float, float]]]
 
 BLUE, ORANGE, GREY = "#1f62b0", "#d9650b", "#8a94a2"
 COLOURS = {"validation": ORANGE, "test": ORANGE, "forecast": ORANGE, "history": GREY}
+SPARE_COLOURS = (BLUE, "#2c8a4b", "#8a4fb0", "#b0283a")
 MAX_POINTS = 1000
 #: Larger values, such as the perplexity of a run that has diverged, are left out.
 MAX_VALUE = 1e15
@@ -32,10 +34,21 @@ def curves(history: list[dict[str, float]]) -> list[Markup]:
     for row in history:
         for key, value in row.items():
             if key not in ("step", "epoch") and "baseline" not in key:
-                split, _, name = key.rpartition("/")
-                by_score.setdefault(name, {}).setdefault(split, []).append((row["step"], value))
+                line, _, name = key.rpartition("/")
+                if line == "lr":  # The groups' rates share one chart.
+                    line, name = name, line
+                by_score.setdefault(name, {}).setdefault(line, []).append((row["step"], value))
+    if len(by_score.get("lr", {})) > 1:
+        del by_score["lr"][""]
+        by_score["lr"] = _distinct(by_score["lr"])
     charts = [line_chart(name, lines) for name, lines in by_score.items()]
     return [chart for chart in charts if chart]
+
+
+def _distinct(lines: Lines) -> Lines:
+    """Keeps the first of any lines that are equal, and of many lines an even sample."""
+    names = list({tuple(line): name for name, line in reversed(lines.items())}.values())[::-1]
+    return {name: lines[name] for name in names[:: 1 + (len(names) - 1) // 4]}
 
 
 def line_chart(title: str, lines: Lines) -> Markup | None:
@@ -49,8 +62,9 @@ def line_chart(title: str, lines: Lines) -> Markup | None:
     chart.add_y_scale(*_extent(values))
     chart.add_x_axis(tick_formatter=_tick, name="step")
     chart.add_y_axis(tick_formatter=_tick)
+    spare_colours = itertools.cycle(SPARE_COLOURS)
     for name, line in lines.items():
-        colour = COLOURS.get(name, BLUE)
+        colour = COLOURS.get(name) or next(spare_colours)
         if len(line) == 1:
             chart.add_dots(line, name=name, fill_color=colour)
         else:

@@ -34,9 +34,32 @@ class CheckpointSettings:
     mode: str
     every_n_steps: int | None
     every_n_minutes: float
+    keep_best: int
 
     def __post_init__(self) -> None:
         check_choice("checkpoint.mode", self.mode, ("auto", "min", "max"))
+        if self.keep_best < 1:
+            raise UserError("checkpoint.keep_best must be 1 or more.")
+
+
+@dataclass
+class FreezeSettings:
+    #: A pattern or a list of them. OmegaConf has no type for that.
+    parameters: Any
+    epochs: float | None
+
+    def __post_init__(self) -> None:
+        if self.epochs is not None and (self.epochs <= 0 or not self.parameters):
+            raise UserError("freeze.epochs must be above 0, and needs freeze.parameters.")
+
+
+@dataclass
+class AveragingSettings:
+    decay: float | None
+
+    def __post_init__(self) -> None:
+        if self.decay is not None and not 0 < self.decay < 1:
+            raise UserError("averaging.decay must be between 0 and 1, such as 0.99.")
 
 
 @dataclass
@@ -61,6 +84,8 @@ class Origin:
     typed: dict[str, str] = field(default_factory=dict)
     #: The values that read environment variables, with those references left unresolved.
     references: RawConfig = field(default_factory=dict)
+    #: Each key whose value refers to another key, with that other key.
+    links: list[tuple[str, str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -77,6 +102,8 @@ class Config:
     checkpoint: CheckpointSettings
     early_stopping: EarlyStoppingSettings
     auto_epochs: AutoEpochs
+    freeze: FreezeSettings
+    averaging: AveragingSettings
 
     datamodule: Section
     preprocessor: Section
@@ -114,6 +141,8 @@ class Config:
             checkpoint=_typed(CheckpointSettings, "checkpoint", raw["checkpoint"]),
             early_stopping=_typed(EarlyStoppingSettings, "early_stopping", raw["early_stopping"]),
             auto_epochs=_typed(AutoEpochs, "auto_epochs", raw["auto_epochs"]),
+            freeze=_typed(FreezeSettings, "freeze", raw["freeze"]),
+            averaging=_typed(AveragingSettings, "averaging", raw["averaging"]),
             dataset=Section("data.dataset", raw["data"]["dataset"]),
             origin=Origin(**raw.get("origin", {})),
             raw={name: value for name, value in raw.items() if name != "origin"},

@@ -2,15 +2,18 @@
 
 import math
 import re
+from operator import itemgetter
 
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from ..errors import UserError, nearest, suggestion
+from ..modules.names import score_name
+from ..runs.config import CheckpointSettings
 from ..terminal import say, show_scores
 from .loggers import log
 from .position import steps_done
-from .scores import Scores, score_name
+from .scores import Scores
 
 #: These words in a score's name show which way it improves. If both modes match, "min" wins.
 MODES = {
@@ -22,10 +25,11 @@ MODES = {
 class BestScore(Callback):
     """Logs each validation and notes the best. Stops after `patience` that do not improve on it."""
 
-    def __init__(self, latest: Scores, monitor: str, mode: str, patience: int | None) -> None:
+    def __init__(self, latest: Scores, settings: CheckpointSettings, patience: int | None) -> None:
         self.latest = latest
-        self.monitor = monitor
-        self.mode = mode
+        self.monitor = settings.monitor
+        self.mode = settings.mode
+        self.keep_best = settings.keep_best
         self.patience = patience
         #: The scores of the best validation so far, and its step.
         self.scores: dict[str, float] = {}
@@ -34,11 +38,14 @@ class BestScore(Callback):
         self.waited = 0
         #: The name and the mode of the score that chose the best validation.
         self.chosen_by: dict[str, str] = {}
+        #: The merit and the step of the `keep_best` best validations, with the best first.
+        self.ranking: list[tuple[tuple[float, float], int]] = []
         #: The step of this process's latest validation.
         self.validated_at: int | None = None
 
     def state_dict(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in ("scores", "step", "waited", "chosen_by")}
+        names = ("scores", "step", "waited", "chosen_by", "ranking")
+        return {name: getattr(self, name) for name in names}
 
     def load_state_dict(self, state: dict[str, object]) -> None:
         vars(self).update(state)
@@ -79,6 +86,9 @@ class BestScore(Callback):
             self.waited = 0
         else:
             self.waited += 1
+        earlier = [entry for entry in self.ranking if entry[1] != step]
+        ranked = sorted([*earlier, (self._merit(scores), step)], key=itemgetter(0), reverse=True)
+        self.ranking = ranked[: self.keep_best]
         curves = {key: value for key, value in scores.items() if key.split("/")[-1] != "rows"}
         log(trainer, {f"validation/{key}": value for key, value in curves.items()})
         when = f"Epoch {trainer.current_epoch + 1}, step {step:,}"
@@ -104,11 +114,10 @@ def _default_monitor(trainer: Trainer, module: LightningModule) -> tuple[str, st
     """Returns the score and the mode that the module or a ModelCheckpoint names, or "auto"."""
     if monitor := getattr(module, "monitor", None):
         return score_name(monitor), getattr(module, "monitor_mode", "auto")
-    for callback in trainer.checkpoint_callbacks:
-        if isinstance(callback, ModelCheckpoint) and callback.monitor:
-            name = score_name(callback.monitor)
-            if name != callback.monitor:  # Its name says that it is a validation score.
-                return name, callback.mode
+    stock = [each for each in trainer.checkpoint_callbacks if isinstance(each, ModelCheckpoint)]
+    for callback in stock:
+        if callback.monitor and re.search(r"(^|[/_])val", callback.monitor):
+            return score_name(callback.monitor), callback.mode
     return "auto", "auto"
 
 

@@ -162,6 +162,8 @@ class Checkpoints(Callback):
         step = steps_done(trainer)
         if self.best.step == step:
             self._save_best(trainer)
+        if self.settings.keep_best > 1 and step in [kept for _, kept in self.best.ranking]:
+            self._save(trainer, self.run.at_step(step), weights_only=True)
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         done = self.position.step * self.micro_batches
@@ -192,6 +194,9 @@ class Checkpoints(Callback):
         self._save(trainer, self.run.last, weights_only=False)
         if trainer.is_global_zero and not self.run.record["has_checkpoint"]:
             self.run.update(has_checkpoint=True)
+        if trainer.is_global_zero and self.settings.keep_best > 1:
+            # Until now, a resumed run would have gone back to a ranking that still had these.
+            self.run.keep_steps([step for _, step in self.best.ranking])
         self.saved_step, self.saved_at = steps_done(trainer), time.monotonic()
 
     def _save_best(self, trainer: Trainer) -> None:

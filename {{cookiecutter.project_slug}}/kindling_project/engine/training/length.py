@@ -6,30 +6,38 @@ The config's limits count global batches, while Lightning's count micro-batches.
 import math
 from typing import TypedDict
 
-from torch.utils.data import DataLoader
+from lightning import LightningModule
+from lightning.fabric.utilities.data import sized_len
+from lightning.pytorch.utilities import CombinedLoader
 
 from ..errors import UserError
+from ..modules.task import BaseTask
+from ..ordinary.datamodule import OrdinaryDataModule
 from ..runs.build import DataModule
 from ..runs.config import Config
 
 
 class Limits(TypedDict):
-    """These are arguments of Lightning's Trainer."""
+    """These are arguments of Lightning's Trainer. A maximum of -1 means that there is none."""
 
     max_epochs: int
     max_steps: int
-    limit_train_batches: int
-    limit_val_batches: int
-    val_check_interval: int
+    limit_train_batches: int | None
+    limit_val_batches: float | None
+    val_check_interval: int | None
 
 
-def trainer_limits(config: Config, datamodule: DataModule, counts_batches: bool) -> Limits:
+def trainer_limits(
+    config: Config, datamodule: DataModule, module: LightningModule, counts_batches: bool
+) -> Limits:
     """`counts_batches` says whether Lightning's global_step will count the global batches.
 
     If it will not, as with several optimizers, only the user's own `max_steps` limits it.
     """
     section = config.trainer
-    micro_batches = datamodule.data.batching.micro_batches
+    micro_batches = section.get("accumulate_grad_batches")
+    if micro_batches > 1 and not module.automatic_optimization:
+        raise UserError("Manual optimisation cannot use trainer.accumulate_grad_batches.")
     epochs = _length(config, "max_epochs")
     steps = _length(config, "max_steps")
     interval = section.get("val_check_interval")
@@ -42,42 +50,81 @@ def trainer_limits(config: Config, datamodule: DataModule, counts_batches: bool)
         interval = interval or 0.1
 
     train_loader = datamodule.train_dataloader()
-    per_epoch = limited(section.get("limit_train_batches"), train_loader, micro_batches)
-    if epochs is None and steps:
-        epochs = math.ceil(steps / per_epoch) if counts_batches else -1
-    elif epochs is None:
+    per_epoch = _at_most(config, "limit_train_batches", _steps(train_loader, micro_batches))
+    if per_epoch == 0:
+        raise UserError("There is no training batch. With drop_last, lower the batch size.")
+    if per_epoch is None:
+        if not epochs and not steps:
+            raise UserError("The data has no length. Set trainer.max_epochs or trainer.max_steps.")
+    elif not epochs and not steps:
         auto = config.auto_epochs
         epochs = min(max(math.ceil(auto.steps / per_epoch), auto.least), auto.most)
+    # Data with no length may end before its limit, so its steps cannot be counted ahead.
+    if per_epoch and counts_batches and sized_len(train_loader) is not None:
+        epochs = epochs or math.ceil((steps or 0) / per_epoch)
+        steps = min(steps or epochs * per_epoch, epochs * per_epoch)
 
     # Without check_val_every_n_epoch, Lightning counts a whole-number interval across epochs.
-    if section.get("check_val_every_n_epoch") is not None or isinstance(interval, float | None):
-        interval = _at_most(interval, per_epoch)
-    val_loader = datamodule.val_dataloader()
-    val_batches = limited(section.get("limit_val_batches"), val_loader, micro_batches)
-    if counts_batches:
-        steps = min(steps or epochs * per_epoch, epochs * per_epoch)
+    within_epoch = section.get("check_val_every_n_epoch") is not None
+    if interval is None:
+        interval = per_epoch if sized_len(train_loader) else None
+    elif within_epoch or isinstance(interval, float):
+        interval = _limited("val_check_interval", interval, per_epoch)
+    loaders = datamodule.val_dataloader()
     return Limits(
-        max_epochs=epochs,
+        max_epochs=epochs or -1,
         max_steps=steps or -1,
-        limit_train_batches=micro_batches * per_epoch,
-        limit_val_batches=micro_batches * val_batches,
-        val_check_interval=micro_batches * interval,
+        limit_train_batches=per_epoch and micro_batches * per_epoch,
+        limit_val_batches=evaluation_limit(
+            config, "limit_val_batches", loaders, datamodule, module
+        ),
+        val_check_interval=interval and micro_batches * interval,
     )
 
 
-def limited(limit: float | None, loader: DataLoader, micro_batches: int) -> int:
-    """Returns how many of a loader's global batches a `limit_*_batches` setting allows."""
-    return _at_most(limit, len(loader) // micro_batches)
-
-
-def _at_most(limit: float | None, available: int) -> int:
-    """Applies a limit. As in Lightning, a float is a fraction and an integer is a count."""
-    if limit is None:
-        return available
+def evaluation_limit(
+    config: Config, key: str, loaders: object, datamodule: DataModule, module: LightningModule
+) -> float | None:
+    """Converts limit_val_batches or limit_test_batches. Returns 0 if there are no rows."""
+    limit = config.trainer.get(key)
+    micro_batches = config.trainer.get("accumulate_grad_batches")
+    is_task = isinstance(module, BaseTask)
+    if is_empty(loaders):
+        return 0
+    if limit is None or (isinstance(limit, float) and not is_task):
+        return limit
+    if isinstance(datamodule, OrdinaryDataModule) and not is_task:  # Its batches stay whole.
+        return limit
     if isinstance(limit, float):
-        minimum = 1 if limit > 0 else 0
-        limit = max(int(limit * available), minimum)
-    return min(limit, available)
+        first = CombinedLoader(loaders).flattened[0]
+        limit = _limited(key, limit, _steps(first, micro_batches))
+    return limit and limit * micro_batches
+
+
+def is_empty(loaders: object) -> bool:
+    """Takes one loader, or a list or a mapping of them."""
+    return all(sized_len(loader) == 0 for loader in CombinedLoader(loaders).flattened)
+
+
+def _steps(loader: object, micro_batches: int) -> int | None:
+    length = sized_len(loader)
+    return None if length is None else length // micro_batches
+
+
+def _at_most(config: Config, key: str, available: int | None) -> int | None:
+    limit = config.trainer.get(key)
+    return available if limit is None else _limited(key, limit, available)
+
+
+def _limited(key: str, limit: float, available: int | None) -> int | None:
+    """Applies a limit. As in Lightning, a float is a fraction and an integer is a count."""
+    if isinstance(limit, int):
+        return limit if available is None else min(limit, available)
+    if limit == 1:
+        return available
+    if available is None:
+        raise UserError(f"The data has no length, so trainer.{key} must be a number of batches.")
+    return min(max(int(limit * available), 1 if limit > 0 else 0), available)
 
 
 def _length(config: Config, key: str) -> int | None:

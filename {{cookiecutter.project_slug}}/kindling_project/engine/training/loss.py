@@ -12,18 +12,20 @@ from ..batches.batch import Batch, Shard
 from ..batches.loader import DataLoader
 from ..errors import UserError, listing
 from ..modules.task import BaseTask
+from ..ordinary.replayed import ReplayedLoader
+from .curves import Curves
 from .loggers import log
 from .position import steps_done
 
 
-def shard_of(batch: object, trainer: Trainer) -> Shard:
+def shard_of(batch: object, index: int, trainer: Trainer) -> Shard:
     """Returns a batch's shard. A plain batch does not carry one, so the loader is asked for it."""
     if isinstance(batch, Batch):
         return batch.shard
     loader = trainer.train_dataloader
-    if not isinstance(loader, DataLoader) or loader.latest_shard is None:
+    if not isinstance(loader, DataLoader | ReplayedLoader):
         raise UserError("The data module's train_dataloader must return the engine's DataLoader.")
-    return loader.latest_shard
+    return loader.shard_at(index)
 
 
 class TrainingLoss(Callback):
@@ -35,8 +37,8 @@ class TrainingLoss(Callback):
     #: The shard of the latest batch.
     shard: Shard
 
-    def __init__(self, every: int, row_ids: Callable[[Shard], list[str]]) -> None:
-        self.every = every
+    def __init__(self, curves: Curves, row_ids: Callable[[Shard], list[str]]) -> None:
+        self.curves = curves
         self.row_ids = row_ids
         #: The losses that are still on the device, each with its step and its shard.
         self.pending: list[tuple[torch.Tensor, int, Shard]] = []
@@ -54,12 +56,12 @@ class TrainingLoss(Callback):
         vars(self).update(state)
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.step = steps_done(trainer)
+        self.step = self.logged_step = steps_done(trainer)
 
     def on_train_batch_start(
         self, trainer: Trainer, module: LightningModule, batch: object, index: int
     ) -> None:
-        self.shard = shard_of(batch, trainer)
+        self.shard = shard_of(batch, index, trainer)
 
     def on_before_backward(
         self, trainer: Trainer, module: LightningModule, loss: torch.Tensor
@@ -72,6 +74,7 @@ class TrainingLoss(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: object, index: int
     ) -> None:
+        self.curves.add(module, self.shard)
         if isinstance(outputs, Mapping) and outputs.get("loss") is not None:
             weight = 1 if isinstance(module, BaseTask) else self.shard.weight
             self.pending.append((outputs["loss"].detach() * weight, self.step + 1, self.shard))
@@ -80,7 +83,7 @@ class TrainingLoss(Callback):
             self.step = steps_done(trainer)
             self.steps += self.has_loss
             self.has_loss = False
-            if self.step % self.every == 0 or trainer.global_step == trainer.max_steps:
+            if self.step % self.curves.every == 0 or trainer.global_step == trainer.max_steps:
                 self._log(trainer)
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -88,6 +91,7 @@ class TrainingLoss(Callback):
 
     def collect(self, trainer: Trainer) -> None:
         """Adds all ranks' pending losses to the sum. Raises if one of them is not finite."""
+        self.curves.collect(trainer.lightning_module)
         pending, self.pending = self.pending, []
         if not pending:
             return
@@ -108,8 +112,10 @@ class TrainingLoss(Callback):
 
     def _log(self, trainer: Trainer) -> None:
         self.collect(trainer)
-        if self.steps:
-            rate = min(group["lr"] for group in trainer.optimizers[0].param_groups)
-            log(trainer, {"train/loss": self.sum / self.steps, "lr": float(rate)})
-            trainer.progress_bar_metrics["loss"] = self.sum / self.steps
-            self.sum, self.steps = 0.0, 0
+        if self.step == self.logged_step:
+            return
+        values = {"train/loss": self.sum / self.steps} if self.steps else {}
+        log(trainer, values | self.curves.take(trainer))
+        if values:
+            trainer.progress_bar_metrics["loss"] = values["train/loss"]
+        self.sum, self.steps, self.logged_step = 0.0, 0, self.step

@@ -3,13 +3,14 @@
 Lightning numbers the same step one lower, and numbers a test's scores 0.
 """
 
-import re
 from collections.abc import Mapping
 from functools import partial
 
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
+from ..modules.names import without_split
+from ..modules.task import BaseTask
 from .loggers import History
 from .position import steps_done
 from .scores import scores_of
@@ -29,6 +30,9 @@ class ModuleLogs(Callback):
     ) -> None:
         """Lightning gives a `step` only for evaluation batches, which it counts separately."""
         values = {name: float(value) for name, value in metrics.items()}
+        if trainer.training and isinstance(task := trainer.lightning_module, BaseTask):
+            for name in task.scalars:  # Curves logs these, as means over all processes.
+                values.pop(f"train/{name}", None)
         run_step = steps_done(trainer) if self.last_step is None else self.last_step
         if step is None:
             step = int(values.pop("step", run_step))
@@ -38,7 +42,7 @@ class ModuleLogs(Callback):
             if not isinstance(logger, History):
                 logger.log_metrics(values, step)
             elif trainer.training:  # BestScore writes the validation scores to the history.
-                columns = {_training_name(name): value for name, value in values.items()}
+                columns = {f"train/{without_split(name)}": value for name, value in values.items()}
                 logger.log_metrics({"epoch": trainer.current_epoch, **columns}, run_step)
 
     def on_test_end(self, trainer: Trainer, module: LightningModule) -> None:
@@ -47,8 +51,3 @@ class ModuleLogs(Callback):
         missing = {k: v for k, v in scores.items() if k not in trainer.logged_metrics}
         for logger in trainer.loggers if missing else []:
             logger.log_metrics(missing, self.last_step)
-
-
-def _training_name(logged: str) -> str:
-    """Turns acc and train_acc into train/acc, which shares a chart with validation/acc."""
-    return "train/" + re.sub(r"^train(ing)?[/_]|[/_]train$", "", logged, count=1)

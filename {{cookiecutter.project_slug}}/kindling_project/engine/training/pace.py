@@ -6,8 +6,8 @@ from typing import TypedDict
 from lightning import Callback, LightningModule, Trainer
 
 from .. import ranks
-from ..batches.plan import BatchPlan
 from ..runs.folder import RunFolder
+from .loss import shard_of
 
 
 class Pace(TypedDict):
@@ -20,25 +20,25 @@ class Pace(TypedDict):
 
 
 class RecordPace(Callback):
-    def __init__(self, run: RunFolder, batch_size: int) -> None:
+    def __init__(self, run: RunFolder) -> None:
         self.run = run
-        self.batch_size = batch_size
+        self.rows = 0
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.first_step = trainer.global_step
         self.started = time.perf_counter()
+
+    def on_train_batch_start(
+        self, trainer: Trainer, module: LightningModule, batch: object, index: int
+    ) -> None:
+        self.rows += shard_of(batch, index, trainer).rows
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         seconds = time.perf_counter() - self.started
         loader = trainer.train_dataloader
         assert loader is not None
-        plan = loader.sampler
-        rows_per_step: float = self.batch_size
-        if isinstance(plan, BatchPlan):  # An epoch's last batch may be smaller.
-            rows_per_step = plan.epoch_rows / plan.steps
         pace = Pace(
             seconds=seconds,
-            rows_per_second=(trainer.global_step - self.first_step) * rows_per_step / seconds,
+            rows_per_second=ranks.all_sum(self.rows)[0] / seconds,
             waiting=max(ranks.gather(loader.waited), default=0) / seconds,
             workers=loader.num_workers,
             cores=ranks.cores(),

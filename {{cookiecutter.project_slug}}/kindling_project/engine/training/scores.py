@@ -1,27 +1,10 @@
 """Gets the scores of an evaluation: those of a Task, or what an ordinary module logged."""
 
-import re
-from collections.abc import Mapping
-
 from lightning import Callback, LightningModule, Trainer
 
 from .. import ranks
+from ..modules.names import score_name
 from ..modules.task import BaseTask
-
-_SPLIT = "(validation|valid|val|eval|test)"
-#: Matches the split in names such as val_loss, test/acc and acc/val.
-SPLIT_IN_NAME = re.compile(rf"^{_SPLIT}[/_]|[/_]{_SPLIT}$", re.IGNORECASE)
-#: Lightning adds this to a name if there are several loaders.
-LOADER_SUFFIX = "/dataloader_idx_"
-
-
-def score_name(logged: str, loader_names: list[str] | None = None) -> str:
-    """Turns val_loss into loss. The second loader's becomes 1/loss, or NAME/loss if it has one."""
-    name, _, number = logged.partition(LOADER_SUFFIX)
-    name = SPLIT_IN_NAME.sub("", name, count=1)
-    if number in ("", "0"):
-        return name
-    return f"{loader_names[int(number)] if loader_names else number}/{name}"
 
 
 class Scores(Callback):
@@ -38,7 +21,6 @@ class Scores(Callback):
             self.values = pl_module.scores
             return
         loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
-        names = list(loaders) if isinstance(loaders, Mapping) else None
         # Lightning keeps all metrics in one dictionary. This evaluation's are the new objects.
         logged = {
             name: float(value)
@@ -47,7 +29,7 @@ class Scores(Callback):
         }
         # With on_step=True, Lightning lists each score a second time, with _epoch after its name.
         scores = {
-            score_name(name, names): value
+            score_name(name, loaders): value
             for name, value in logged.items()
             if "_epoch" not in name or "".join(name.rsplit("_epoch", 1)) not in logged
         }

@@ -13,14 +13,16 @@ from ..runs.build import DataModule
 from ..runs.config import Config
 from ..runs.folder import RunFolder
 from . import trainers
+from .length import is_empty
 from .scores import Scores, scores_of
 from .trainers import TrainerArguments
 from .watchdog import watchdogs
 
 
 def can_test(config: Config, datamodule: DataModule, module: LightningModule) -> bool:
-    has_rows = len(datamodule.splits["test"]) > 0 and config.trainer.get("limit_test_batches") != 0
-    return has_rows and is_overridden("test_step", module)
+    if config.trainer.get("limit_test_batches") == 0 or not is_overridden("test_step", module):
+        return False
+    return not is_empty(datamodule.test_dataloader())
 
 
 def test_arguments(
@@ -40,7 +42,7 @@ def test_arguments(
 def best_scores(run: RunFolder, trainer: Trainer) -> dict[str, float]:
     """Returns the best checkpoint's validation scores, and those of the trainer's test, if any."""
     close_loaders()
-    validation = storage.load_entry(run.best)["validation"]
+    validation = storage.load_entry(run.weights)["validation"]
     scores = {f"validation/{name}": value for name, value in validation.items()}
     return scores | {f"test/{name}": value for name, value in scores_of(trainer).items()}
 

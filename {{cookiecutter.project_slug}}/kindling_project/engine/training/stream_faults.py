@@ -26,7 +26,7 @@ class StreamFaults(Callback):
     def on_train_batch_start(
         self, trainer: Trainer, module: LightningModule, batch: object, index: int
     ) -> None:
-        shard = shard_of(batch, trainer)
+        shard = shard_of(batch, index, trainer)
         assert isinstance(shard, StreamShard)
         rows, faults = ranks.all_sum(len(shard.place), len(shard.dropped))
         self.rows += int(rows)

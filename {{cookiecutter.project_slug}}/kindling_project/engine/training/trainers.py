@@ -23,11 +23,12 @@ from .. import ranks
 from ..errors import UserError
 from ..modules.blocks import computing_size
 from ..modules.task import BaseTask
+from ..ordinary.several_loaders import SeveralLoaders
 from ..runs.build import DataModule
 from ..runs.config import Config, Section
 from ..runs.storage import AtomicCheckpointIO
 from ..seeding import EvaluationSeeding
-from .length import limited
+from .length import evaluation_limit
 from .replicas import CheckedGather, EvaluateAlone, LateParameters
 
 TrainerArguments = dict[str, Any]
@@ -108,13 +109,12 @@ def for_testing(
 ) -> TrainerArguments:
     """Returns the arguments for a test, which is always unsharded and in float32."""
     section = config.trainer
-    micro_batches = datamodule.data.batching.micro_batches
-    loader = datamodule.test_dataloader()
-    batches = limited(section.get("limit_test_batches"), loader, micro_batches)
+    loaders = datamodule.test_dataloader()
+    limit = evaluation_limit(config, "limit_test_batches", loaders, datamodule, module)
     return {
         **{key: section.get(key) for key in ("accelerator", "devices", "num_nodes")},
         "strategy": "ddp" if ranks.world_size() > 1 else "auto",
-        "limit_test_batches": micro_batches * batches,
+        "limit_test_batches": limit,
         "inference_mode": section.get("inference_mode", True),
         **_common_arguments(config, module, [*callbacks, _PlainTermination()], []),
     }
@@ -126,7 +126,7 @@ def _common_arguments(
     # The processes exist already, so Lightning must not start its own or adopt those of SLURM.
     cluster = TorchElasticEnvironment() if ranks.world_size() > 1 else LightningEnvironment()
     if not isinstance(module, BaseTask):
-        callbacks = [EvaluationSeeding(config.seed), *callbacks]
+        callbacks = [EvaluationSeeding(config.seed), SeveralLoaders(), *callbacks]
     if ranks.world_size() > 1:
         alone = [] if isinstance(module, BaseTask) else [EvaluateAlone()]
         callbacks = [CheckedGather(), *alone, *callbacks]

@@ -15,7 +15,8 @@ from .batches.loader import close_loaders
 from .errors import UserError, listing
 from .files import write_json
 from .modules.heads import label_names
-from .reports.data import report_data
+from .ordinary.datamodule import LoaderData
+from .reports.data import report_data, report_loaders
 from .reports.run import report_run
 from .runs import build, devices, storage
 from .runs.ancestry import earlier_splits, record_lineage, weights_file
@@ -30,11 +31,13 @@ from .terminal import say, say_scores
 from .training import scoring, trainers
 from .training.best_score import BestScore
 from .training.checkpoints import Checkpoints
+from .training.curves import Curves
 from .training.length import Limits, trainer_limits
 from .training.loggers import History, chosen_loggers
 from .training.loss import TrainingLoss
 from .training.module_logs import ModuleLogs
 from .training.pace import RecordPace
+from .training.recipes import recipes
 from .training.resuming import ResumedState
 from .training.scores import Scores
 from .training.stream_faults import StreamFaults
@@ -47,7 +50,7 @@ class Run:
     """Finds the job's folder. Use it in a `with` block, whose end is recorded in run.json."""
 
     def __init__(self, config: Config) -> None:
-        build.check(config)
+        config = build.check(config)
         trainers.check_trainer(config.trainer)
         self.config = config
         self.folder = find_run(config)
@@ -71,15 +74,18 @@ class Run:
 
     def begin(self, datamodule: DataModule) -> None:
         """Locks the folder, and writes the data report. It refuses a folder with another run."""
-        config, folder, data = self.config, self.folder, datamodule.data
-        self.datamodule = datamodule
+        config, folder, data = self.config, self.folder, build.data_of(datamodule)
+        self.datamodule, self.data = datamodule, data
         self._exit_stack.enter_context(claim(folder, config, data))
         self.is_finished = ranks.on_rank_zero(lambda: folder.record["status"]) == "finished"
         if self.is_finished:
             say(f"{folder.path} is finished already.")
             self._say_result()
             return
-        ranks.on_rank_zero(lambda: report_data(data, folder.path, config.export_splits))
+        if isinstance(data, LoaderData):
+            ranks.on_rank_zero(lambda: report_loaders(data, folder.path, bool(config.init_from)))
+        else:
+            ranks.on_rank_zero(lambda: report_data(data, folder.path, config.export_splits))
         ranks.on_rank_zero(lambda: record_lineage(config, folder, data))
 
         #: The statistics to build the task from.
@@ -107,18 +113,20 @@ class Run:
         """Returns the `trainer` section, with the run's length, callbacks, loggers and plugins."""
         config, folder, step = self.config, self.folder, self._saved.get("step", 0)
         section = as_partial(config.trainer).keywords
-        self._user_callbacks = fitted_callbacks(section.get("callbacks"), folder)
+        self._user_callbacks = recipes(config) + fitted_callbacks(section.get("callbacks"), folder)
         own_pace = (StochasticWeightAveraging, GradientAccumulationScheduler)
         counts_batches = task.automatic_optimization and not any(
             isinstance(callback, own_pace) for callback in self._user_callbacks
         )
-        limits = trainer_limits(config, self.datamodule, counts_batches)
+        limits = trainer_limits(config, self.datamodule, task, counts_batches)
         if self._saved and self._has_trained_enough(limits):
             # Only the test and the report are left, so `fit` must return at once.
             limits["limit_train_batches"] = 0
             limits["max_epochs"] = -1
         elif self._saved:
-            total = f" of {limits['max_steps']:,}" if counts_batches else ""
+            total = (
+                f" of {limits['max_steps']:,}" if counts_batches and limits["max_steps"] > 0 else ""
+            )
             say(f"Continuing from step {step:,}{total}.")
         # The chosen logger comes first, which makes it `trainer.logger`.
         loggers = [*chosen_loggers(config.logger, folder, step), History(folder, step)]
@@ -136,22 +144,22 @@ class Run:
         )
 
     def _callbacks(self) -> list[Callback]:
-        config, folder, data = self.config, self.folder, self.datamodule.data
+        config, folder, data = self.config, self.folder, self.data
         checkpoint, micro_batches = config.checkpoint, data.batching.micro_batches
-        loss = TrainingLoss(config.trainer.get("log_every_n_steps"), data.row_ids)
+        curves = Curves(config.trainer.get("log_every_n_steps"))
+        loss = TrainingLoss(curves, data.row_ids)
         scores = Scores()
-        best = BestScore(
-            scores, checkpoint.monitor, checkpoint.mode, config.early_stopping.patience
-        )
+        best = BestScore(scores, checkpoint, config.early_stopping.patience)
         callbacks = [
             *watchdogs(folder, config.stuck_minutes, live_feed=not config.data.replayable),
             Seeding(config.seed),
             ResumedState(micro_batches),
             ModuleLogs(),
+            curves,
             loss,
             scores,
             best,
-            RecordPace(folder, config.data.batch_size),
+            RecordPace(folder),
             Checkpoints(folder, self.stats, loss, best, checkpoint, micro_batches),
         ]
         if config.data.streaming:
@@ -187,7 +195,7 @@ class Run:
         if ranks.rank() == 0:
             write_json(folder.path / "metrics.json", scores)
             task.to(devices.own_device(self.config.raw["trainer"]))
-            report_run(folder, self.datamodule.data, task)
+            report_run(folder, self.data, task)
             folder.update(status="finished", monitor=storage.load_entry(folder.best)["monitor"])
         self._say_result()
 

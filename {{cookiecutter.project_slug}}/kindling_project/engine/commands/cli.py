@@ -23,11 +23,13 @@ from omegaconf.errors import OmegaConfBaseException
 from ..errors import UserError
 from ..files import local_path
 from ..runs.config import Config
-from ..runs.raw_config import CONFIGS, ROOT, RawConfig
+from ..runs.raw_config import CONFIGS, ROOT, RawConfig, flatten
 from ..runs.references import find_references
 from . import keys, launch, overrides
 from .sweeps import Sweep
 
+#: Matches the key in a reference such as ${data.path} or ${oc.select:model.name,null}.
+LINK = re.compile(r"\$\{(?:oc\.select:)?([\w.]+)[,}]")
 SEARCH_HELP = """\
 Searches for settings with Optuna. It takes trials=N, and train.py's keys with ranges:
 
@@ -167,7 +169,10 @@ def compose(experiment: str, *settings: str) -> Config:
 def _origin(composed: DictConfig, config: RawConfig, typed: Sequence[str]) -> RawConfig:
     """Returns the fields of `Origin`, which says where the config's values came from."""
     pairs = (text.lstrip("+~").partition("=") for text in typed)
+    unresolved = flatten(cast(RawConfig, OmegaConf.to_container(composed)))
+    links = [(key, other) for key, value in unresolved for other in LINK.findall(str(value))]
     return {
+        "links": links,
         "job": uuid.uuid4().hex,
         "typed": {key: value for key, _, value in pairs},
         "references": find_references(composed, config),

@@ -1,6 +1,7 @@
 """Implements prepare.py, which fills the cache and writes the data report, without training."""
 
-from ..reports.data import report_data
+from ..ordinary.datamodule import LoaderData
+from ..reports.data import report_data, report_loaders
 from ..runs import build
 from ..runs.ancestry import earlier_splits
 from ..runs.claim import claim, find_run
@@ -9,10 +10,14 @@ from ..terminal import say
 
 
 def prepare(config: Config) -> None:
-    build.check(config)
+    config = build.check(config)
     run = find_run(config)
     datamodule = build.set_up(build.build_datamodule(config, earlier_splits(config, run)))
-    with claim(run, config, datamodule.data, status="prepared"):
+    data = build.data_of(datamodule)
+    with claim(run, config, data, status="prepared"):
+        if isinstance(data, LoaderData):
+            report_loaders(data, run.path, bool(config.init_from))
+            return
         loader = None if config.data.streaming else datamodule.train_dataloader()
-        report_data(datamodule.data, run.path, config.export_splits, loader)
+        report_data(data, run.path, config.export_splits, loader)
         say(f"Report: {run.path / 'data_report.html'}")

@@ -16,12 +16,29 @@ from .. import ranks
 from ..batches.batch import Batch
 from ..batches.loader import DataLoader
 from ..files import replacing, write_json
+from ..ordinary.datamodule import LoaderData
 from ..pipeline import PreparedData
 from ..preparation.export import export_splits
 from ..preprocessing.hooks import Picture
 from ..preprocessing.rows import Rows
 from ..terminal import say, say_data
 from .pages import write_page
+
+
+def report_loaders(data: LoaderData, folder: Path, has_ancestor: bool) -> None:
+    """Writes data_report.json for a data module of the user's, whose rows cannot be checked."""
+    warnings = list(data.warnings)
+    if has_ancestor:
+        warnings.append(
+            "It is not known whether the run of init_from trained on these validation or test "
+            "rows, since your own loaders give them."
+        )
+    if data.rows:
+        say("Rows: " + ", ".join(f"{count:,} {name}" for name, count in data.rows.items()))
+    for warning in warnings:
+        say(f"Warning: {warning}")
+    report = {"rows": data.rows, "warnings": warnings, "fold_split": None}
+    write_json(folder / "data_report.json", report)
 
 
 def report_data(
@@ -35,7 +52,9 @@ def report_data(
     report = prepared.report | {"notes": data.source.notes}
     report["batch"], pictures = _batch(data)
     report["limits"], warnings = _limits(folder, Path(data.settings.cache_dir).expanduser())
-    report["warnings"] = report["warnings"] + warnings
+    report["warnings"] = report["warnings"] + warnings + _extra_set_warnings(data)
+    extra_rows = {name: len(extra.prepared.rows("test")) for name, extra in data.extra.items()}
+    report["rows"] = prepared.report["rows"] | extra_rows
     if data.settings.streaming:
         report["notes"] = [
             *data.source.notes,
@@ -57,6 +76,18 @@ def report_data(
     write_page(folder / "data_report.html", report=report, pictures=pictures)
     if splits_format:
         export_splits(prepared, folder / "splits", splits_format)
+
+
+def _extra_set_warnings(data: PreparedData) -> list[str]:
+    warnings = []
+    for name, extra in data.extra.items():
+        if trained := extra.count_trained(data.prepared.lineage(data.settings)):
+            warnings.append(
+                f"{trained:,} rows of {name} are training rows, which inflates its scores."
+            )
+        if dropped := sum(kind["rows"] for kind in extra.prepared.report["dropped"]):
+            warnings.append(f"{dropped:,} rows of {name} cannot be used, and are not scored.")
+    return warnings
 
 
 def _batch(data: PreparedData) -> tuple[dict[str, object], list[tuple[str, Picture]]]:

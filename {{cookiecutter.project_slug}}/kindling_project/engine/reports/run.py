@@ -4,10 +4,13 @@ import numpy as np
 from lightning import LightningModule
 from torch import Tensor
 
+from ..files import read_json
 from ..modules.outputs import Outputs
 from ..modules.task import BaseTask
+from ..ordinary.datamodule import LoaderData
 from ..pipeline import PreparedData
 from ..preprocessing.targets import Target
+from ..runs.code import code_changes
 from ..runs.folder import RunFolder
 from ..training.pace import Pace
 from . import charts, classes
@@ -17,20 +20,21 @@ from .intervals import bootstrap
 from .pages import write_page
 
 
-def report_run(run: RunFolder, data: PreparedData, module: LightningModule) -> None:
+def report_run(run: RunFolder, data: PreparedData | LoaderData, module: LightningModule) -> None:
     """Writes the report. `module` must have the best weights, and must have just been tested."""
     scores = run.scores
     pace = run.record.get("pace")
     findings = {}
-    if isinstance(module, BaseTask) and "test/rows" in scores:
+    if isinstance(module, BaseTask) and isinstance(data, PreparedData) and "test/rows" in scores:
         findings = _findings(module.eval(), data)
+    warnings = code_changes(run.record) + read_json(run.path / "data_report.json")["warnings"]
     write_page(
         run.path / "report.html",
         title=run.path.absolute().name,
         names=dict.fromkeys(key.partition("/")[2] for key in scores),
         scores=scores,
         curves=charts.curves(run.history),
-        warnings=data.prepared.report["warnings"],
+        warnings=warnings,
         pace=pace,
         advice=_advice(pace) if pace else None,
         **findings,

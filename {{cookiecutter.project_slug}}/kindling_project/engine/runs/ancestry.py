@@ -6,6 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from ..errors import UserError
+from ..ordinary.datamodule import LoaderData
 from ..pipeline import PreparedData
 from ..preparation.earlier import Ancestors, OwnSplits, read_listing, split_numbers
 from ..preparation.identities import hash_texts
@@ -16,6 +17,7 @@ from .saved import open_config, open_data, own_splits
 
 FILE = "lineage.parquet"
 UNKNOWN = "An earlier run's folder is gone, or does not list its rows."
+OWN_LOADERS = "An earlier run had loaders of its own, whose rows are not known."
 #: How many runs of format 1 are followed back. Without a limit, a cycle of init_from would not end.
 MOST_ANCESTORS = 20
 
@@ -36,16 +38,20 @@ def earlier_splits(config: Config, run: RunFolder) -> OwnSplits | Ancestors | No
     return Ancestors(_lineage(parent, config.data.cache_dir), same_fold)
 
 
-def record_lineage(config: Config, run: RunFolder, data: PreparedData) -> None:
+def record_lineage(config: Config, run: RunFolder, data: PreparedData | LoaderData) -> None:
     """Writes which rows this run and its ancestors have seen, unless that is written already."""
     if (run.path / FILE).exists():
         return
     before = Lineage()
-    if isinstance(data.pipeline.earlier_splits, Ancestors):
+    if isinstance(data, PreparedData) and isinstance(data.pipeline.earlier_splits, Ancestors):
         before = data.pipeline.earlier_splits.lineage
-    elif config.init_from:  # A run of format 1 is being continued.
+    elif config.init_from:  # A run of format 1 is being continued, or the loaders are the user's.
         before = _lineage(_folder_of(config.init_from), config.data.cache_dir)
-    before.followed_by(data.prepared.lineage(data.settings)).write(run.path / FILE)
+    if isinstance(data, PreparedData):
+        own = data.prepared.lineage(data.settings)
+    else:
+        own = Lineage(caveats=[OWN_LOADERS])
+    before.followed_by(own).write(run.path / FILE)
 
 
 def weights_file(init_from: str) -> Path:

@@ -1,26 +1,31 @@
 """Builds the data module and the task from the config."""
 
 import inspect
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
 import torch
 from datasets import DatasetDict
-from lightning import LightningModule
+from lightning import LightningDataModule, LightningModule
 
 from ..batches.loader import DataLoader
 from ..errors import UserError
+from ..ordinary.datamodule import LoaderData, OrdinaryDataModule
 from ..pipeline import Batching, DataPipeline, PreparedData, TestRows
 from ..preparation.earlier import Ancestors, OwnSplits
 from ..preprocessing.preprocessor import Preprocessor
 from ..preprocessing.rows import Stats
+from ..seeding import seed_globals
+from ..terminal import say
 from .config import Config
-from .instantiation import arguments, as_partial, check_section
+from .instantiation import argument_defaults, as_partial, check_section
+from .unused import has_own_loaders, task_sections, uses_pipeline, without_unused
 
 
 class DataModule(Protocol):
-    """What the engine needs of the LightningDataModule that `datamodule._target_` names."""
+    """What the engine needs of a LightningDataModule that takes the argument `pipeline`."""
 
     data: PreparedData
     splits: DatasetDict
@@ -28,17 +33,30 @@ class DataModule(Protocol):
     def prepare_data(self) -> None: ...
     def setup(self, stage: str) -> None: ...
     def train_dataloader(self) -> DataLoader: ...
-    def val_dataloader(self) -> DataLoader: ...
+    def val_dataloader(self) -> DataLoader | dict[str, DataLoader]: ...
     def test_dataloader(self) -> DataLoader: ...
 
 
-def check(config: Config) -> None:
-    """Finds unknown arguments and fetches the model, before any time is spent on the data."""
-    sections = config.model, config.loss, config.optimizer, config.scheduler, config.task
-    for section in (*sections, config.preprocessor, config.logger, config.trainer):
-        check_section(section)
+def data_of(datamodule: DataModule) -> PreparedData | LoaderData:
+    return datamodule.loader_data if isinstance(datamodule, OrdinaryDataModule) else datamodule.data
+
+
+def check(config: Config) -> Config:
+    """Finds unknown arguments and fetches the model, before any time is spent on the data.
+
+    Returns the config without the settings that nothing will read.
+    """
     if not config.task:
         raise UserError("The experiment needs a task section with a _target_.")
+    check_section(config.task)
+    check_section(config.datamodule)
+    config, unused = without_unused(config)
+    if unused:
+        say(f"These settings are not used, and are left out of config.yaml: {', '.join(unused)}.")
+    sections = config.model, config.loss, config.optimizer, config.scheduler
+    for section in (*sections, config.preprocessor, config.logger, config.trainer):
+        check_section(section)
+    return config
 
 
 def build_datamodule(
@@ -47,18 +65,16 @@ def build_datamodule(
     stats: Stats | None = None,
     test_rows: TestRows = "test split",
 ) -> Any:
-    """Instantiates the `datamodule` section, and gives it the config's DataPipeline."""
-    if not config.datamodule:
+    """Instantiates the `datamodule` section.
+
+    One that takes the argument `pipeline` gets the config's DataPipeline. Any other is wrapped, so
+    that its loaders give the same batches on any number of devices and after a resume.
+    """
+    if not config.datamodule and not has_own_loaders(config):
         raise UserError("The experiment needs a datamodule section with a _target_.")
-    make = as_partial(config.datamodule)
-    accepted = arguments(make.func)
-    if accepted and "pipeline" not in accepted:
-        raise UserError(
-            f"datamodule._target_: {make.func.__name__} does not take the argument `pipeline`. "
-            "Derive it from this project's DataModule."
-        )
     micro_batches = config.trainer.get("accumulate_grad_batches", 1)
-    if not isinstance(micro_batches, int) or not 1 <= micro_batches <= config.data.batch_size:
+    most = config.data.batch_size if uses_pipeline(config) else math.inf
+    if not isinstance(micro_batches, int) or not 1 <= micro_batches <= most:
         raise UserError("trainer.accumulate_grad_batches must be from 1 to data.batch_size.")
     batching = Batching(
         seed=config.seed,
@@ -66,18 +82,38 @@ def build_datamodule(
         stream_steps=config.trainer.get("max_steps") or 0,
         accelerator=config.trainer.get("accelerator", "auto"),
     )
+    if not uses_pipeline(config):
+        return OrdinaryDataModule(_ordinary_datamodule(config), config.data, batching)
     preprocessor = build_preprocessor(config)
     dataset = dataset_factory(config)
     pipeline = DataPipeline(
         config.data, preprocessor, dataset, batching, earlier_splits, stats, test_rows
     )
-    return make(pipeline=pipeline)
+    return as_partial(config.datamodule)(pipeline=pipeline)
+
+
+def _ordinary_datamodule(config: Config) -> LightningDataModule | LightningModule:
+    """A module that has loaders of its own is built a second time, to serve as the data module."""
+    seed_globals(config.data.split.seed)
+    if has_own_loaders(config):
+        return build_task(config, {})
+    datamodule = as_partial(config.datamodule)()
+    _check_kind(datamodule, LightningDataModule, "datamodule")
+    return datamodule
+
+
+def _check_kind(built: object, kind: type, section: str) -> None:
+    if not isinstance(built, kind):
+        raise UserError(
+            f"{section}._target_: {type(built).__name__} is not a lightning.{kind.__name__}. "
+            "If it derives from pytorch_lightning's, write `import lightning.pytorch as pl`."
+        )
 
 
 def set_up(datamodule: DataModule) -> DataModule:
     """Runs the hooks that Lightning would run, for a command that needs the data before that."""
     datamodule.prepare_data()
-    datamodule.setup("test")
+    datamodule.setup("fit" if isinstance(datamodule, OrdinaryDataModule) else "test")
     return datamodule
 
 
@@ -93,23 +129,43 @@ def dataset_factory(config: Config) -> Callable[..., object] | None:
     if config.data.path is None or config.data.path in (*make.args, *make.keywords.values()):
         return make
     if not config.preprocessor:
-        raise UserError("data.dataset takes no path. Give it the argument path: ${data.path}.")
+        raise UserError(
+            "data.dataset takes no path. Give it the argument path: ${data.path}. Without an "
+            "input, predict.py predicts the test split."
+        )
     return None
 
 
 def build_task(config: Config, stats: Stats) -> LightningModule:
-    """Instantiates the `task` section, which may name a Task or any LightningModule.
-
-    Its constructor gets those of `stats`, `model`, `optimizer`, `scheduler` and `loss` that it
-    takes. The sections come as partial functions, except that a loss class is instantiated.
-    """
+    """Instantiates the `task` section, which may name a Task or any LightningModule."""
+    seed_globals(config.seed)
     torch.manual_seed(config.seed)
     make = as_partial(config.task)
-    available: dict[str, object] = {"stats": stats}
-    for section in (config.model, config.optimizer, config.scheduler, config.loss):
-        available[section.name] = as_partial(section) if section else None
-    loss = available["loss"]
+    task = make(**_sections_for(make, config, stats))
+    _check_kind(task, LightningModule, "task")
+    return task
+
+
+def task_arguments(config: Config, stats: Stats) -> dict[str, Any]:
+    make = as_partial(config.task)
+    return make.keywords | _sections_for(make, config, stats)
+
+
+def _sections_for(make: partial[Any], config: Config, stats: Stats) -> dict[str, object]:
+    """Returns those of `stats`, `model`, `optimizer`, `scheduler` and `loss` that a task names.
+
+    The sections come as partial functions, except that a loss class is instantiated.
+    """
+    named = argument_defaults(make.func)[0]
+    given: dict[str, object] = {}
+    if "stats" in named and "stats" not in make.keywords:
+        given["stats"] = stats
+    for name in task_sections(config):
+        if section := getattr(config, name):
+            given[name] = as_partial(section)
+        elif named[name] is inspect.Parameter.empty:
+            given[name] = None
+    loss = given.get("loss")
     if isinstance(loss, partial) and inspect.isclass(loss.func):
-        available["loss"] = loss()
-    accepted = arguments(make.func) or available
-    return make(**{name: value for name, value in available.items() if name in accepted})
+        given["loss"] = loss()
+    return given

@@ -7,17 +7,21 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from .. import ranks
 from ..errors import UserError, listing, setting
 from ..files import locked, remove_partial_files, write_json, writing
+from ..ordinary.datamodule import LoaderData
 from ..pipeline import PreparedData
 from ..preprocessing.request import check_settings
 from ..preprocessing.torch_dataset import TorchRows
 from ..pretrained import FOLDER_KEYS, copy_description, model_folder
 from ..secrets import hide
 from ..signals import Stopped
-from . import continuing, naming, provenance, references
+from ..terminal import say
+from . import continuing, naming, provenance, references, storage
+from .code import change_warning, record_code
 from .config import Config
 from .folder import FORMAT, RESULTS, RunFolder, RunRecord
 
@@ -28,6 +32,7 @@ RUN_FILES = (
     *FOLDER_KEYS.values(),
     "config.yaml",
     "checkpoints",
+    "code",
     "splits.csv",
     "data_report.json",
     "data_report.html",
@@ -41,14 +46,14 @@ def find_run(config: Config) -> RunFolder:
 
 @contextmanager
 def claim(
-    run: RunFolder, config: Config, data: PreparedData, status: str = "running"
+    run: RunFolder, config: Config, data: PreparedData | LoaderData, status: str = "running"
 ) -> Iterator[None]:
     """Locks the folder for a `with` block, and records in run.json if the job stops or fails."""
     fingerprint = data.fingerprint
     with ExitStack() as stack:
 
         def take() -> None:
-            _check_nothing_is_overwritten(run, config, data)
+            _check_nothing_is_overwritten(run, config, _input_files(data))
             busy = f"Another job is running in {run.path}. Choose another run_dir."
             stack.enter_context(locked(run.path / ".lock", busy))
             remove_partial_files(run.last.parent)
@@ -72,7 +77,11 @@ def claim(
             raise
 
 
-def _check_nothing_is_overwritten(run: RunFolder, config: Config, data: PreparedData) -> None:
+def _input_files(data: PreparedData | LoaderData) -> list[Path]:
+    return data.source.files if isinstance(data, PreparedData) else []
+
+
+def _check_nothing_is_overwritten(run: RunFolder, config: Config, inputs: list[Path]) -> None:
     names = [*RUN_FILES, "splits"] if config.export_splits else RUN_FILES
     written = [(run.path / name).resolve() for name in names if (run.path / name).exists()]
     if written and not run.exists():
@@ -80,13 +89,13 @@ def _check_nothing_is_overwritten(run: RunFolder, config: Config, data: Prepared
             f"{run.path} holds {listing(path.name for path in written)}, which a run would "
             "overwrite. Choose another run_dir."
         )
-    for file in data.source.files:
+    for file in inputs:
         if any(file.is_relative_to(path) for path in written):
             raise UserError(f"The run would overwrite its input, {file}. Choose another run_dir.")
 
 
 def _begin(
-    run: RunFolder, config: Config, data: PreparedData, fingerprint: str, status: str
+    run: RunFolder, config: Config, data: PreparedData | LoaderData, fingerprint: str, status: str
 ) -> None:
     record = run.record if run.exists() else {}
     if run.has_begun():
@@ -96,16 +105,23 @@ def _begin(
         continuing.check_resumable(run)
     else:
         # Only a new run's settings are checked. One that has begun must be able to resume as it is.
-        preprocessor = data.source.preprocessor
-        check_settings(preprocessor, data.settings, isinstance(preprocessor, TorchRows))
+        if isinstance(data, PreparedData):
+            preprocessor = data.source.preprocessor
+            check_settings(preprocessor, data.settings, isinstance(preprocessor, TorchRows))
         record = _start_over(run, record)
 
     attempt = provenance.environment(config.trainer)
-    record.setdefault("attempts", []).append(attempt)
+    attempts = record.setdefault("attempts", [])
+    step = storage.load_entry(run.last)["step"] if run.last.exists() else None
+    code = record_code(run, attempts, step)
+    if code["changed_code"]:
+        say(f"Warning: {change_warning(code)}")
+    attempts.append(attempt | code)
     record.pop("error", None)
     record |= attempt | {"format": FORMAT, "status": status, "data_fingerprint": fingerprint}
     record |= {"job": config.origin.job, "has_checkpoint": run.last.exists()}
-    record["data_files"] = [hide(str(file)) for file in data.source.files]
+    record["data_files"] = [hide(str(file)) for file in _input_files(data)]
+    record["own_loaders"] = isinstance(data, LoaderData)
     stored, secret_entries = references.stored_form(
         config.raw, config.origin.references, record["id"]
     )
@@ -125,6 +141,7 @@ def _start_over(run: RunFolder, record: RunRecord) -> RunRecord:
     The new id gives the loggers a new run too, as MLflow refuses to change a run's parameters.
     """
     with writing(run.path):
+        run.keep_steps([])
         for path in (run.best, *(run.path / name for name in TRAINING_FILES)):
             if path.is_dir():
                 shutil.rmtree(path)

@@ -12,6 +12,7 @@ from .config import Config
 from .folder import RunFolder
 from .instantiation import argument_defaults
 from .raw_config import FREE_KEYS, LENGTH_KEYS, RawConfig, defaults, flatten, within
+from .unused import unused_keys
 
 
 def check_same(run: RunFolder, config: Config, fingerprint: str) -> bool:
@@ -52,9 +53,10 @@ def _changed_settings(run: RunFolder, config: Config) -> dict[str, tuple[object,
     before = run.settings
     record = run.record
     now = dict(flatten(config.raw))
+    ignored = FREE_KEYS + unused_keys(config)
     changes = {}
     for key in before | now:
-        if within(key, FREE_KEYS):
+        if within(key, ignored):
             continue
         if key in before and key in now:
             old, new = before[key], now[key]

@@ -25,6 +25,9 @@ MACHINE_KEYS = (
     "data.num_proc",
     "data.pin_memory",
     "data.cache_dir",
+    "datamodule.num_workers",
+    "datamodule.persistent_workers",
+    "datamodule.pin_memory",
 )
 #: The keys that may change when a run resumes. The data may move, as its fingerprint is compared.
 FREE_KEYS = (

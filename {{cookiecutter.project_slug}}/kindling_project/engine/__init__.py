@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .batches.loader import DataLoader
     from .commands.cli import compose, main, run_command
+    from .commands.notebook import train
     from .errors import UserError
+    from .modules.muon import Muon
     from .modules.outputs import Outputs
     from .modules.task import BaseTask
     from .pipeline import DataPipeline, PreparedData
@@ -32,6 +34,7 @@ _MODULES = {
     "main": "commands.cli",
     "run_command": "commands.cli",
     "compose": "commands.cli",
+    "train": "commands.notebook",
     "Config": "runs.config",
     "Run": "run",
     "build_datamodule": "runs.build",
@@ -55,6 +58,7 @@ _MODULES = {
     # For tasks
     "BaseTask": "modules.task",
     "Outputs": "modules.outputs",
+    "Muon": "modules.muon",
     "Target": "preprocessing.targets",
     "UserError": "errors",
 }

@@ -3,7 +3,9 @@ defaults:
   - _self_
 
 run_dir: ???
+checkpoint: null # a checkpoint's name, such as last or step-120. null uses the best.
 data: {} # Takes train.yaml's keys for reading files. With data.path, all its rows are scored.
+datamodule: {} # the arguments of a data module of your own, such as its path
 task: {} # the task's inference settings, such as max_new_tokens
 trainer:
   accelerator: auto

@@ -1,4 +1,4 @@
-"""Implements evaluate.py, which scores a run's best checkpoint on its own splits or other data."""
+"""Implements evaluate.py, which scores a run's checkpoint on its own splits or on other data."""
 
 from .. import ranks
 from ..files import write_json
@@ -6,7 +6,7 @@ from ..pipeline import PreparedData
 from ..preparation.lineage import Lineage
 from ..preprocessing.rows import Rows
 from ..runs import build, storage
-from ..runs.folder import RunFolder
+from ..runs.folder import RunFolder, open_run
 from ..runs.raw_config import RawConfig, flatten
 from ..runs.saved import open_config, open_data, open_model
 from ..secrets import masked
@@ -15,48 +15,57 @@ from ..training.scoring import score
 
 
 def evaluate(overrides: RawConfig) -> None:
-    run = RunFolder(overrides["run_dir"])
+    run = open_run(overrides["run_dir"], overrides["checkpoint"])
     config = open_config(run, overrides)
-    is_other_data = "path" in overrides["data"]
-    if is_other_data:
-        stats = storage.load_entry(run.best)["stats"]
+    has_own_loaders = run.record.get("own_loaders", False)
+    is_other_data = "path" in overrides["data"] or (has_own_loaders and overrides["datamodule"])
+    if not is_other_data:
+        datamodule = open_data(config, run)
+    elif has_own_loaders:
+        datamodule = build.build_datamodule(config)
+        datamodule.prepare_data()
+    else:
+        stats = storage.load_entry(run.weights)["stats"]
         datamodule = build.set_up(build.build_datamodule(config, stats=stats, test_rows="all"))
         say_data(datamodule.data.prepared.report | {"notes": datamodule.data.source.notes})
-    else:
-        datamodule = open_data(config, run)
     scores = score(config, run, datamodule, open_model(config, run))
     if is_other_data:
         scores = {name: value for name, value in scores.items() if name.startswith("test/")}
 
-    prepared = datamodule.data.prepared
-    rows = Rows(prepared.examples, prepared.rows("test"))
-    truncated = prepared.encoder.preprocessor.count_truncated(rows)
-    details = _describe_rows(run, overrides, datamodule.data) | {"data/truncated_rows": truncated}
-    trained = _count_trained(run, datamodule.data, rows) if is_other_data else 0
-    if trained:
-        details["data/trained_rows"] = trained
-        say(f"Warning: the model was trained on {trained:,} of these rows, which inflates scores.")
-    say_truncated(truncated)
+    details = _describe_rows(run, overrides)
+    if not has_own_loaders:
+        details |= _check_rows(run, datamodule.data, is_other_data)
+    if run.weights != run.best:
+        details["checkpoint"] = run.weights.name
     say_scores(scores)
     ranks.on_rank_zero(lambda: write_json(run.path / "evaluation.json", scores | details))
 
 
-def _describe_rows(run: RunFolder, overrides: RawConfig, data: PreparedData) -> dict[str, object]:
+def _describe_rows(run: RunFolder, overrides: RawConfig) -> dict[str, object]:
     """Returns the entries of evaluation.json that say which rows were scored."""
-    changes = masked("data", overrides["data"])
+    changes = {name: masked(name, overrides[name]) for name in ("data", "datamodule")}
+    typed = [f"{key}={value}" for key, value in flatten(changes) if value != {}]
     stored = run.config["data"]
     return {
-        "data/path": changes.get("path") or stored["test_path"] or stored["path"],
-        "data/split": "all" if "path" in changes else "test",
-        "data/overrides": " ".join(f"{key}={value}" for key, value in flatten(changes, "data.")),
-        "data/fingerprint": data.fingerprint,
+        "data/path": changes["data"].get("path") or stored["test_path"] or stored["path"],
+        "data/split": "all" if "path" in changes["data"] else "test",
+        "data/overrides": " ".join(typed),
     }
 
 
-def _count_trained(run: RunFolder, data: PreparedData, rows: Rows) -> int:
-    """Counts the rows that the run or its ancestors are known to have trained on."""
-    file = run.path / "lineage.parquet"
-    if not file.exists():
-        return 0
-    matches = Lineage.read(file).find(data.prepared.identities, rows.array("index"))
-    return int((matches.trained & ~matches.guessed).sum())
+def _check_rows(run: RunFolder, data: PreparedData, is_other_data: bool) -> dict[str, object]:
+    """Warns of rows that were truncated or trained on, and returns their counts."""
+    prepared = data.prepared
+    rows = Rows(prepared.examples, prepared.rows("test"))
+    truncated = prepared.encoder.preprocessor.count_truncated(rows)
+    details = {"data/fingerprint": data.fingerprint, "data/truncated_rows": truncated}
+    lineage = run.path / "lineage.parquet"
+    if (
+        is_other_data
+        and lineage.exists()
+        and (trained := data.count_trained(Lineage.read(lineage)))
+    ):
+        details["data/trained_rows"] = trained
+        say(f"Warning: the model was trained on {trained:,} of these rows, which inflates scores.")
+    say_truncated(truncated)
+    return details

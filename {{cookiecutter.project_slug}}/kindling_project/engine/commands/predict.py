@@ -11,7 +11,13 @@ from ..terminal import say, say_truncated, with_progress
 
 def predict(config: RawConfig) -> None:
     output = Path(config["output"]).expanduser()
-    model = TrainedModel(config["run_dir"], config["trainer"], config["bfloat16"], config)
+    model = TrainedModel(
+        config["run_dir"],
+        config["trainer"],
+        config["bfloat16"],
+        config,
+        checkpoint=config["checkpoint"],
+    )
     batches = model.batches(config["input"], output)
     batches = with_progress(batches, config["trainer"]["enable_progress_bar"])
     write = getattr(model.task, "writers", {}).get(output.suffix.lower(), write_table)

@@ -28,7 +28,9 @@ def export(
     if output.exists() and (output.is_file() or any(output.iterdir())):
         raise UserError(f"{output} exists, and is not an empty folder. Choose another output.")
     on_cpu = {"accelerator": "cpu", "devices": 1, "num_nodes": 1}
-    model = TrainedModel(run_dir, on_cpu, overrides=overrides, use="export")
+    model = TrainedModel(
+        run_dir, on_cpu, overrides=overrides, use="export", checkpoint=overrides.get("checkpoint")
+    )
     task = model.task
     libraries = _libraries(task)
     if format == "auto" and libraries:

@@ -19,7 +19,7 @@ from ..preparation.corrections import as_written
 from ..preparation.prepare import Prepared
 from ..preparation.splits import SPLITS
 from ..preprocessing.targets import Target
-from ..runs.folder import finished_runs
+from ..runs.folder import finished_runs, open_run
 from ..runs.raw_config import RawConfig
 from ..runs.saved import open_config, open_data, open_model
 from ..sources.cells import FILE, as_text
@@ -34,7 +34,10 @@ def find_disputes(folder: Path, overrides: RawConfig) -> pa.Table | None:
     sums = np.zeros(())
     counts = np.zeros((), int)
     first = None
-    for run in finished_runs(folder)[0]:
+    for finished in finished_runs(folder)[0]:
+        run = open_run(finished.path, overrides["checkpoint"])
+        if run.record.get("own_loaders"):
+            raise UserError("audit.py cannot read the rows of a data module of your own.")
         config = open_config(run, overrides)
         datamodule = open_data(config, run, test_rows="held out")
         prepared = datamodule.data.prepared

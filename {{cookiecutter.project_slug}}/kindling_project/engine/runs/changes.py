@@ -7,7 +7,13 @@ from .raw_config import RawConfig, defaults, flatten, within
 #: The sections that describe what was trained. A secret in them may have to be given again.
 MODEL_SECTIONS = ("datamodule", "task", "model", "preprocessor", "loss")
 #: The `task` keys that only training reads.
-TRAINING_ONLY = ("new_lr_factor", "label_smoothing", "activation_checkpointing")
+TRAINING_ONLY = (
+    "new_lr_factor",
+    "layer_decay",
+    "scheduler_interval",
+    "label_smoothing",
+    "activation_checkpointing",
+)
 
 _READING = """columns column_names sheet encoding decimal day_first hub_config hub_revision files_in
     pair map filter dataset batch_size cache_dir"""
@@ -27,6 +33,8 @@ def check_changes(changes: RawConfig, stored: RawConfig, record: RunRecord, use:
     `stored` is the run's flattened config, and `record` is its run.json.
     """
     honoured = [f"data.{key}" for key in DATA_KEYS[use]]
+    if record.get("own_loaders") and use != "export":
+        honoured = ["data.path", "data.num_workers", "data.pin_memory", "datamodule"]
     # YOLO annotations give classes as numbers, so other files may need their own label_names.
     if use == "evaluate" and "data.columns.objects" in stored:
         honoured.append("data.label_names")

@@ -1,17 +1,24 @@
 """Turns input rows into a table of predictions. Every row, usable or not, keeps its place in it."""
 
-from collections.abc import Callable, Iterator
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
+from lightning import LightningModule
 from lightning.fabric.utilities import move_data_to_device
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
+from .. import ranks
+from ..errors import UserError
 from ..memory import Trimmer
+from ..modules.task import BaseTask
+from ..ordinary.datamodule import TRANSFER_HOOKS, OrdinaryDataModule
 from ..preprocessing.encoding import Encoded, Encoder
 from ..preprocessing.rows import Rows
 from ..sources.base import no_reason
@@ -21,18 +28,76 @@ from ..sources.cells import concatenate
 PIECE_BYTES = 1 << 21
 
 
+def check_can_predict(module: LightningModule) -> None:
+    if isinstance(module, BaseTask):
+        if type(module).predict is BaseTask.predict and _inherits_predict_step(module):
+            raise UserError(f"{type(module).__name__} needs a predict(batch) method.")
+    elif not hasattr(module, "predict") and _inherits_predict_step(module):
+        raise UserError(f"{type(module).__name__} needs a predict_step(batch, batch_idx) method.")
+
+
+def _inherits_predict_step(module: LightningModule) -> bool:
+    return type(module).predict_step in (BaseTask.predict_step, LightningModule.predict_step)
+
+
 @torch.inference_mode()
-def predict_encoded(task: Any, encoder: Encoder, encoded: Encoded, batch_size: int) -> pa.Table:
+def predict_batch(module: Any, batch: object, index: int, loader: int = 0) -> pa.Table:
+    """Calls the module's `predict_step`, or else its `predict`, and names the result's columns."""
+    if _inherits_predict_step(module):
+        output = module.predict(batch)
+    else:
+        count = len(inspect.signature(module.predict_step).parameters)
+        output = module.predict_step(*(batch, index, loader)[:count])
+    if isinstance(output, tuple):
+        names = getattr(output, "_fields", [f"prediction_{n}" for n in range(len(output))])
+        output = dict(zip(names, output, strict=True))
+    columns = dict(output) if isinstance(output, Mapping) else {"prediction": output}
+    try:
+        return pa.table(apply_to_collection(columns, (Tensor, np.ndarray), lambda x: x.tolist()))
+    except (pa.ArrowException, TypeError) as error:
+        raise UserError(
+            f"{type(module).__name__} must predict an item for each row, as a tensor, a list, or a "
+            f"dictionary or tuple of those: {error}"
+        ) from error
+
+
+def predict_loaders(module: LightningModule, datamodule: OrdinaryDataModule) -> Iterator[pa.Table]:
+    """Yields the predictions for a data module of the user's, on rank 0. Rows are numbered from 0.
+
+    The ranks take the batches in turn.
+    """
+    before, transfer, after = (
+        getattr(datamodule if datamodule.has(name) else module, name) for name in TRANSFER_HOOKS
+    )
+    first_row = 0
+    for number, loader in enumerate(datamodule.prediction_loaders()):
+        batches = enumerate(loader)
+        while one_for_each_rank := list(itertools.islice(batches, ranks.world_size())):
+            done = []
+            for index, batch in one_for_each_rank[ranks.rank() :][:1]:
+                batch = after(transfer(before(batch, number), module.device, number), number)
+                done.append(predict_batch(module, batch, index, number))
+            for table in itertools.chain(*ranks.gather(done)):
+                rows = np.arange(first_row, first_row + len(table)).astype(str)
+                first_row += len(table)
+                table = table.add_column(0, "row", pa.array(rows))
+                yield table.append_column("error", pa.nulls(len(table), pa.string()))
+
+
+@torch.inference_mode()
+def predict_encoded(
+    task: Any, encoder: Encoder, encoded: Encoded, batch_size: int, predicting: bool = True
+) -> pa.Table:
     """Returns the task's predictions and an `error` column. With no usable row, only the latter."""
     examples, usable, errors = encoded
     if not len(usable):
         return pa.table({"error": errors})
-    outputs = []
+    outputs: list[pa.Table] = []
     trim = Trimmer()
     for start in range(0, len(usable), batch_size):
-        batch = encoder.collate(Rows(examples, usable[start : start + batch_size], predicting=True))
-        output = task.predict(move_data_to_device(batch, task.device))
-        outputs.append(pa.table(apply_to_collection(output, Tensor, Tensor.tolist)))
+        rows = Rows(examples, usable[start : start + batch_size], predicting=predicting)
+        batch = encoder.collate(rows)
+        outputs.append(predict_batch(task, move_data_to_device(batch, task.device), len(outputs)))
         trim()
     predictions = pa.concat_tables(outputs, promote_options="permissive")
     is_usable = no_reason(errors)

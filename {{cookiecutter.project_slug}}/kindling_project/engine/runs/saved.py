@@ -6,10 +6,13 @@ resolved are those to environment variables.
 
 from contextlib import suppress
 
-from lightning import LightningModule
+from lightning import LightningModule, Trainer
+from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.pytorch.trainer.states import TrainerFn
 
 from ..errors import UserError
 from ..files import read_json
+from ..modules.task import BaseTask
 from ..pipeline import TestRows
 from ..preparation.earlier import OwnSplits
 from ..pretrained import FOLDER_KEYS
@@ -19,6 +22,7 @@ from .build import DataModule
 from .changes import MODEL_SECTIONS, check_changes
 from .config import Config
 from .folder import RunFolder
+from .plain_values import with_arrays
 from .raw_config import MACHINE_KEYS, RawConfig, defaults, flatten
 from .storage import ENTRY
 
@@ -27,6 +31,7 @@ SOURCE_KEYS = (
     "path",
     "validation_path",
     "test_path",
+    "extra_validation",
     "files_in",
     "corrections",
     "sheet",
@@ -52,7 +57,7 @@ def open_config(run: RunFolder, overrides: RawConfig, use: str = "evaluate") -> 
     If `use` is "predict" or "export", the paths of the training data are left out.
     """
     record = run.record
-    if not record or not run.best.exists():
+    if not record or not run.weights.exists():
         raise UserError(f"{run.path} has no checkpoints/best.ckpt yet. Train it first.")
     check_changes(overrides, run.settings, record, use)
     saved = run.config
@@ -65,6 +70,9 @@ def open_config(run: RunFolder, overrides: RawConfig, use: str = "evaluate") -> 
         config["data"] = defaults()["data"]
     elif config["preprocessor"] and use == "predict" and not _reads_path(saved["data"]):
         config["data"]["dataset"] = None
+
+    if record.get("own_loaders") and "path" in data_changes:
+        config["datamodule"] = _with_new_path(saved, data_changes["path"])
 
     micro_batches = saved["trainer"]["accumulate_grad_batches"]
     micro_batches = min(micro_batches, config["data"]["batch_size"])
@@ -79,6 +87,16 @@ def open_config(run: RunFolder, overrides: RawConfig, use: str = "evaluate") -> 
     config = references.restore(_merge(config, model_changes), record, dict(flatten(overrides)))
     check_code(config, run)
     return Config.read(config)
+
+
+def _with_new_path(saved: RawConfig, path: str) -> object:
+    """Gives another path to a data module of the user's, if it got data.path in training."""
+    if not saved["data"]["path"]:
+        raise UserError(
+            "This run's data module does not read data.path, so it takes no input or path. Set "
+            "its own argument instead, as datamodule.KEY=VALUE."
+        )
+    return _replace(saved["datamodule"], saved["data"]["path"], path)
 
 
 def _use_saved_model(section: RawConfig, run: RunFolder) -> None:
@@ -161,11 +179,12 @@ def own_splits(run: RunFolder) -> OwnSplits | None:
 def open_data(config: Config, run: RunFolder, test_rows: TestRows = "test split") -> DataModule:
     """Returns a data module with the data that the run was trained on, in the same splits."""
     datamodule = build.set_up(build.build_datamodule(config, own_splits(run), test_rows=test_rows))
-    data = datamodule.data
-    saved_stats = storage.load_entry(run.best)["stats"]
+    data = build.data_of(datamodule)
+    stats = data.stats
+    saved_stats = storage.load_entry(run.weights)["stats"]
     # A later release may add statistics, and word its notes on the files differently.
     compared = saved_stats.keys() - {"notes", "dialect"}
-    same_stats = all(data.prepared.stats.get(key) == saved_stats[key] for key in compared)
+    same_stats = all(stats.get(key) == saved_stats[key] for key in compared)
     if not (same_stats and run.was_trained_on(data.fingerprint)):
         raise UserError(
             f"The data or its preprocessing has changed since {run.path} was trained, so its "
@@ -178,7 +197,31 @@ def open_model(
     config: Config, run: RunFolder, module: LightningModule | None = None
 ) -> LightningModule:
     """Loads the best checkpoint's weights into `module`, or into a new one, and returns it."""
-    saved = storage.load(run.best, mmap=True)
-    module = module or build.build_task(config, saved[ENTRY]["stats"])
-    module.load_state_dict(saved["state_dict"])
+    saved = storage.load(run.weights, mmap=True)
+    if module is not None:
+        module.load_state_dict(saved["state_dict"], strict=module.strict_loading)
+        return module
+    module = build.build_task(config, saved[ENTRY]["stats"])
+    load_weights(module, saved, "test")
     return module
+
+
+def load_weights(module: LightningModule, saved: storage.Checkpoint, stage: str) -> None:
+    """Loads a checkpoint into a new module, with the hooks that a Trainer would call for it."""
+    if not isinstance(module, BaseTask):  # Its hooks may read `self.trainer`.
+        trainer = Trainer(
+            accelerator="cpu",
+            devices=1,
+            plugins=[LightningEnvironment()],
+            logger=False,
+            enable_checkpointing=False,
+        )
+        trainer.strategy.connect(module)
+        trainer.state.fn = TrainerFn(stage)
+        module.trainer = trainer
+    # A test's own Trainer calls `setup`, so it is called here only if it creates weights.
+    if stage == "predict" or saved["state_dict"].keys() - module.state_dict().keys():
+        module.setup(stage)
+        module.configure_model()
+    module.on_load_checkpoint(with_arrays(saved))
+    module.load_state_dict(saved["state_dict"], strict=module.strict_loading)

@@ -1,11 +1,14 @@
 """Predictions from a run's best checkpoint. They need neither the training data nor the network."""
 
 import itertools
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import torch
 
@@ -13,15 +16,15 @@ from .. import ranks
 from ..errors import UserError
 from ..memory import Trimmer
 from ..preparation.source import Source, find_source
-from ..preprocessing.encoding import Encoder
+from ..preprocessing.encoding import Encoded, Encoder
 from ..preprocessing.rows import Rows
 from ..sources.standard import read_rows
 from . import build, devices, storage
-from .folder import RunFolder
+from .folder import RunFolder, open_run
 from .overwriting import check_output
-from .predicting import pieces, predict_encoded, with_one_schema
+from .predicting import check_can_predict, pieces, predict_encoded, predict_loaders, with_one_schema
 from .raw_config import RawConfig
-from .saved import open_config, with_path
+from .saved import load_weights, open_config, open_data, with_path
 from .storage import ENTRY
 
 #: One row to predict on, by column name or by role.
@@ -35,7 +38,12 @@ def _scores_of(checkpoint: storage.Checkpoint, run: RunFolder) -> dict[str, floa
     """
     saved = checkpoint[ENTRY]["validation"]
     validation = {f"validation/{name}": value for name, value in saved.items()}
-    if run.record["status"] != "finished" or not (run.path / "metrics.json").exists():
+    is_best = run.weights.resolve() == run.best.resolve()
+    if (
+        not is_best
+        or run.record["status"] != "finished"
+        or not (run.path / "metrics.json").exists()
+    ):
         return validation
     # Comparing with repr makes NaN equal to NaN.
     same = all(repr(run.scores.get(name)) == repr(value) for name, value in validation.items())
@@ -43,7 +51,7 @@ def _scores_of(checkpoint: storage.Checkpoint, run: RunFolder) -> dict[str, floa
 
 
 class TrainedModel:
-    """Predicts with a run's best checkpoint.
+    """Predicts with a run's best checkpoint, or with the checkpoint at a path within a run.
 
     In a notebook: `TrainedModel("outputs/my-run").predict("new.csv").to_pandas()`.
     """
@@ -55,6 +63,7 @@ class TrainedModel:
         bfloat16: bool = False,
         overrides: RawConfig | None = None,
         use: str = "predict",
+        checkpoint: str | None = None,
         **data: object,
     ) -> None:
         """Loads the model. Further keywords override `data` keys, as in columns={"text": "body"}.
@@ -64,10 +73,11 @@ class TrainedModel:
         if trainer is None:
             trainer = {"accelerator": "auto", "devices": 1, "num_nodes": 1}
             devices.settle(trainer, launched=False)
-        self.run = RunFolder(run_dir)
+        self.run = open_run(run_dir, checkpoint)
         self.bfloat16 = bfloat16
         changes = {"data": data} | (overrides or {}) | {"trainer": trainer}
         self.config = open_config(self.run, changes, use)
+        self._changes = changes
         #: Notes on the input of the latest call.
         self.notes: list[str] = []
         #: How many of that call's rows were truncated, and how many got an error.
@@ -75,22 +85,42 @@ class TrainedModel:
         self.failed = 0
         #: The id and the error of the first row that failed.
         self.first_failure = ""
-        saved = storage.load(self.run.best, mmap=True)
+        saved = storage.load(self.run.weights, mmap=True)
         self.stats = saved[ENTRY]["stats"]
         self.scores = _scores_of(saved, self.run)
         self.task: Any = build.build_task(self.config, self.stats)
-        if not hasattr(self.task, "predict"):
-            raise UserError(f"{type(self.task).__name__} needs a predict(batch) method.")
-        self.task.setup("predict")
-        self.task.load_state_dict(saved["state_dict"])
+        load_weights(self.task, saved, "predict")
         self.task.to(devices.own_device(trainer)).eval()
 
-    def predict(self, source: str | Path | list[Record]) -> pa.Table:
-        """Predicts each row of a path, or of a list of records such as [{"text": "Hello"}]."""
+    def predict(self, source: str | Path | list[Record] | pd.DataFrame | None = None) -> pa.Table:
+        """Predicts each row of a path, a DataFrame, or a list such as [{"text": "Hello"}].
+
+        With no source, it predicts the run's own test rows.
+        """
+        if isinstance(source, pd.DataFrame):
+            source = pa.Table.from_pandas(source, preserve_index=False).to_pylist()
+        if isinstance(source, list) and not self.config.preprocessor:
+            return self._predict_through_file(source)
         return pa.concat_tables(self.batches(source))
 
+    def _predict_through_file(self, records: list[Record]) -> pa.Table:
+        """A torch Dataset reads its own rows, so it gets a file of the kind that it trained on."""
+        suffix = Path(str(self.run.config["data"]["path"])).suffix.lower()
+        if suffix not in (".csv", ".jsonl", ".parquet"):
+            raise UserError("This run's own code reads its rows, so give it a path, not records.")
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, f"rows{suffix}")
+            frame = pd.DataFrame(records)
+            writers = {
+                ".csv": partial(frame.to_csv, index=False),
+                ".jsonl": partial(frame.to_json, orient="records", lines=True, double_precision=15),
+                ".parquet": frame.to_parquet,
+            }
+            writers[suffix](file)
+            return pa.concat_tables(self.batches(file))
+
     def batches(
-        self, source: str | Path | list[Record], output: Path | None = None
+        self, source: str | Path | list[Record] | None, output: Path | None = None
     ) -> Iterator[pa.Table]:
         """Yields the predictions in input order, on rank 0. The other ranks must exhaust it too.
 
@@ -98,12 +128,49 @@ class TrainedModel:
         """
         self.truncated = self.failed = 0
         self.first_failure = ""
-        for table in with_one_schema(self._predict(self._find_source(source), output)):
+        check_can_predict(self.task)
+        if source is None or self.run.record.get("own_loaders"):
+            tables = self._predict_loaded(source, output)
+        else:
+            tables = self._predict(self._find_source(source), output)
+        for table in with_one_schema(tables):
             faulty = table.select(["row", "error"]).drop_null()
             if len(faulty) and not self.failed:
                 self.first_failure = "{row}: {error}".format(**faulty[:1].to_pylist()[0])
             self.failed += len(faulty)
             yield table
+
+    def _predict_loaded(self, source: object, output: Path | None) -> Iterator[pa.Table]:
+        """Predicts what the run's data module gives: its test split, or a loader of the user's."""
+        changes = self._changes
+        if source is not None:
+            changes = changes | {"data": changes["data"] | {"path": str(source)}}
+        config = open_config(self.run, changes)
+        if output:
+            inputs = [Path(str(source)).resolve()] if source else []
+            ranks.on_rank_zero(lambda: check_output(output, inputs, self.run))
+        if self.run.record.get("own_loaders"):
+            datamodule = build.build_datamodule(config)
+            datamodule.prepare_data()
+            with torch.autocast(self.task.device.type, torch.bfloat16, self.bfloat16):
+                yield from predict_loaders(self.task, datamodule)
+            return
+        prepared = open_data(config, self.run).data.prepared
+        rows = prepared.rows("test")
+        if not len(rows):
+            raise UserError("The run has no test rows. Give the rows to predict on as input=PATH.")
+        self.notes = ["No input was given, so these are the rows of the run's test split."]
+        own = np.array_split(rows, ranks.world_size())[ranks.rank()]
+        encoded = Encoded(prepared.examples, own, pa.nulls(len(own), pa.string()))
+        with torch.autocast(self.task.device.type, torch.bfloat16, self.bfloat16):
+            table = predict_encoded(self.task, prepared.encoder, encoded, self._batch_size, False)
+        yield from ranks.gather(
+            table.add_column(0, "row", pa.array(prepared.ids(own), pa.string()))
+        )
+
+    @property
+    def _batch_size(self) -> int:
+        return self.config.data.batch_size // self.config.trainer.get("accumulate_grad_batches")
 
     def _find_source(self, rows: str | Path | list[Record]) -> Source:
         config = with_path(self.config, None if isinstance(rows, list) else str(rows))
@@ -122,7 +189,7 @@ class TrainedModel:
         encoder = Encoder(source.preprocessor, self.stats, predicting=True)
         preprocessor = encoder.preprocessor
         settings = source.settings
-        batch_size = settings.batch_size // self.config.trainer.get("accumulate_grad_batches")
+        batch_size = self._batch_size
         piece_size = max(batch_size, min(preprocessor.encode_batch_size, 32 * batch_size))
         tables = read_rows(source.parts, source.request, settings)
         waiting = pieces(tables, encoder, piece_size, source.request.needs_all_rows)

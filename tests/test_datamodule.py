@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 from kindling_project import engine
 from kindling_project.datamodule import DataModule
+from kindling_project.tasks.custom import Points
 from tests.harness import Command, read_json, start, tiny_overrides, train
 
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
@@ -85,3 +86,10 @@ def test_the_config_names_the_data_module(tmp_path):
     assert read_json(tmp_path / "run/evaluation.json")["test/rows"] == 7
     output = start(tmp_path, "custom", "run", *options, "trainer.max_steps=4", "extend=true")
     assert "Continuing from step 2" in output.succeeds()
+
+
+def test_setting_up_does_not_pickle_a_torch_dataset(tmp_path, monkeypatch):
+    pickled = []
+    monkeypatch.setattr(Points, "__getstate__", lambda self: pickled.append(self), raising=False)
+    assert len(set_up(tmp_path, "custom")[1].splits["test"][0]["item"]) == 2
+    assert not pickled

@@ -39,13 +39,15 @@ def view_splits(prepared: Prepared, rows: dict[str, np.ndarray]) -> DatasetDict:
         )
     preprocessor = prepared.encoder.preprocessor
     if type(preprocessor).decode is not Preprocessor.decode:
-        decode = partial(_decode, preprocessor, prepared.examples, table.column_names)
+        # set_transform pickles and hashes its function, so the data is bound only afterwards.
+        decode = partial(_decode, names=table.column_names)
         splits.set_transform(decode, ["index"])
+        decode.keywords.update(preprocessor=preprocessor, examples=prepared.examples)
     return splits
 
 
 def _decode(
-    preprocessor: Preprocessor, examples: Examples, names: list[str], batch: Columns
+    batch: Columns, preprocessor: Preprocessor, examples: Examples, names: list[str]
 ) -> Columns:
     numbers = pc.index_in(pa.array(batch["index"]), examples.column("index")).to_numpy()
     return preprocessor.decode(Rows(examples, numbers), names)

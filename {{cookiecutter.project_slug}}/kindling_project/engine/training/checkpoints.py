@@ -26,7 +26,7 @@ from ..terminal import say
 from .best_score import BestScore
 from .loggers import save_logs
 from .loss import TrainingLoss
-from .position import Position, steps_done, write_counters
+from .position import Position, batches_done, steps_done, write_counters
 from .resuming import ResumedState
 
 
@@ -68,7 +68,7 @@ class Checkpoints(Callback):
             "stats": self.stats,
             "position": tuple(self.position),
             "step": step,
-            "batches": (trainer.fit_loop.total_batch_idx + 1) // self.micro_batches,
+            "batches": batches_done(trainer) // self.micro_batches,
             "ended": self.ended,
             "validation": self.best.scores_at(step),
             "monitor": self.best.chosen_by,

@@ -26,6 +26,11 @@ def steps_done(trainer: Trainer) -> int:
     """
     if trainer.lightning_module.automatic_optimization:
         return trainer.global_step
+    return batches_done(trainer)
+
+
+def batches_done(trainer: Trainer) -> int:
+    """Counts the micro-batches that have been trained on, over all epochs."""
     return trainer.fit_loop.epoch_loop.batch_progress.total.processed  # type: ignore[attr-defined]
 
 

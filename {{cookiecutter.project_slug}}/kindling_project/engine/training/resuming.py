@@ -37,9 +37,13 @@ class ResumedState(Callback):
             parameter.requires_grad_(name not in frozen)
         for name, value in self.saved["metrics"].items():
             trainer.callback_metrics[name] = torch.tensor(value)
-        trainer.accumulate_grad_batches = self.saved.get("accumulate", self.micro_batches)
 
-    def on_train_batch_start(self, trainer: Trainer, *_: object) -> None:
+    def on_train_batch_start(
+        self, trainer: Trainer, module: LightningModule, batch: object, index: int
+    ) -> None:
+        accumulate = self.saved.pop("accumulate", None)
+        if accumulate and index > 0:
+            trainer.accumulate_grad_batches = accumulate
         # Lightning logs by this counter, which gains a step at some resumes.
         trainer.fit_loop.epoch_loop._batches_that_stepped = steps_done(trainer)
 

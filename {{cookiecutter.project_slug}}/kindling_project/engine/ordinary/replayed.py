@@ -32,6 +32,8 @@ Counted = tuple[Any, int | None]
 class ReplayedLoader:
     """With `is_sharded`, each process's loader yields rows that the others' do not."""
 
+    batch_sampler = None  # Lightning reads this of any loader that has a sampler.
+
     def __init__(self, loader: Any, layout: Layout, is_sharded: bool, **options: Any) -> None:
         self.layout = layout
         self.is_sharded = is_sharded

@@ -31,7 +31,9 @@ def mix(
     soft = functional.one_hot(labels, target.width) if target.kind == "classes" else labels
     alphas = {v2.MixUp: mixup, v2.CutMix: cutmix}
     seed_globals(seed_of(*rows.seed))
-    transform = v2.RandomChoice([kind(alpha=alpha) for kind, alpha in alphas.items() if alpha])
+    transform = v2.RandomChoice(
+        [kind(alpha=float(alpha)) for kind, alpha in alphas.items() if alpha]
+    )
     images, soft = transform(images, soft.float().reshape(len(labels), -1))
     own = slice(None) if loaded is rows else slice(1, None, 2)
     images = images[own].round_().to(torch.uint8).permute(0, 2, 3, 1).contiguous()

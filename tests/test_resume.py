@@ -14,7 +14,17 @@ from probes import OVERRIDES, batches, seen
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests import tiny
-from tests.harness import ROOT, Command, read_csv, read_json, same_weights, start, train, weights
+from tests.harness import (
+    ROOT,
+    Command,
+    read_csv,
+    read_history,
+    read_json,
+    same_weights,
+    start,
+    train,
+    weights,
+)
 
 HARD = (*OVERRIDES, "trainer.devices=2", "data.num_workers=1", "model.dropout=0.3")
 HARD += ("checkpoint.every_n_steps=3", "trainer.accumulate_grad_batches=2", "logger=tensorboard")
@@ -42,8 +52,8 @@ def finish_and_compare(lab, unbroken, *arguments):
     run, reference = lab / "run", unbroken / "run"
     assert same_weights(run, reference)
     assert same_weights(run, reference, "best")
-    for name in ("history.csv", "metrics.json"):
-        assert (run / name).read_text() == (reference / name).read_text()
+    assert read_history(run) == read_history(reference)
+    assert (run / "metrics.json").read_text() == (reference / "metrics.json").read_text()
     assert curve(run) == curve(reference)
 
 

@@ -9,7 +9,7 @@ from generating import TASKS
 from test_delivery import assert_alike
 
 from kindling_project.engine.runs.folder import FORMAT
-from tests.harness import Command, read_csv, read_json, read_scores, start
+from tests.harness import Command, read_history, read_json, read_scores, start
 
 ARCHIVES = Path(__file__).with_name("stored_runs")
 
@@ -44,11 +44,11 @@ def test_a_stored_run_evaluates_predicts_exports_and_trains_on(stored, name):
     Command(stored, "export", f"run_dir={run}", "output=exported").succeeds()
     assert (stored / "exported/README.md").exists()
 
-    history = read_csv(run / "history.csv")
+    history = read_history(run)
     longer = () if name == "stopped" else ("trainer.max_epochs=3", "extend=true")
     output = start(stored, case["experiment"], run, *case["overrides"], *longer).succeeds()
     assert "Continuing from step" in output
-    assert read_csv(run / "history.csv")[: len(history)] == history
-    assert len(read_csv(run / "history.csv")) > len(history)
+    assert read_history(run)[: len(history)] == history
+    assert len(read_history(run)) > len(history)
     if name == "stopped":
         assert read_scores(run / "metrics.json") == pytest.approx(case["unbroken"], rel=1e-4)

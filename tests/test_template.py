@@ -20,7 +20,7 @@ from generating import (
 )
 from test_layers import NAMESPACES
 
-from tests.harness import write_csv
+from tests.harness import QUIET, Command, tiny_overrides, write_csv
 
 
 def imported_libraries(project):
@@ -83,15 +83,12 @@ def test_a_project_holds_only_its_tasks_and_passes_its_own_checks(tmp_path, task
     assert not list(missing_modules(project))
     succeeds(project, "-m", "ruff", "check")
     succeeds(project, "-m", "ruff", "format", "--check")
-    # A task's own tests run in its project. Together, it is enough that all of them train.
-    shared = ("-k", "not test_sampling and not test_splits")
-    succeeds(
-        project,
-        "-m",
-        "pytest",
-        "-q",
-        *(["-k", "evaluate or sampling or splits"] if task == "all" else shared),
-    )
+    # The project's tests run in the template's folder, and `make test-install` runs each project's.
+    if task == "custom":
+        succeeds(project, "-m", "pytest", "-q", "-k", "not test_sampling and not test_splits")
+    options = (*tiny_overrides(chosen[0], tmp_path), "debug=one_batch", *QUIET)
+    command = Command(project, project / "train", f"+experiment={chosen[0]}", *options)
+    assert "Test (" in command.succeeds()
 
 
 @pytest.mark.parametrize(

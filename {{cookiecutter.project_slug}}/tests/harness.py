@@ -27,15 +27,17 @@ QUIET = ("trainer.accelerator=cpu", "logger=none", "trainer.enable_model_summary
 os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", TORCH_CPP_LOG_LEVEL="ERROR")
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
 SERVER = multiprocessing.get_context("forkserver")
-SERVER.set_forkserver_preload(
-    [
-        "tests.harness",
-        f"{PACKAGE}.engine.run",
-        f"{PACKAGE}.datamodule",
-        *(f"{PACKAGE}.tasks.{path.stem}" for path in ROOT.glob("*/tasks/*.py")),
-        "transformers.models.bert.modeling_bert",
-    ]
-)
+PRELOADED = [
+    "tests.harness",
+    f"{PACKAGE}.engine.commands.cli",
+    f"{PACKAGE}.engine.commands.notebook",
+    f"{PACKAGE}.engine.run",
+    f"{PACKAGE}.datamodule",
+    *(f"{PACKAGE}.tasks.{path.stem}" for path in ROOT.glob("*/tasks/*.py")),
+    *(f"{PACKAGE}.models.{path.stem}" for path in ROOT.glob("*/models/*.py")),
+    "transformers.models.bert.modeling_bert",
+]
+SERVER.set_forkserver_preload(PRELOADED)
 
 
 def _execute(script, arguments, folder, log, environment):
@@ -46,12 +48,15 @@ def _execute(script, arguments, folder, log, environment):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
     multiprocessing.set_start_method(environment.get("START_METHOD"), force=True)
     sys.argv = [script, *arguments]
-    sys.path.insert(0, str(folder))
+    sys.path[:0] = [str(folder), str(Path(script).parent)]
     runpy.run_path(script, run_name="__main__")
 
 
 class Command:
-    """A script, started in `folder` as the leader of its own process group."""
+    """A script, started in `folder` as the leader of its own process group.
+
+    `script` is a name such as "train", or the absolute path of a script without its suffix.
+    """
 
     def __init__(self, folder, script, *arguments, **environment):
         handle, self.log = tempfile.mkstemp(".log", ".", folder)
@@ -126,6 +131,14 @@ def read_scores(path):
 def read_csv(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def read_history(run):
+    """history.csv as numbers, without the speed, which differs each time."""
+    return [
+        {name: float(cell) for name, cell in row.items() if cell and "per_second" not in name}
+        for row in read_csv(run / "history.csv")
+    ]
 
 
 def write_csv(path, rows, **dialect):

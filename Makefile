@@ -14,7 +14,8 @@ $(VENV)/installed: $(PROJECT)/pyproject.toml $(PROJECT)/constraints.txt Makefile
 		print(*p["dependencies"], *sum(p["optional-dependencies"].values(), []), sep="\n")' \
 		< '$(PROJECT)/pyproject.toml' > $(VENV)/requirements.txt
 	$(BIN)/pip install --quiet -c '$(PROJECT)/constraints.txt' -r $(VENV)/requirements.txt \
-		cookiecutter cruft 'GitPython<3.2' hatchling mlflow openpyxl pycocotools pytest-xdist seqeval wandb
+		cookiecutter cruft 'GitPython<3.2' hatchling ipykernel mlflow nbclient openpyxl \
+		pycocotools pytest-xdist seqeval wandb
 	touch $@
 
 demo: $(VENV)/installed

@@ -88,7 +88,10 @@ def main() -> None:
 
     names = {PACKAGE: ANSWERS["package_name"], SLUG: ANSWERS["project_slug"]}
     for path in Path().rglob("*"):
-        if path.suffix in (".py", ".yaml", ".toml", ".md") or "docker" in path.name.lower():
+        if (
+            path.suffix in (".py", ".yaml", ".toml", ".md", ".ipynb")
+            or "docker" in path.name.lower()
+        ):
             edit(path, names)
     Path(PACKAGE).rename(ANSWERS["package_name"])
 
@@ -115,6 +118,7 @@ def main() -> None:
     edit("constraints.txt", {}, drop=tuple(f"{name}==" for name in libraries))
     pages = tuple(name for name in files if name.startswith("docs/"))
     edit("configs/train.yaml", {"logger: tensorboard": f"logger: {logger}"}, drop=pages)
+    edit("example.ipynb", {'\\"tabular\\"': f'\\"{tasks[0]}\\"'})
     edit(
         "README.md",
         {

@@ -43,6 +43,8 @@ class ModuleLogs(Callback):
                 logger.log_metrics(values, step)
             elif trainer.training:  # BestScore writes the validation scores to the history.
                 columns = {f"train/{without_split(name)}": value for name, value in values.items()}
+                if trainer.lightning_module.automatic_optimization:
+                    columns.pop("train/loss", None)  # The run's own is exact on any devices.
                 logger.log_metrics({"epoch": trainer.current_epoch, **columns}, run_step)
 
     def on_test_end(self, trainer: Trainer, module: LightningModule) -> None:

@@ -219,8 +219,13 @@ def load_weights(module: LightningModule, saved: storage.Checkpoint, stage: str)
         trainer.strategy.connect(module)
         trainer.state.fn = TrainerFn(stage)
         module.trainer = trainer
+    # A part that was wrapped by torch.compile in training has "_orig_mod." in its weights' names.
+    names = module.state_dict().keys()
+    for name in [name for name in saved["state_dict"] if "_orig_mod." in name]:
+        if name not in names:
+            saved["state_dict"][name.replace("_orig_mod.", "")] = saved["state_dict"].pop(name)
     # A test's own Trainer calls `setup`, so it is called here only if it creates weights.
-    if stage == "predict" or saved["state_dict"].keys() - module.state_dict().keys():
+    if stage == "predict" or saved["state_dict"].keys() - names:
         module.setup(stage)
         module.configure_model()
     module.on_load_checkpoint(with_arrays(saved))

@@ -68,6 +68,7 @@ def write_guides_files(project, name):
     files = dict(re.findall(r'```\w+ title="(.*?)"\n(.*?)```', page, re.DOTALL))
     for file, content in files.items():
         assert not (project / file).exists()
+        (project / file).parent.mkdir(parents=True, exist_ok=True)
         (project / file).write_text(content, "utf-8")
     return list(files)
 

@@ -4,10 +4,11 @@ import re
 
 import numpy as np
 import openpyxl
+import pytest
 from generating import follow_guide, generate
 
 from tests import tiny
-from tests.harness import read_csv, read_json, write_csv
+from tests.harness import QUIET, Command, read_csv, read_json, read_scores, write_csv
 
 
 def test_tickets(tmp_path):
@@ -71,3 +72,16 @@ def test_hugging_face(tmp_path):
     assert "160 train, 20 validation, 20 test" in output
     predictions = [row["prediction"] for row in read_csv(project / "predictions.csv")]
     assert predictions == [label for _, label in rows]
+
+
+def test_porting(tmp_path):
+    project, labels = generate(tmp_path, "tasks=custom"), np.arange(300) % 3
+    points = np.random.default_rng(0).normal(0, 0.3, (300, 2)) + np.eye(3, 2)[labels] * 2
+    np.savetxt(project / "points.csv", np.column_stack([points, labels]), delimiter=",")
+    assert not re.search(r"\w+Warning|WARNING", follow_guide(project, "porting"))
+    scores = read_json(project / "outputs/points/metrics.json")
+    assert scores["test/acc"] > 0.9
+    assert read_scores(project / "outputs/points/evaluation.json") == scores
+    assert len(read_csv(project / "predictions.csv")) == 30
+    Command(project, project / "train", "+experiment=points", "run_dir=one", *QUIET).succeeds()
+    assert read_json(project / "one/metrics.json") == pytest.approx(scores, abs=1e-5)

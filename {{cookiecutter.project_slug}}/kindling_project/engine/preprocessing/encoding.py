@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from ..sources.base import BOOKKEEPING, no_reason
-from ..sources.cells import FILE, as_text
+from ..sources.cells import FILE, LIST_MARK, as_text
 from .preprocessor import Preprocessor
 from .rows import Examples, Rows, Stats
 from .targets import Target
@@ -112,6 +112,11 @@ def file_identity(file: FileCell | None) -> str | None:
     return xxhash.xxh3_64_hexdigest(file["bytes"]) if file["bytes"] else file["path"]
 
 
+def _trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Texts that differ only in the spaces around them count as duplicates."""
+    return pc.if_else(pc.ends_with(text, LIST_MARK), text, pc.utf8_trim_whitespace(text))
+
+
 def hash_cells(rows: pa.Table, names: list[str]) -> np.ndarray:
     """Returns each row's hash of these columns. Columns of files are skipped."""
     keys = np.zeros(len(rows), np.uint64)
@@ -119,7 +124,7 @@ def hash_cells(rows: pa.Table, names: list[str]) -> np.ndarray:
         column = rows[name]
         if column.type != FILE:
             # Text is hashed, so that a table has the same keys in every file format.
-            text = column if column.type == pa.string() else as_text(column)
+            text = _trimmed(column) if column.type == pa.string() else as_text(column)
             cells = text.fill_null("").to_numpy(False)
             keys = keys * np.uint64(1_000_003) + pd.util.hash_array(cells, categorize=False)
     return keys

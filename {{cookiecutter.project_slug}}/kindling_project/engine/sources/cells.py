@@ -7,14 +7,15 @@ Every function here takes either kind, and gives the same result for both.
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .names import MISSING, category_key
+from .literals import parse_literal
+from .names import MISSING, category_key, column_key
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 #: Rewrites each text of a list in its standard form.
@@ -54,7 +55,25 @@ def is_missing(cells: Cells) -> np.ndarray:
     return pc.is_in(pc.utf8_lower(cells.fill_null("")), pa.array(MISSING)).to_numpy(False)
 
 
-def as_text(cells: Cells) -> Cells:
+def values_of(cells: Cells) -> list[Any]:
+    """Returns the cells as Python values, with the lists and records that are text parsed."""
+
+    def parsed(value: object) -> object:
+        if isinstance(value, list):
+            return list(map(parsed, value))
+        literal = parse_literal(value) if isinstance(value, str) else None
+        return value if literal is None else literal
+
+    values = cells.to_pylist()
+    return values if holds_records(cells) else list(map(parsed, values))
+
+
+def holds_records(cells: Cells) -> bool:
+    """Says whether the column's own type is a record or a list of records, as in Parquet."""
+    return pa.types.is_struct(getattr(cells.type, "value_type", cells.type))
+
+
+def as_text(cells: Cells, trim: bool = True) -> Cells:
     """Returns trimmed strings. A list is joined by LIST_MARK, and deeper values become JSON."""
     kind = cells.type
     item = getattr(kind, "value_type", None) if pa.types.is_nested(kind) else None
@@ -65,8 +84,9 @@ def as_text(cells: Cells) -> Cells:
     if pa.types.is_nested(kind):
         values = cells.to_pylist()
         return pa.array([json.dumps(v, default=str) if v else None for v in values], pa.string())
-    text = pc.utf8_trim_whitespace(without_nan(cells).cast(pa.string()))
-    return pc.if_else(pc.equal(text, ""), None, text)
+    text = without_nan(cells).cast(pa.string())
+    trimmed = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.equal(trimmed, ""), None, trimmed if trim else text)
 
 
 def without_nan(cells: Cells) -> Cells:
@@ -118,21 +138,23 @@ def to_times(cells: Cells) -> np.ndarray:
 
 
 def items(cell: str | None) -> list[str]:
-    """Returns the members of a cell that holds a list, joined by LIST_MARK or as JSON.
+    """Returns the members of a cell that holds a list, joined by LIST_MARK or as a literal.
 
     Any other cell counts as a list of one member.
     """
-    if cell and cell.startswith("[") and LIST_MARK not in cell:
-        with suppress(ValueError, RecursionError):
-            members = json.loads(cell)
-            return [member if isinstance(member, str) else json.dumps(member) for member in members]
+    if cell and LIST_MARK not in cell and isinstance(members := parse_literal(cell), list):
+        return [
+            each if isinstance(each, str) else json.dumps(each, default=str) for each in members
+        ]
     if cell is None or cell == LIST_MARK:
         return []
     return cell.removesuffix(LIST_MARK).split(LIST_MARK)
 
 
 def with_column(table: pa.Table, name: str, column: Cells) -> pa.Table:
-    """Replaces the column of that name."""
+    """Replaces the column of that name, or adds it."""
+    if name not in table.column_names:
+        return table.append_column(name, column)
     return table.set_column(table.column_names.index(name), name, column)
 
 
@@ -145,23 +167,32 @@ def concatenate(tables: list[pa.Table]) -> pa.Table:
 def common_schema(tables: list[pa.Table]) -> pa.Schema:
     """Returns a schema that all the tables can be converted to."""
     types = {}
-    for name in tables[0].column_names:
-        kinds = {table[name].type for table in tables} - {pa.null()}
+    schemas = [dict(zip(table.column_names, table.schema.types, strict=True)) for table in tables]
+    for name in dict.fromkeys(name for schema in schemas for name in schema):
+        kinds = {schema.get(name, pa.null()) for schema in schemas} - {pa.null()}
         if len(kinds) <= 1:
             types[name] = kinds.pop() if kinds else pa.null()
             continue
         types[name] = pa.string()
         if all(map(pa.types.is_nested, kinds)):  # A batch of empty lists does not show its type.
             with suppress(pa.ArrowException):
-                schemas = [pa.schema({name: kind}) for kind in kinds]
-                types[name] = pa.unify_schemas(schemas, promote_options="permissive")[0].type
+                each_kind = [pa.schema({name: kind}) for kind in kinds]
+                types[name] = pa.unify_schemas(each_kind, promote_options="permissive")[0].type
     return pa.schema(types)
 
 
 def convert(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    present = dict(zip(table.column_names, table.columns, strict=True))
+    columns = []
     for field in schema:
-        column = table[field.name]
+        column = present.get(field.name, pa.nulls(len(table), field.type))
         if column.type != field.type:
-            converted = as_text(column) if field.type == pa.string() else column.cast(field.type)
-            table = with_column(table, field.name, converted)
-    return table
+            column = as_text(column) if field.type == pa.string() else column.cast(field.type)
+        columns.append(column)
+    return pa.table(columns, schema=schema)
+
+
+def name_in(table: pa.Table, *names: str) -> str | None:
+    """Returns the table's own spelling of the first of these column names that it has."""
+    spellings = {column_key(name): name for name in table.column_names}
+    return next((spellings[key] for key in map(column_key, names) if key in spellings), None)

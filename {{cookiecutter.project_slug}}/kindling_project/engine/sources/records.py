@@ -102,10 +102,11 @@ def _text(value: object) -> str | None:
 def read_records(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
     """Reads JSON Lines, a JSON array of records, or a JSON object that wraps such an array.
 
-    Numbers stay the text that they are in the file, unless the request has native columns.
+    Numbers stay the text that they are in the file, unless the request has native or verbatim
+    columns.
     """
     native = request.native_columns
-    number = None if native else str
+    number = None if native or request.verbatim_roles else str
     parse = json.JSONDecoder(
         parse_float=number, parse_int=number, parse_constant=lambda _: None, strict=False
     ).decode
@@ -130,18 +131,38 @@ def read_records(path: Path, request: Request, settings: ReadingSettings) -> Ite
                 content = parse(text.read())
             except (json.JSONDecodeError, RecursionError) as error:
                 raise UserError(f"{path} is not valid JSON or JSON Lines: {error}.") from error
-            records = _unwrap(content, path) if isinstance(content, dict) else content
+            records = _unwrap(content, path, request) if isinstance(content, dict) else content
             if not isinstance(records, list):
                 raise UserError(f"{path} holds one value. It should hold a list of records.")
-        yield from from_records(records, request.batch_rows, native)
+        yield from from_records(map(_as_record, records), request.batch_rows, native)
 
 
-def _unwrap(content: dict[str, object], path: Path) -> list[object]:
+def _as_record(value: object) -> object:
+    """spaCy's training data has a pair for each row, of its text and a record of annotations."""
+    if isinstance(value, list) and list(map(type, value)) == [str, dict]:
+        return {"text": value[0], **value[1]}
+    return value
+
+
+def _unwrap(content: dict[str, object], path: Path, request: Request) -> list[object]:
     """Returns the records in a JSON object.
 
-    They are a list under one of its keys, or its values are their columns. Otherwise the object
-    itself is the only record.
+    They are a list under one of its keys, or the object has one of the forms that pandas writes.
+    Otherwise the object itself is the only record.
     """
+    names, data = content.get("columns"), content.get("data")
+    if isinstance(names, list) and isinstance(data, list):
+        rows = [row for row in data if isinstance(row, list) and len(row) == len(names)]
+        if len(rows) == len(data):
+            return [dict(zip(names, row, strict=True)) for row in rows]
+    records = {key: item for key, item in content.items() if isinstance(item, dict)}
+    if records and records.keys() == content.keys():
+        first = next(iter(records.values()))
+        # pandas puts the columns outside by default, and the rows if it is asked to.
+        if all(map(str.isdecimal, records)) or (request.required and request.is_header(first)):
+            return list(records.values())
+        if all(item.keys() == first.keys() for item in records.values()):
+            return [{name: column[row] for name, column in records.items()} for row in first]
     lists = {key: item for key, item in content.items() if isinstance(item, list) and item}
     record_keys = [key for key, item in lists.items() if isinstance(item[0], dict)]
     if len(record_keys) > 1:

@@ -12,7 +12,7 @@ from typing import TypedDict
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 MAX_PIXELS = 170_000_000
 NUMPY_MAGIC = b"\x93NUMPY"
@@ -72,7 +72,8 @@ def decode(file: File, short_side: int, levels: Sequence[float] = (0, 65535)) ->
 
     `levels` are the values of black and white in an image that has more than 8 bits.
     """
-    image = _read(file, short_side)
+    # Pillow keeps the high byte of 16-bit colour, which is right only if all 16 bits are in use.
+    image = _read(file, short_side, deep_colour=levels[1] != 65535)
     if image.dtype != np.uint8:
         scaled = (image.astype(np.float32) - levels[0]) * (255 / (levels[1] - levels[0]))
         image = np.nan_to_num(scaled).round().clip(0, 255).astype(np.uint8)
@@ -89,7 +90,7 @@ def find_levels(files: Iterable[File]) -> list[float]:
     low, high = 0.0, 0.0
     for file in files:
         with suppress(*DECODE_ERRORS):
-            image = _read(file, 1, only_deep=True)
+            image = _read(file, 1, only_deep=True, deep_colour=True)
             if image.dtype != np.uint8:
                 low = min(low, float(np.nanmin(image)))
                 high = max(high, float(np.nanmax(image)))
@@ -98,7 +99,7 @@ def find_levels(files: Iterable[File]) -> list[float]:
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[Image.Image]:
+def _opened(file: File) -> Iterator[ImageFile.ImageFile]:
     source = io.BytesIO(file["bytes"]) if file["bytes"] else Path(file["path"] or "")
     # Pillow warns about images that are below MAX_PIXELS, which is the limit that counts here.
     large = Image.DecompressionBombWarning
@@ -106,7 +107,9 @@ def _opened(file: File) -> Iterator[Image.Image]:
         yield image
 
 
-def _read(file: File, short_side: int, only_deep: bool = False) -> np.ndarray:
+def _read(
+    file: File, short_side: int, only_deep: bool = False, deep_colour: bool = False
+) -> np.ndarray:
     content = file["bytes"]
     if content and content.startswith(NUMPY_MAGIC):
         return np.load(io.BytesIO(content), allow_pickle=False)
@@ -114,6 +117,11 @@ def _read(file: File, short_side: int, only_deep: bool = False) -> np.ndarray:
         deep = image.mode.startswith(("I", "F"))
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
+        if deep_colour and not deep and any(";16" in str(tile.args) for tile in image.tile):
+            encoded = np.frombuffer(content or Path(file["path"] or "").read_bytes(), np.uint8)
+            decoded = cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+            if decoded is not None and decoded.dtype == np.uint16:
+                return decoded
         if only_deep and not deep:
             return np.zeros(0, np.uint8)
         image.draft("RGB", (short_side, short_side))  # A JPEG can decode at a smaller size.

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,12 @@ LEAST_ROOM = 10**9
 MEASURED_FIRST = 1 << 24
 #: Arrow reads a compressed file in pieces of this size.
 READ_AHEAD = 1 << 16
+#: The letters of the languages whose code pages have the same bytes as Western Europe's.
+RIVAL_ALPHABETS = {
+    "cp1254": ["çğıöşüâîû"],
+    "cp1250": ["ąćęłńóśźż", "áčďéěíňóřšťúůýž", "áäčďéíľňóôšťúýž", "áéíóöőúüű", "ăâîşţ", "čćđšž"],
+    "cp1257": ["ąčęėįšųūž", "āčēģīķļņšūž"],
+}
 
 
 def check_expansion(path: Path, unpacked: int) -> None:
@@ -93,7 +100,30 @@ def detect_encoding(path: Path) -> str:
     plausible = [
         match.encoding for match in matches if match.encoding != "cp1252" or match.chaos < 0.2
     ]
-    return min(plausible, key=usual.index, default="utf_8")
+    encoding = min(plausible, key=usual.index, default="utf_8")
+    if encoding == "cp1252":
+        _check_code_page(head, path)
+    return encoding
+
+
+def _check_code_page(head: bytes, path: Path) -> None:
+    """Refuses text that has other letters, all of one language, in another Windows code page."""
+    words = re.findall(rb"[A-Za-z]*[\x80-\xff][A-Za-z\x80-\xff]*", head[: 1 << 18])
+    for code_page, alphabets in RIVAL_ALPHABETS.items():
+        readings = [
+            [word.decode(page, "replace") for page in ("cp1252", code_page)] for word in words
+        ]
+        differing = [pair for pair in readings if pair[0] != pair[1] and len(pair[0]) > 1]
+        text = "".join(rival for _, rival in readings if len(rival) > 1).lower()
+        letters = [letter for letter in text if letter.isalpha() and not letter.isascii()]
+        changes_letters = [pair for pair in differing if pair[1].isalpha()]
+        fitting = max(sum(letter in alphabet for letter in letters) for alphabet in alphabets)
+        if changes_letters and fitting >= 0.98 * len(letters):
+            western, rival = changes_letters[0]
+            raise UserError(
+                f"{path} is not UTF-8, and its encoding is uncertain. Set data.encoding=cp1252 if "
+                f"{western!r} is right, or data.encoding={code_page} if {rival!r} is."
+            )
 
 
 @contextmanager

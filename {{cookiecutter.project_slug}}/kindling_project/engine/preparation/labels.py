@@ -2,17 +2,19 @@
 
 import re
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import UserError, listing
-from ..preprocessing.targets import Target
+from ..preprocessing.targets import Target, flag_list
 from ..settings import DataSettings
 from ..sources import cells
 from ..sources.cells import LIST_MARK, Cells
 from ..sources.decoding import given_names
+from ..sources.literals import parse_literal
 from ..sources.spelling import Dialect, decimal_marks
 
 MAX_CLASSES = 100_000
@@ -29,7 +31,22 @@ def infer_target(
         raise UserError("Every label is empty. Check data.columns.label.")
     target = Target(settings.target, merge=settings.merge_labels, decimal=settings.decimal)
     target.marks = decimal_marks(distinct) or dialect.get("decimal", [])
-    if target.kind in ("auto", "multi_label"):
+    if target.kind != "regression" and _is_multi_hot(texts):
+        return _multi_hot(target, texts[0], settings), []
+    # A question mark among punctuation marks is a class. Among names, it stands for no label.
+    if "?" in texts and all(re.search(r"\w", text) for text in texts if text != "?"):
+        target.unknown = "?"
+        tally = tally.filter(pc.not_equal(distinct, "?"))
+        distinct = tally.field("values")
+        texts = distinct.to_pylist()
+    if target.kind != "regression" and all(map(_is_list, texts)):
+        has_one_each = target.kind == "classes" and all(len(cells.items(t)) == 1 for t in texts)
+        if has_one_each or (target.kind != "classes" and LIST_MARK not in texts[0]):
+            target.separator = ","
+        target.separator = settings.label_separator or target.separator
+        if target.kind == "auto":
+            target.kind = "multi_label"
+    elif target.kind in ("auto", "multi_label"):
         target.separator = settings.label_separator or _separator(texts, target.kind != "auto")
         if target.separator and target.kind == "auto" and not settings.label_separator:
             _refuse_rare_pairs(labels, target.separator)
@@ -40,7 +57,50 @@ def infer_target(
         target.kind = "regression" if quantity else "classes"
     if target.kind == "regression":
         return target, []
-    return target, _name_classes(target, texts, tally.field("counts").to_pylist(), settings)
+    warnings = _name_classes(target, texts, tally.field("counts").to_pylist(), settings)
+    return target, warnings + _number_hints(target, settings)
+
+
+def _is_list(text: str) -> bool:
+    is_bracketed = text.startswith("[") and text.endswith("]")
+    return LIST_MARK in text or is_bracketed or isinstance(parse_literal(text), list)
+
+
+def _is_multi_hot(texts: list[str]) -> bool:
+    lengths = set()
+    for text in texts:
+        if (flags := flag_list(text)) is None:
+            return False
+        lengths.add(len(flags))
+    return len(lengths) == 1
+
+
+def _multi_hot(target: Target, example: str, settings: DataSettings) -> Target:
+    """Names the places of the vectors by `data.label_names`, or else by their numbers."""
+    width = len(cells.items(example))
+    names = given_names(settings.label_names or range(width))
+    if len(names) != width:
+        raise UserError(f"Each label has {width} flags, and data.label_names {len(names)} names.")
+    kind = "multi_label" if target.kind == "auto" else target.kind
+    return replace(target, kind=kind, names=names, multi_hot=True)
+
+
+def _number_hints(target: Target, settings: DataSettings) -> list[str]:
+    """Warns of whole numbers that are read as classes, and may not be meant so."""
+    names = target.names
+    if target.kind != "classes" or not all(re.fullmatch(r"-?\d+", name) for name in names):
+        return []
+    if "-1" in names and "0" in names and len(names) > 3:
+        return [
+            "The label -1 is read as a class. If it means that a row has no label, leave those "
+            "rows out, as in 'data.filter=label != -1'."
+        ]
+    if len(names) > 10 and settings.target == "auto" and not settings.label_names:
+        return [
+            f"The labels are whole numbers, and are read as {len(names):,} classes. If they are "
+            "counts or ratings, set data.target=regression."
+        ]
+    return []
 
 
 def _refuse_rare_pairs(labels: Cells, separator: str) -> None:
@@ -103,8 +163,6 @@ def _separator(texts: list[str], certain: bool) -> str | None:
     Unless it is `certain` that the cells hold several labels, most of the parts must also occur
     alone. 'Korea, Republic of' therefore has no separator.
     """
-    if all(re.fullmatch(r"\[.*\]", text) for text in texts):
-        return ","
     whole_labels = set(texts)
     for separator in "|;,":
         joined = [text for text in texts if separator in text]
@@ -116,6 +174,10 @@ def _separator(texts: list[str], certain: bool) -> str | None:
                     "comma. Set data.target=multi_label or data.target=regression."
                 )
             return separator
+    # doccano joins labels by #. Names such as C# end in it, and are left whole.
+    named = {part for text in texts if "#" in text for part in text.split("#")}
+    if named and "" not in named and (certain or len(named & whole_labels) > len(named) / 2):
+        return "#"
     return None
 
 

@@ -13,10 +13,22 @@ import pyarrow.compute as pc
 import torch
 
 from ..sources import cells
+from ..sources.base import LEFT_OUT
 from ..sources.cells import LIST_MARK, Cells, respell
+from ..sources.literals import parse_literal
 from ..sources.names import plain_name
 from ..sources.spelling import Dialect, learn_spelling
 from .rows import Rows, Stats, list_column
+
+#: How the items of a multi-hot vector are spelt.
+FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+
+
+def flag_list(label: str) -> list[bool] | None:
+    """Returns the flags in a cell that is a list of two or more zeros and ones."""
+    members = [member.lower() for member in cells.items(label)]
+    is_vector = len(members) > 1 and all(member in FLAGS for member in members)
+    return [FLAGS[member] for member in members] if is_vector else None
 
 
 @dataclass
@@ -33,6 +45,10 @@ class Target:
     merge: bool = True
     #: Whether the data holds indices into `names`.
     numbered: bool = False
+    #: Whether each cell is a list with a 0 or a 1 for each class.
+    multi_hot: bool = False
+    #: The label that stands for an unknown one, if the data has such.
+    unknown: str | None = None
     #: The value of `data.decimal`.
     decimal: str | None = None
     #: The decimal marks that the data showed.
@@ -48,8 +64,15 @@ class Target:
 
     def parts(self, label: str) -> list[str]:
         """Returns the class names in one cell."""
-        if self.kind != "multi_label":
+        if self.multi_hot:
+            flags = flag_list(label)
+            if flags is None or len(flags) != len(self.names):
+                return [label] if label else []
+            return [name for name, flag in zip(self.names, flags, strict=True) if flag]
+        if self.kind != "multi_label" and not self.separator:
             return [label]
+        if self.separator and isinstance(parse_literal(label), list):
+            return [name for name in map(str.strip, cells.items(label)) if name]
         if self.separator:
             label = label.strip("[]").replace(self.separator, LIST_MARK)
         names = [part.strip(" '\"") for part in label.split(LIST_MARK)]
@@ -88,6 +111,8 @@ class Target:
                 {self._indices.get(self.identity(name), -1) for name in self.parts(text or "")}
                 for text in texts
             ]
+            if self.kind == "classes":
+                index_sets = [indices if len(indices) == 1 else {-1} for indices in index_sets]
             bad = np.array([-1 in indices for indices in index_sets])
             if self.kind == "classes":
                 values = pa.array([indices.pop() for indices in index_sets], pa.int64())
@@ -97,6 +122,8 @@ class Target:
         reasons = np.full(len(texts), None)
         for row in np.flatnonzero(bad):
             reasons[row] = f"label is {fault}: {texts[row]!r}" if texts[row] else "missing label"
+            if self.unknown and texts[row] == self.unknown:
+                reasons[row] = f"{LEFT_OUT}: its label is {self.unknown}"
         which = pc.index_in(labels, distinct, skip_nulls=False).to_numpy()
         return values.take(which), reasons[which].tolist()
 

@@ -15,6 +15,7 @@ from ..files import read_json
 from ..modules.task import BaseTask
 from ..pipeline import TestRows
 from ..preparation.earlier import OwnSplits
+from ..preprocessing.targets import Target
 from ..pretrained import FOLDER_KEYS
 from . import build, references, storage
 from .allow_list import check_code
@@ -35,6 +36,7 @@ SOURCE_KEYS = (
     "files_in",
     "corrections",
     "sheet",
+    "separator",
     "encoding",
     "filter",
     "subset",
@@ -184,13 +186,19 @@ def open_data(config: Config, run: RunFolder, test_rows: TestRows = "test split"
     saved_stats = storage.load_entry(run.weights)["stats"]
     # A later release may add statistics, and word its notes on the files differently.
     compared = saved_stats.keys() - {"notes", "dialect"}
-    same_stats = all(stats.get(key) == saved_stats[key] for key in compared)
+    same_stats = all(_agrees(stats.get(key), saved_stats[key], key) for key in compared)
     if not (same_stats and run.was_trained_on(data.fingerprint)):
         raise UserError(
             f"The data or its preprocessing has changed since {run.path} was trained, so its "
             "splits are not known. Restore it, or name the rows to score with data.path."
         )
     return datamodule
+
+
+def _agrees(value: object, saved: object, key: str) -> bool:
+    if key == "target" and isinstance(value, dict) and isinstance(saved, dict):
+        return Target(**value) == Target(**saved)  # The saved one may lack newer fields.
+    return value == saved
 
 
 def open_model(

@@ -12,7 +12,7 @@ import xxhash
 
 from .inheriting import REASON
 from .lineage import Lineage
-from .splits import DROPPED, SPLITS
+from .splits import DROPPED, SPLITS, STRADDLES
 
 
 @dataclass
@@ -55,7 +55,7 @@ class OwnSplits:
             return None
         table = table.take(usable)
         splits = split_numbers(table)
-        dropped_for_good = pc.equal(table["reason"], REASON).to_numpy()
+        dropped_for_good = pc.is_in(table["reason"], pa.array([REASON, STRADDLES])).to_numpy()
         if ((splits == DROPPED) & ~dropped_for_good).any():
             return None  # A row that was unusable then is usable now.
         return splits

@@ -12,10 +12,13 @@ import numpy as np
 
 from ..errors import UserError
 from ..settings import SplitSettings
+from ..sources.base import LEFT_OUT
 from .duplicates import number
 
 SPLITS = ("train", "validation", "test", "dropped")
 TRAIN, VALIDATION, TEST, DROPPED = range(4)
+#: The reason for the rows that `split_groups_by_time` drops.
+STRADDLES = f"{LEFT_OUT}: its group began before a cut in time"
 
 
 class Labels(NamedTuple):
@@ -78,6 +81,34 @@ def make_splits(
         splits[np.flatnonzero(pool)[held]] = split
     if folds:
         raise UserError("data.split.folds has no split to make: validation and test are given.")
+    return splits
+
+
+def split_groups_by_time(
+    given: np.ndarray, groups: np.ndarray, settings: SplitSettings, times: np.ndarray | None
+) -> np.ndarray:
+    """Holds out the groups that begin last. An earlier group's rows after that cut are dropped.
+
+    No group is then in two splits, and no row is trained on that is later than a held-out one.
+    """
+    assert times is not None
+    groups = number(groups)
+    starts = np.full(groups.max() + 1, np.inf)
+    np.minimum.at(starts, groups, times)
+    no_labels = Labels(np.zeros(0, int), np.zeros(0, int))
+    advice = (
+        "With data.split.by=time, a held-out group must begin after the training rows end, and "
+        "too few groups do. Leave out data.columns.group, or split at random."
+    )
+    try:
+        splits = make_splits(given, groups, no_labels, settings, starts[groups])
+    except UserError as error:
+        raise UserError(advice) from error
+    for split in (TEST, VALIDATION):
+        cut = times[(splits == split) & (given == TRAIN)].min(initial=np.inf)
+        splits[(given == TRAIN) & (splits < split) & (times >= cut)] = DROPPED
+    if 2 * (splits == DROPPED).sum() > len(splits):
+        raise UserError(advice)
     return splits
 
 

@@ -14,7 +14,7 @@ from . import duplicates, inheriting
 from .earlier import Ancestors, OwnSplits
 from .faults import check_dropped
 from .identities import Identities
-from .splits import DROPPED, SPLITS, TRAIN, Labels, make_splits
+from .splits import DROPPED, SPLITS, STRADDLES, TRAIN, Labels, make_splits, split_groups_by_time
 
 
 def class_labels(examples: Examples) -> Labels:
@@ -103,7 +103,8 @@ class Splitter:
             splits = self._make_splits(ancestors, identities)
         left_out = np.zeros(len(self.source), bool)
         left_out[self.index[self.usable][splits == DROPPED]] = True
-        self.reasons = add_reason(self.reasons, left_out, inheriting.REASON)
+        reason = STRADDLES if self._cuts_groups_by_time else inheriting.REASON
+        self.reasons = add_reason(self.reasons, left_out, reason)
         return self.spread(splits, DROPPED)
 
     def _make_splits(self, ancestors: Ancestors | None, identities: Identities) -> np.ndarray:
@@ -119,6 +120,14 @@ class Splitter:
             values = self.encoded("label")
             cuts = np.quantile(values, np.linspace(0, 1, min(10, len(values) // 20), False)[1:])
             labels = Labels(np.arange(len(values)), np.searchsorted(cuts, values))
+        if self._cuts_groups_by_time:
+            if ancestors or self.request.needs_all_rows:
+                raise UserError(
+                    "data.columns.group and data.split.by=time cannot be used together with "
+                    "init_from or in forecasting. To forecast several series, set "
+                    "data.columns.series."
+                )
+            return split_groups_by_time(given, self.ties["a group"], settings, self.times())
         if ancestors is None:
             return make_splits(given, self.clusters, labels, settings, self.times())
 
@@ -133,6 +142,10 @@ class Splitter:
         )
         self.inheritance = warnings + inheriting.doubts(splits, history, ancestors.lineage)
         return splits
+
+    @property
+    def _cuts_groups_by_time(self) -> bool:
+        return self.settings.split.by == "time" and "a group" in self.ties
 
     def times(self) -> np.ndarray | None:
         if self.settings.split.by != "time":

@@ -59,6 +59,8 @@ data:
   test_path: null
   extra_validation: {} # further validation sets by name, such as {other_site: site_b.csv}
   dataset: null # makes the rows in code. Its _target_ returns a Dataset or a generator.
+  # The source's own names for each split, or words of a split column. * matches any text.
+  splits: { train: null, validation: null, test: null } # null goes by the usual names
   hub_config: null
   hub_revision: null
   # The folder that a table's file names are relative to. null uses the table's own folder, or the
@@ -68,12 +70,15 @@ data:
 
   # How to read them
   # Each role's column. null looks for a column named after the role. An experiment adds more roles.
+  # A dotted name such as meta.label reaches into nested records.
   columns:
     id: null # names the rows in splits.csv and in predictions
     group: null # rows that share a value stay in one split. Used only if it is set.
     split: null # a column that says train, val or test. Used only if it is set.
     time: null # a column of dates or numbers, which data.split.by=time needs
   column_names: null # names the columns of a file with no header
+  separator: null # a text table's separator, such as ; or tab. null detects it.
+  name_pattern: null # makes columns of the parts of each file's name, as in {label}_{group}_*
   sheet: null # null uses the spreadsheet's sheet that has the wanted columns
   encoding: null # null detects the text encoding
   decimal: null # the decimal mark, point or comma. null detects it.
@@ -83,6 +88,7 @@ data:
   map: null # a module.function that gets a row, and returns its changed cells or None to drop it
   filter: null # keeps the rows that match, such as "age >= 18 and language == en|de"
   subset: null # keeps a random sample of this many rows
+  sanity_checks: true # stops if the data looks misread, as when one label is on every row
   max_dropped: 0.05 # the run stops if a larger fraction of the rows is faulty
 
   # The label

@@ -7,6 +7,8 @@ from typing import Any
 
 from .errors import UserError, check_choice
 
+SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
 
 @dataclass
 class SplitSettings:
@@ -57,8 +59,14 @@ class ReadingSettings:
     hub_revision: str | None
     map: str | None
     filter: str | None
+    separator: str | None
+    name_pattern: str | None
+    splits: dict[str, Any]
 
     def __post_init__(self) -> None:
+        self.separator = SEPARATOR_NAMES.get(self.separator or "", self.separator)
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise UserError("data.separator must be one character, or tab or space.")
         if self.decimal is not None:
             check_choice("data.decimal", self.decimal, ("point", "comma"))
         try:
@@ -94,6 +102,7 @@ class DataSettings(ReadingSettings):
     stream_head: int
     replayable: bool
     cache_dir: str
+    sanity_checks: bool
     # A project's train.yaml has these only if one of its tasks can use them.
     corrections: Any = None
     pair: PairSettings = field(default_factory=PairSettings)
@@ -119,9 +128,3 @@ class DataSettings(ReadingSettings):
                 )
         if self.pin_memory not in (True, False, "auto"):
             raise UserError("data.pin_memory must be true, false or auto.")
-        if self.split.by == "time" and self.columns.get("group"):
-            raise UserError(
-                "A group can span any cut in time, so data.split.by=time cannot keep "
-                "data.columns.group together. Choose one of the two. To forecast several series, "
-                "set data.columns.series."
-            )

@@ -17,8 +17,8 @@ from ..secrets import MASK, masked
 
 #: Keys whose values are text, even where they look like a number, a list or a sweep.
 TEXT_KEYS = re.compile(
-    r"data\.columns\..*|(.*[._])?(path|dir|names?|input|output|init_from|files_in|corrections|"
-    r"sheet|filter|separator|revision|config|categorical)"
+    r"data\.(columns|splits)\..*|(.*[._])?(path|dir|names?|input|output|init_from|files_in|corrections|"
+    r"sheet|filter|separator|pattern|revision|config|categorical)"
 )
 
 

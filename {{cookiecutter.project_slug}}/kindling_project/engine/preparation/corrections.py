@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -85,8 +85,8 @@ def _filled_lines(path: Path) -> list[_Line]:
     """Returns the lines of the file that correct a label or drop a row."""
     optional = {"new": "corrected", "drop": "drop", "text": "text"}
     request = Request({"id": "row", "label": "label"}, optional)
-    blank = dict.fromkeys(field.name for field in fields(ReadingSettings))
-    reading = ReadingSettings(**blank)
+    blank: Any = dict.fromkeys(field.name for field in fields(ReadingSettings))
+    reading = ReadingSettings(**blank | {"splits": {}})
     part = Part(str(path), partial(READERS[path.suffix.lower()], path, request, reading), None)
     lines = pa.concat_tables(read_rows([part], request, reading)).to_pylist()
     for line in lines:

@@ -36,6 +36,8 @@ class Source:
     notes: list[str]
     #: The further splits of a mapping of torch Datasets, such as validation_ood.
     extra_splits: tuple[str, ...] = ()
+    #: Questions about the files' splits, which a new run must have answered.
+    doubts: tuple[str, ...] = ()
 
     @property
     def files(self) -> list[Path]:
@@ -71,8 +73,9 @@ def find_source(
         raise UserError("The experiment needs a preprocessor, or a torch Dataset as data.dataset.")
     request = make_request(preprocessor, settings, stats, predicting)
     find = find_pairs if settings.pair.path else find_parts
-    parts, notes = find(settings, request, dataset)
-    return Source(parts, request, preprocessor, settings, list(map(hide, notes)))
+    parts, notes, doubts = find(settings, request, dataset)
+    notes = list(map(hide, notes))
+    return Source(parts, request, preprocessor, settings, notes, doubts=tuple(doubts))
 
 
 def _extra_splits(dataset: object) -> tuple[str, ...]:

@@ -3,7 +3,8 @@
 import itertools
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
+from dataclasses import asdict, fields
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,12 +14,13 @@ import pyarrow.compute as pc
 from datasets import Dataset, concatenate_datasets
 
 from ..cache import Cache
-from ..files import write_json
+from ..files import read_json, write_json
 from ..fingerprints import code_state, file_state, function_state
 from ..settings import DataSettings, ReadingSettings
 from ..sources import custom
-from ..sources.base import LEFT_OUT, Part, Request, add_reason, no_reason
+from ..sources.base import LEFT_OUT, Observed, Part, Request, add_reason, no_reason
 from ..sources.cells import common_schema, convert, with_column
+from ..sources.decoding import given_names
 from ..sources.locate import find_parts
 from ..sources.standard import read_rows, with_whole_paths
 from .corrections import correct
@@ -32,6 +34,10 @@ class StoredRows(NamedTuple):
     folder: Path
     source: Source
 
+    @property
+    def observed(self) -> Observed:
+        return Observed(**read_json(self.folder / "observed.json"))
+
 
 def store_rows(source: Source, origin: object) -> StoredRows:
     """Reads the source into the cache. `origin` is whatever else the rows depend on."""
@@ -43,7 +49,9 @@ def store_rows(source: Source, origin: object) -> StoredRows:
 
     def build(folder: Path) -> None:
         read = _heads if settings.streaming else read_rows
-        _write(folder / "all.arrow", read(parts, request, settings))
+        observed = Observed()
+        _write(folder / "all.arrow", read(parts, request, settings, observed=observed))
+        write_json(folder / "observed.json", asdict(observed))
         write_json(folder / "dialect.json", request.dialect)
         rows = open_entry(folder).data.table
         for file in corrections:
@@ -57,13 +65,23 @@ def store_rows(source: Source, origin: object) -> StoredRows:
     maps = [name for name in (settings.map, *(part.map for part in parts)) if name]
     reads_files = maps and request.file_roles and not settings.streaming
     key = {
-        "parts": [(p.state, p.split, p.map, request.file_roles and p.folder) for p in parts],
+        "parts": [
+            (p.state, p.split, p.map, request.file_roles and (p.folder, p.suffixes)) for p in parts
+        ],
         "request": repr(request),
         "settings": [getattr(settings, field.name) for field in fields(ReadingSettings)],
         "code": code_state(
-            store_rows, find_parts, *request.layouts, *map(custom.find_function, maps)
+            store_rows,
+            find_parts,
+            getattr(request.reshape, "func", request.reshape),
+            *request.layouts,
+            *map(custom.find_function, maps),
         ),
         "readers": {suffix: function_state(reader) for suffix, reader in request.readers.items()},
+        "reshape": isinstance(request.reshape, partial) and request.reshape.keywords,
+        "label_names": request.reshape
+        and settings.label_names
+        and given_names(settings.label_names),
         "origin": origin,
         "files": reads_files and _named_files(parts, request),
         "subset": settings.subset and (settings.subset, settings.split.seed),
@@ -121,13 +139,15 @@ def _read_and_remove(path: Path) -> Iterator[pa.Table]:
     path.unlink()
 
 
-def _heads(parts: list[Part], request: Request, settings: DataSettings) -> Iterator[pa.Table]:
+def _heads(
+    parts: list[Part], request: Request, settings: DataSettings, observed: Observed
+) -> Iterator[pa.Table]:
     """Yields the first `stream_head` rows of each split, or all of a finite evaluation split."""
     for split, group in itertools.groupby(parts, lambda part: part.split):
         split_parts = list(group)
         only_head = split == "train" or split_parts[0].endless
         remaining = settings.stream_head if only_head else sys.maxsize
-        for table in read_rows(split_parts, request, settings, as_stream=remaining < sys.maxsize):
+        for table in read_rows(split_parts, request, settings, remaining < sys.maxsize, observed):
             yield table.slice(0, remaining)
             remaining -= len(table)
             if remaining <= 0:

@@ -5,6 +5,7 @@ import copy
 from ..errors import UserError, suggestion
 from ..settings import DataSettings
 from ..sources.base import FEATURE, Request
+from ..sources.derived import name_regex
 from ..sources.spelling import Dialect
 from .preprocessor import Preprocessor
 from .rows import Stats
@@ -14,7 +15,16 @@ BY_NAME = ("group", "split")
 
 
 #: The keys that a torch Dataset has no use for, since it reads its own files.
-READING_KEYS = ("column_names", "sheet", "encoding", "decimal", "day_first", "files_in", "map")
+READING_KEYS: tuple[str, ...] = (
+    "column_names",
+    "sheet",
+    "encoding",
+    "decimal",
+    "day_first",
+    "files_in",
+    "map",
+)
+READING_KEYS += ("separator", "name_pattern")
 
 
 def check_settings(preprocessor: Preprocessor, settings: DataSettings, reads_itself: bool) -> None:
@@ -29,6 +39,7 @@ def check_settings(preprocessor: Preprocessor, settings: DataSettings, reads_its
     if reads_itself:
         chosen = {key: getattr(settings, key) is not None for key in READING_KEYS}
         chosen |= {f"columns.{role}": name for role, name in settings.columns.items()}
+        chosen |= {f"splits.{split}": names for split, names in settings.splits.items()}
         chosen |= {"label_names": settings.label_names, "pair.path": settings.pair.path}
         if key := _first_set(chosen):
             raise UserError(
@@ -49,6 +60,12 @@ def make_request(
 ) -> Request:
     """Asks for the columns to train on or, given a model's `stats`, those it was trained on."""
     named = {role: str(name) for role, name in settings.columns.items() if name is not None}
+    label_columns = _label_columns(preprocessor, settings)
+    if label_columns:
+        named["label"] = label_columns[0]
+    if settings.name_pattern:  # A field that is named after one of these roles has that role.
+        fields = name_regex(settings.name_pattern).groupindex
+        named = {role: role for role in BY_NAME if role in fields} | named
     known = [*preprocessor.roles, *preprocessor.optional_roles, *BY_NAME, "id", "time", "ignore"]
     unknown = [role for role in named if role not in known]
     if unknown:
@@ -76,6 +93,7 @@ def make_request(
         file_roles=dict(preprocessor.file_roles),
         ignore=[str(name) for name in ignore],
         in_file=not mapped,
+        label_columns=[] if predicting else label_columns,
         dialect=_trained_dialect(stats, settings) if stats else {},
         typed=("time",) if "label" in preprocessor.answer_roles else ("time", "label"),
         for_trained_model=stats is not None,
@@ -84,6 +102,19 @@ def make_request(
         readers=preprocessor.readers(),
     )
     return preprocessor.adjust_request(request)
+
+
+def _label_columns(preprocessor: Preprocessor, settings: DataSettings) -> list[str]:
+    """Returns `data.columns.label` if it is a list, which names a 0/1 column for each label."""
+    names = settings.columns.get("label")
+    if not isinstance(names, list):
+        return []
+    if not preprocessor.has_target or len(names) < 2:
+        raise UserError(
+            "data.columns.label takes one name. Only a classifier takes a list of two or more, "
+            "with a column of 0 and 1 for each label."
+        )
+    return list(map(str, names))
 
 
 def _trained_dialect(stats: Stats, settings: DataSettings) -> Dialect:

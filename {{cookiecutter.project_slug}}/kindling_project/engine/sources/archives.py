@@ -62,6 +62,11 @@ def unpack(path: Path, cache: Cache) -> Path:
     return cache.entry("unpacked", file_state([path]), build)
 
 
+def _is_sample_file(member: tarfile.TarInfo) -> bool:
+    """Leaves out hidden files, such as the ._NAME that macOS adds beside each file."""
+    return member.isfile() and not PurePosixPath(member.name).name.startswith(".")
+
+
 def _sample_key(member: tarfile.TarInfo) -> str:
     path = PurePosixPath(member.name)
     return str(path.with_name(path.name.partition(".")[0]))
@@ -72,7 +77,7 @@ def is_webdataset(path: Path) -> bool:
     if path.suffix.lower() == ".zip":
         return False
     with _opening(path), tarfile.open(path, "r|*") as archive:
-        first = list(itertools.islice((member for member in archive if member.isfile()), 2))
+        first = list(itertools.islice(filter(_is_sample_file, archive), 2))
     annotated = any(member.name.endswith((".cls", ".json", ".txt")) for member in first)
     return len(first) == 2 and annotated and _sample_key(first[0]) == _sample_key(first[1])
 
@@ -85,7 +90,7 @@ def read_webdataset(path: Path, request: Request) -> Iterator[pa.Table]:
 
     def samples(archive: tarfile.TarFile) -> Iterator[dict[str, object]]:
         unpacked = 0
-        for key, members in itertools.groupby((m for m in archive if m.isfile()), _sample_key):
+        for key, members in itertools.groupby(filter(_is_sample_file, archive), _sample_key):
             sample: dict[str, object] = {ROW: key}
             for member in members:
                 suffix = PurePosixPath(member.name).suffix.lower()

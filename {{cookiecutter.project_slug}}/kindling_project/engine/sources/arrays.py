@@ -22,7 +22,9 @@ SUFFIXES = (".npy", ".h5", ".hdf5")
 
 def find_arrays(finder: Finder, folder: Path, files: list[str]) -> list[Part] | None:
     """Finds the parts in array files, unless a table fits the task. This function is a Layout."""
-    splits = name_splits([file for file in files if file.lower().endswith(SUFFIXES)])
+    splits = name_splits(
+        [file for file in files if file.lower().endswith(SUFFIXES)], finder.settings.splits
+    )
     if not splits or finder.fitting_tables(folder, files):
         return None
     groups = defaultdict(list)

@@ -9,14 +9,16 @@ import datasets
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from datasets.utils.file_utils import xopen
 
 from ..errors import UserError
 from ..fingerprints import file_state
 from ..settings import DataSettings, ReadingSettings
-from .base import Part, Request, split_named
-from .cells import with_column
+from .base import Part, Request
+from .cells import FILE, with_column
 from .names import column_key
 from .records import from_records
+from .split_names import split_of
 
 
 def load_from_hub(
@@ -41,7 +43,7 @@ def dataset_parts(
     splits = dataset if isinstance(dataset, Mapping) else {"train": dataset}
     parts = []
     for key, rows in splits.items():
-        split = split_named(str(key))
+        split = split_of(str(key), settings.splits)
         if not split and len(splits) == 1:
             split = "train"
         if not split:
@@ -75,7 +77,23 @@ def _read_dataset(
         row_bytes = dataset.data.nbytes / (len(dataset) or 1)
     batch_rows = request.rows_per_batch(len(dataset.features or ()), row_bytes)
     for table in dataset.with_format("arrow").iter(batch_rows):
-        yield _name_classes(table, dataset.features or {}, request)
+        yield _with_packed_files(_name_classes(table, dataset.features or {}, request))
+
+
+def _with_packed_files(table: pa.Table) -> pa.Table:
+    """Reads the files that `datasets` streams from an archive, as zip://0.png::train.zip."""
+    for name in table.column_names:
+        if table[name].type != FILE:
+            continue
+        if not pc.any(pc.match_substring(pc.struct_field(table[name], "path"), "::")).as_py():
+            continue
+        files = table[name].to_pylist()
+        for file in files:
+            if file and not file["bytes"] and "::" in (file["path"] or ""):
+                with xopen(file["path"], "rb") as content:
+                    file["bytes"] = content.read()
+        table = with_column(table, name, pa.array(files, FILE))
+    return table
 
 
 def read_parquet(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
@@ -93,16 +111,28 @@ def read_parquet(path: Path, request: Request, settings: ReadingSettings) -> Ite
 def _name_classes(table: pa.Table, features: Mapping[str, object], request: Request) -> pa.Table:
     """Replaces ClassLabel indices by names. The Hub uses -1 for no label, which becomes null."""
     for name, feature in features.items():
-        classes = getattr(feature, "feature", feature)
-        if not isinstance(classes, datasets.ClassLabel):
-            continue
-        if column_key(name) in request.native_columns:
-            continue
-        is_list = classes is not feature
-        column = table[name].combine_chunks()
-        indices = column.values if is_list else column
-        names = pa.array(classes.names).take(pc.if_else(pc.less(indices, 0), None, indices))
-        if is_list:
-            names = type(column).from_arrays(column.offsets, names)
-        table = with_column(table, name, names)
+        if column_key(name) not in request.native_columns and _has_classes(feature):
+            table = with_column(table, name, _named(table[name].combine_chunks(), feature))
     return table
+
+
+def _has_classes(feature: object) -> bool:
+    if isinstance(feature, Mapping):
+        return any(map(_has_classes, feature.values()))
+    inner = getattr(feature, "feature", None)
+    return isinstance(feature, datasets.ClassLabel) or (inner is not None and _has_classes(inner))
+
+
+def _named(column: pa.Array, feature: Any) -> pa.Array:
+    """Names the classes at any depth of lists and records."""
+    if not _has_classes(feature):
+        return column
+    if isinstance(feature, datasets.ClassLabel):
+        return pa.array(feature.names).take(pc.if_else(pc.less(column, 0), None, column))
+    if isinstance(feature, Mapping):
+        names = [field.name for field in column.type]
+        fields = [_named(column.field(name), feature[name]) for name in names]
+        return pa.StructArray.from_arrays(fields, names, mask=column.is_null())
+    if pa.types.is_fixed_size_list(column.type):
+        column = column.cast(pa.list_(column.type.value_type))
+    return type(column).from_arrays(column.offsets, _named(column.values, feature.feature))

@@ -78,6 +78,12 @@ class Request:
     for_trained_model: bool = False
     #: Whether the rows are to be predicted, and so need no answers.
     predicting: bool = False
+    #: A column of 0 and 1 for each label, if the labels come in that form.
+    label_columns: list[str] = field(default_factory=list)
+    #: The roles that a language model reads. They are not trimmed, and JSON's numbers stay numbers.
+    verbatim_roles: tuple[str, ...] = ()
+    #: Turns the other forms that a task's data comes in into the task's own columns.
+    reshape: "Reshape | None" = field(default=None, repr=False)
     layouts: tuple["Layout", ...] = field(default=(), repr=False)
     readers: Mapping[str, "Reader"] = field(default_factory=dict, repr=False)
     #: How earlier files wrote numbers and dates. It decides for a file too small to show that.
@@ -107,8 +113,10 @@ class Request:
         return role.startswith(FEATURE) or role in self.typed
 
     def is_header(self, names: Iterable[object]) -> bool:
-        """Says whether the names include every required column."""
-        return set(map(column_key, self.required.values())) <= set(map(column_key, names))
+        """Says whether the names include every required column, or the record that holds it."""
+        keys = set(map(column_key, names))
+        wanted = (key for key in map(column_key, self.required.values()) if key not in keys)
+        return all(any(key.startswith(f"{outer}.") for outer in keys) for key in wanted)
 
     def is_file_column(self, name: str) -> bool:
         return any(column_key(name) == column_key(self.columns[role]) for role in self.file_roles)
@@ -145,11 +153,25 @@ class Part:
     map: str | None = None
     #: Whether the rows come from a generator, which may never end.
     endless: bool = False
+    #: The suffixes to try on the file names in its rows, if those have none.
+    suffixes: tuple[str, ...] = ()
+
+
+@dataclass
+class Observed:
+    """What reading has noticed, beside the rows."""
+
+    #: The names of the source's columns that nothing reads.
+    unused: list[str] = field(default_factory=list)
+    #: Questions that a new run must have answered, such as which split a word stands for.
+    doubts: list[str] = field(default_factory=list)
 
 
 #: Reads one file as batches with the columns of `request.columns`. The file may be compressed.
 #: decoding.open_text decompresses it.
 Reader = Callable[[Path, Request, ReadingSettings], Iterator[pa.Table]]
+#: Gets a part's batches as its reader made them, and yields them with the columns of the request.
+Reshape = Callable[[Iterator[pa.Table], Request, ReadingSettings], Iterator[pa.Table]]
 #: Recognizes one way to arrange files, such as class folders. It gets a files.Finder, a folder and
 #: the folder's files. It returns their Parts, or None if they are not arranged in that way.
 Layout = Callable[[Any, Path, list[str]], list[Part] | None]

@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,7 +15,7 @@ from ..cache import Cache
 from ..errors import UserError, listing
 from ..fingerprints import file_state
 from ..settings import DataSettings
-from . import archives, arrow, decoding, grids, records, spreadsheets
+from . import archives, arrow, decoding, grids, records, split_names, spreadsheets
 from .base import Part, Reader, Request, split_named
 
 READERS: dict[str, Reader] = {
@@ -54,13 +54,15 @@ def list_files(folder: Path) -> list[str]:
     return sorted(files)
 
 
-def name_splits(files: list[str]) -> dict[str, str | None]:
+def name_splits(files: list[str], chosen: split_names.Chosen) -> dict[str, str | None]:
     """Maps each file that should be read to the split that its path names, or to None.
 
     If a file names the training split, the files that name no split are not read. If all files
     name other splits, their names are ignored, so a lone ab_test.csv is not a test split.
     """
-    splits = {file: split_named(file) for file in files}
+    # A competition's sample submission has the label's column, but made-up labels.
+    files = [file for file in files if "submission" not in Path(file).name.lower()] or files
+    splits = {file: split_names.split_of_file(file, chosen) for file in files}
     if "train" in splits.values():
         return {file: split for file, split in splits.items() if split}
     return dict.fromkeys(files) if all(splits.values()) else splits
@@ -80,13 +82,16 @@ class Finder:
         self.cache = Cache(settings.cache_dir)
         self.readers = {**READERS, **request.readers}
         self.notes: list[str] = []
+        #: Questions that a new run must have answered.
+        self.doubts: list[str] = []
 
     def file(self, path: Path) -> list[Part]:
         if parts := self._in_layout(path.parent, [path.name]):
             return parts
         if not path.name.lower().endswith(archives.SUFFIXES):
             reader = self.readers.get(suffix(path.name), self.readers[".txt"])
-            is_text = suffix(path.name) == ".txt" or reader is grids.read_delimited
+            is_text = reader not in (spreadsheets.read_spreadsheet, arrow.read_parquet)
+            is_text = is_text and (suffix(path.name) in READERS or reader is self.readers[".txt"])
             if is_text and not self.settings.encoding:
                 self._note_encoding(path)
             read = partial(reader, path, self.request, self.settings)
@@ -112,7 +117,9 @@ class Finder:
         tables = [file for file in files if suffix(file) in self.readers]
         packed = [file for file in files if file.lower().endswith(archives.SUFFIXES)]
         # If no table fits, they are read anyway, so that the error names the missing column.
-        splits = name_splits(self.fitting_tables(folder, files) or packed or tables)
+        splits = name_splits(
+            self.fitting_tables(folder, files) or packed or tables, self.settings.splits
+        )
         if not splits:
             wanted = [*itertools.chain(*self.request.file_roles.values()), *self.readers]
             raise UserError(f"{folder} has no data files. Looked for {listing(wanted, 12)}.")
@@ -120,9 +127,12 @@ class Finder:
         return self.tables(folder, splits)
 
     def dataset(self, dataset: object, name: str) -> list[Part]:
+        if isinstance(dataset, Mapping):
+            self.doubts += split_names.pooling_doubts(map(str, dataset), self.settings.splits, name)
         return arrow.dataset_parts(dataset, name, self.request, self.settings, self.notes)
 
     def tables(self, folder: Path, splits: dict[str, str | None]) -> list[Part]:
+        self.doubts += split_names.file_doubts(splits, self.settings.splits, str(folder))
         return [
             replace(part, split=split or part.split)
             for file, split in splits.items()
@@ -157,7 +167,7 @@ class Finder:
         because a table often names files without the subfolder that holds them all.
         """
         if self.settings.files_in:
-            return replace(part, folder=Path(self.settings.files_in).expanduser().absolute())
+            part = replace(part, folder=Path(self.settings.files_in).expanduser().absolute())
         is_table = os.path.isfile(part.name) and suffix(part.name) in self.readers
         if not (is_table and self.request.file_roles):
             return part
@@ -167,10 +177,24 @@ class Finder:
             column = table[next(filter(self.request.is_file_column, table.column_names))]
             names = [name for name in column[:20].to_pylist() if isinstance(name, str) and name]
             if names and not any((part.folder / name).is_file() for name in names):
-                inner = filter(Path.is_dir, part.folder.iterdir())
-                holders = [f for f in inner if any((f / name).is_file() for name in names)]
-                if len(holders) == 1:
-                    return replace(part, folder=holders[0])
+                return self._with_holder(part, names)
+        return part
+
+    def _with_holder(self, part: Part, names: list[str]) -> Part:
+        """Finds the folder that holds the named files, and any suffixes that the names lack."""
+        known = [*itertools.chain(*self.request.file_roles.values())]
+        folders = [part.folder]
+        if not self.settings.files_in:
+            folders += sorted(filter(Path.is_dir, part.folder.iterdir()))
+            # Kaggle's archives often unpack to train/train.
+            folders += [inner for f in folders[1:] if (inner := f / f.name).is_dir()]
+        for suffixes in ([], [*known, *map(str.upper, known)]):
+            files = [name + end for name in names for end in suffixes or [""]]
+            holders = [f for f in folders if any((f / file).is_file() for file in files)]
+            if len(holders) > 1:  # The folders train and test may both number their files from 0.
+                holders = [folder for folder in holders if split_named(folder.name) == part.split]
+            if len(holders) == 1:
+                return replace(part, folder=holders[0], suffixes=tuple(suffixes))
         return part
 
     def note_unused(self, folder: Path, files: list[str], used: Iterable[str]) -> None:

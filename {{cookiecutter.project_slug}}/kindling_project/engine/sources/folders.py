@@ -27,6 +27,7 @@ from .base import (
 from .decoding import read_text
 from .files import Finder, name_splits, suffix
 from .records import from_records
+from .split_names import Chosen, split_of
 
 #: A file's relative path, its label, and the reason why it cannot be used.
 Entry = tuple[str, str | None, str | None]
@@ -51,7 +52,11 @@ def find_class_folders(finder: Finder, folder: Path, files: list[str]) -> list[P
         return parts
     lists = [f for f in files if f.endswith(".txt") and Path(f).stem.lower() in SPLIT_NAMES]
     items = [file for file in items if file not in lists]
-    by_split = _from_lists(folder, items, lists, settings) if lists else _from_layout(items)
+    by_split = (
+        _from_lists(folder, items, lists, settings)
+        if lists
+        else _from_layout(items, settings.splits)
+    )
     finder.note_unused(folder, files, items + lists)
     parts = []
     for split, entries in by_split.items():
@@ -72,7 +77,9 @@ def _tables_beside(finder: Finder, folder: Path, files: list[str], items: list[s
     fitting = {f for f in files if suffix(f) != ".txt" and finder.has_columns(folder / f)}
     kinds = set(map(suffix, fitting))
     alike = [file for file in files if suffix(file) in kinds]
-    splits = name_splits([file for file in alike if file in fitting or split_named(file)])
+    splits = name_splits(
+        [file for file in alike if file in fitting or split_named(file)], finder.settings.splits
+    )
     if splits:
         finder.notes.append(
             f"The rows come from {listing(splits)}. Of the {len(items):,} files in "
@@ -82,11 +89,14 @@ def _tables_beside(finder: Finder, folder: Path, files: list[str], items: list[s
     return finder.tables(folder, splits)
 
 
-def _from_layout(files: list[str]) -> dict[str, list[Entry]]:
+def _from_layout(files: list[str], chosen: Chosen) -> dict[str, list[Entry]]:
     """Takes each file's split and label from the folders that it is in."""
     paths = [file.split("/") for file in files]
     while len({path[0] for path in paths}) == 1 and min(map(len, paths)) > 2:
         paths = [path[1:] for path in paths]  # This skips a folder that wraps everything.
+    # Kaggle's archives often unpack to seg_train/seg_train/CLASS.
+    single = {path[0] for path in paths if len(path) < 3 or path[0] != path[1]}
+    paths = [path if path[0] in single else path[1:] for path in paths]
     subfolders: dict[str, set[str]] = {}
     for path in paths:
         if len(path) > 1:
@@ -96,9 +106,9 @@ def _from_layout(files: list[str]) -> dict[str, list[Entry]]:
 
     # Folders that are named like splits are splits only if they hold class folders. Unless all top
     # folders have exactly a split's name, those that hold classes must also have one in common.
-    splits = {top: split_named(top) for top in subfolders}
+    splits = {top: split_of(top, chosen) for top in subfolders}
     classes = [subfolders[top] for top in subfolders if splits[top] and subfolders[top]]
-    if all(top.lower() in SPLIT_NAMES for top in subfolders):
+    if all(top.lower() in SPLIT_NAMES for top in subfolders) or any(chosen.values()):
         has_splits = bool(classes)
     else:
         has_splits = len(classes) > 1 and bool(set.intersection(*classes))
@@ -109,6 +119,8 @@ def _from_layout(files: list[str]) -> dict[str, list[Entry]]:
         inside_split = path[1:] if has_splits else path
         label = inside_split[0] if len(inside_split) > 1 else None
         reason = None if split else "outside the split folders"
+        if not split and len(path) > 1 and not subfolders[path[0]]:
+            reason = f"{LEFT_OUT}: in a folder with no split and no classes"
         entries[split or "train"].append((file, label, reason))
     return entries
 

@@ -1,7 +1,7 @@
 """Reads delimited text, and finds the header in it or in the rows of a spreadsheet.
 
 The config names the columns, so the header is the first row that holds those names, and the
-separator is the one that makes such a row appear. Every cell stays text.
+separator is one that makes such a row appear and fits the rows below it. Every cell stays text.
 """
 
 import csv
@@ -36,7 +36,8 @@ def read_delimited(path: Path, request: Request, settings: ReadingSettings) -> I
     with open_text(path, settings.encoding) as text:
         lines = read_lines(text, path)
         head = list(itertools.islice(lines, HEADER_WITHIN))
-        readings = {separator: list(_records(head, separator)) for separator in SEPARATORS}
+        separators = settings.separator or SEPARATORS
+        readings = {separator: list(_records(head, separator)) for separator in separators}
         may_be_lines = ".txt" in path.name.lower() and len(request.required) == 1
         like_training = not may_be_lines or request.dialect.get("was_txt", False)
         candidates = headers(readings, request, settings, str(path), like_training)
@@ -47,12 +48,15 @@ def read_delimited(path: Path, request: Request, settings: ReadingSettings) -> I
                 if _heads_table(readings[separator], *header)
             }
         if candidates:
-            separator = max(candidates, key=lambda key: len(candidates[key][0]))
+            separator = _best_separator(candidates, readings, path)
             names, skip = candidates[separator]
             if len(names) <= 1:
                 # One column has no separator, and a comma is part of its text.
                 separator = "\x1e"
-            records = _records(itertools.chain(head, lines), separator)
+            # A language model's text keeps its indent, unless a space follows every separator.
+            is_padded = skip > 0 and f"{separator} " in head[skip - 1]
+            keeps_spaces = bool(request.verbatim_roles) and not is_padded
+            records = _records(itertools.chain(head, lines), separator, keeps_spaces)
             yield from tables(names, itertools.islice(records, skip, None), request)
         elif may_be_lines:
             records = ([line.rstrip("\r\n")] for line in itertools.chain(head, lines))
@@ -62,7 +66,34 @@ def read_delimited(path: Path, request: Request, settings: ReadingSettings) -> I
             raise no_header(str(path), most_regular, request, settings)
 
 
-def _records(lines: Iterable[str], separator: str) -> Iterator[Record]:
+def _best_separator(
+    candidates: dict[str, Header], readings: dict[str, list[Record]], path: Path
+) -> str:
+    """Prefers a separator that gives most rows the header's width, and then the widest header."""
+
+    def merit(separator: str) -> tuple[bool, bool, int]:
+        names, skip = candidates[separator]
+        rows = [row for row in readings[separator][skip:] if any(row)]
+        fitting = sum(len(row) == len(names) for row in rows)
+        return len(names) > 1, 2 * fitting >= len(rows), len(names)
+
+    def misfits(separator: str) -> int:
+        names, skip = candidates[separator]
+        return sum(len(row) != len(names) for row in readings[separator][skip:] if any(row))
+
+    best = [each for each in candidates if merit(each) == max(map(merit, candidates))]
+    best = [each for each in best if misfits(each) == min(map(misfits, best))]
+    if len(best) == 1 or len(candidates[best[0]][0]) == 1:
+        return best[0]
+    if "\t" in best:  # Unlike a comma, a tab is hardly ever part of a text.
+        return "\t"
+    raise UserError(
+        f"The rows of {path} fit the separators {listing(best)} equally well. Name the right one, "
+        f"as in 'data.separator={best[-1]}'."
+    )
+
+
+def _records(lines: Iterable[str], separator: str, keeps_spaces: bool = False) -> Iterator[Record]:
     """Parses CSV records. An unpaired quote counts as text, so it cannot swallow later rows."""
     lines = iter(lines)
     record_lines: list[str] = []  # The parser has taken these for the current record.
@@ -75,7 +106,9 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[Record]:
 
     while True:
         try:
-            reader = csv.reader(feed(), delimiter=separator, strict=True, skipinitialspace=True)
+            reader = csv.reader(
+                feed(), delimiter=separator, strict=True, skipinitialspace=not keeps_spaces
+            )
             for record in reader:
                 if separator == "\t" and len(record_lines) > 1:
                     tabs = len(record) - 1
@@ -97,6 +130,7 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[Record]:
 
 def _split_loosely(line: str, separator: str) -> Record:
     """Splits one line into cells. Only a cell that is quoted from end to end loses its quotes."""
+    separator = re.escape(separator)
     cell = rf'(?:^|[{separator}])(?: *"((?:[^"]|"")*)" *(?=[{separator}]|$)|([^{separator}]*))'
     pairs = re.findall(cell, line.rstrip("\r\n"))
     return [bare or quoted.replace('""', '"') for quoted, bare in pairs]

@@ -11,14 +11,18 @@ from ..errors import UserError, nearest
 from ..settings import DataSettings
 from . import archives
 from .arrow import load_from_hub
-from .base import Part, Request, split_named
+from .base import Part, Request
 from .files import Finder, suffix
+from .split_names import split_of_file
 
 
 def find_parts(
     settings: DataSettings, request: Request, dataset: object = None
-) -> tuple[list[Part], list[str]]:
-    """Returns the parts, and notes for the report. A `dataset` takes the place of `data.path`."""
+) -> tuple[list[Part], list[str], list[str]]:
+    """Returns the parts, notes for the report, and the doubts that a new run must resolve.
+
+    A `dataset` takes the place of `data.path`.
+    """
     finder = Finder(settings, request)
     if dataset is None:
         parts = _from_setting(finder, "path", settings.path)
@@ -35,7 +39,7 @@ def find_parts(
         parts = [part for part in parts if part.split != split and part.state not in states]
         parts += [replace(part, split=split) for part in chosen]
     parts.sort(key=lambda part: ("train", "validation", "test").index(part.split))
-    return list(map(finder.with_file_folder, parts)), finder.notes
+    return list(map(finder.with_file_folder, parts)), finder.notes, finder.doubts
 
 
 def _from_setting(finder: Finder, key: str, paths: Any) -> list[Part]:
@@ -46,7 +50,7 @@ def _from_setting(finder: Finder, key: str, paths: Any) -> list[Part]:
         if not source.get("path") or source.keys() - {"path", "map"}:
             raise UserError(f"data.{key} takes a path, or a list of paths or of {{path, map}}.")
         text = str(source["path"])
-        split = split_named(Path(text).name)
+        split = split_of_file(Path(text).name, finder.settings.splits)
         for part in at_path(finder, text):
             named_parts.append((replace(part, map=source.get("map")), split))
     # As in a folder, the names decide the splits only if one of them names the training split.

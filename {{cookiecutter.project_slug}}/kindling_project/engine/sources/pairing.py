@@ -38,9 +38,9 @@ STAMP = re.compile(
 
 def find_pairs(
     settings: DataSettings, request: Request, dataset: object = None
-) -> tuple[list[Part], list[str]]:
-    """Returns the joined parts and notes for the report. It stands in for locate.find_parts."""
-    first, notes = find_parts(
+) -> tuple[list[Part], list[str], list[str]]:
+    """Returns the joined parts. It stands in for locate.find_parts, and returns the same."""
+    first, notes, doubts = find_parts(
         settings, _recording_request(request, settings, second=False), dataset
     )
     path = Path(str(settings.pair.path)).expanduser().absolute()
@@ -60,7 +60,7 @@ def find_pairs(
         replace(part, read=partial(_read, folder / f"{number}.arrow"), state=[folder.name, number])
         for number, part in enumerate(first)
     ]
-    return parts, [*notes, *finder.notes, *read_json(folder / "notes.json")]
+    return parts, [*notes, *finder.notes, *read_json(folder / "notes.json")], doubts
 
 
 def _time_column(settings: DataSettings, second: bool) -> str:

@@ -39,6 +39,8 @@ class Dialect(TypedDict, total=False):
     day_first: bool
     #: The columns that hold words, and never numbers or dates.
     words: list[str]
+    #: Whether the time column held a spreadsheet's day numbers.
+    serial_dates: bool
     #: The last three help a trained model to read new files. They are the column names given to a
     #: training file with no header, the model's classes, and whether that was a .txt file.
     column_names: list[str]

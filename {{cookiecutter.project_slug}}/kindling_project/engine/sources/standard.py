@@ -14,6 +14,7 @@ numbers or dates. If it has them as text, they are rewritten as plain numbers an
 
 import itertools
 import os
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -24,7 +25,7 @@ import pyarrow.compute as pc
 from ..errors import UserError, suggestion
 from ..secrets import hide
 from ..settings import ReadingSettings
-from . import ahead, cells, custom
+from . import ahead, cells, custom, derived, nested, split_names
 from .base import (
     BOOKKEEPING,
     FEATURE,
@@ -32,25 +33,36 @@ from .base import (
     MAX_CELL_CHARACTERS,
     REASON,
     ROW,
+    Observed,
     Part,
     Request,
     add_reason,
-    split_named,
+    no_reason,
 )
 from .cells import FILE, Cells, Respell, as_text, holds_text, respell
 from .names import column_key
 from .spelling import learn_spelling
 
+#: A batch holds its split column under this name, until the words in it are resolved.
+SPLIT_WORD = "\0split"
+
 
 def read_rows(
-    parts: list[Part], request: Request, settings: ReadingSettings, as_stream: bool = False
+    parts: list[Part],
+    request: Request,
+    settings: ReadingSettings,
+    as_stream: bool = False,
+    observed: Observed | None = None,
 ) -> Iterator[pa.Table]:
     """Yields the rows of all parts. The first batch of the first part decides the columns.
+
+    Only JSON records, which often leave out a key, may add a feature later.
 
     A file that may hold numbers or dates as text is read to its end before its first batch is
     yielded, so that their format is inferred from all rows. `as_stream` turns that off.
     """
     conditions = custom.parse_filter(settings.filter)
+    observed = observed or Observed()
     roles: dict[str, str] = {}
     assumed: dict[str, str] = {}
     row_count = 0
@@ -58,13 +70,14 @@ def read_rows(
     common_folder_length = prefix.rfind(os.sep) + 1
     for part in parts:
         file = hide(part.name[common_folder_length:])
-        tables = _tables(part, request, settings)
+        tables = _tables(part, request, settings, [key for key, _, _ in conditions])
         head = next(tables, None)
         if head is None:
             raise UserError(f"{part.name} has no rows.")
         first = _Batch(head, part)
         roles = roles or first.roles(request)
-        first.check(request, roles)
+        may_lack_features = request.features and part.split == "train" and _is_json(part)
+        first.check(request, {} if may_lack_features else roles)
 
         typed = [key for role, key in roles.items() if request.is_typed(role)]
         typed += [key for key, sign, _ in conditions if sign in custom.COMPARISONS]
@@ -84,8 +97,37 @@ def read_rows(
             with_spelling = ahead.after_reading_all(tables, columns, learn)
         for table, spelling in with_spelling:
             batch = _Batch(table, part, spelling)
-            yield batch.standard(request, roles, conditions, file, row_count)
+            if may_lack_features and not as_stream:
+                roles |= {k: v for k, v in batch.roles(request).items() if k.startswith(FEATURE)}
+            batch.note_unused(request, [*roles.values(), *(c[0] for c in conditions)], observed)
+            rows = batch.standard(request, roles, conditions, file, row_count)
+            yield _with_given_splits(rows, part, settings, observed)
             row_count += len(table)
+
+
+def _is_json(part: Part) -> bool:
+    return bool(re.search(r"\.(jsonl?|ndjson)(\.\w+)?$", part.name.lower()))
+
+
+def _with_given_splits(
+    rows: pa.Table, part: Part, settings: ReadingSettings, observed: Observed
+) -> pa.Table:
+    """Moves the rows of a training file to the splits that their split column names."""
+    if SPLIT_WORD not in rows.column_names:
+        return rows
+    words = rows[SPLIT_WORD]
+    rows = rows.drop_columns(SPLIT_WORD)
+    if part.split != "train":
+        return rows
+
+    def split(word: str) -> str | None:
+        return split_names.split_of(word, settings.splits)
+
+    in_use = pc.unique(words.filter(no_reason(rows["reason"]))).drop_null().to_pylist()
+    if unknown := [word for word in in_use if not split(word)]:
+        observed.doubts.append(split_names.unknown_words(unknown, part.name))
+    named = respell(words, lambda texts: [split(text) or "train" for text in texts])
+    return cells.with_column(rows, "split", named.fill_null("train"))
 
 
 def _text_columns(part: Part, keys: list[str], table: pa.Table) -> dict[str, Cells]:
@@ -94,13 +136,28 @@ def _text_columns(part: Part, keys: list[str], table: pa.Table) -> dict[str, Cel
     return {key: column for key, column in columns.items() if holds_text(column)}
 
 
-def _tables(part: Part, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
-    """Yields a part's batches that have rows, after applying the user's map functions."""
+def _tables(
+    part: Part, request: Request, settings: ReadingSettings, filtered: list[str]
+) -> Iterator[pa.Table]:
+    """Yields a part's batches that have rows, with the columns that the request names.
+
+    `filtered` names the further columns that `data.filter` reads.
+    """
+    wanted = [*request.columns.values(), *request.label_columns, *filtered]
+
+    def prepared(table: pa.Table) -> pa.Table:
+        if settings.name_pattern and not request.predicting:
+            table = derived.with_name_fields(table, settings.name_pattern, request)
+        for function in filter(None, (part.map, settings.map)):
+            table = custom.apply_map(with_whole_paths(table, part, request), function, request)
+        table = nested.with_paths(table, wanted)
+        if request.features:
+            table = nested.flattened(table, set(map(column_key, [*wanted, *request.ignore])))
+        return table
+
     try:
-        for table in filter(len, part.read()):
-            for function in filter(None, (part.map, settings.map)):
-                table = custom.apply_map(with_whole_paths(table, part, request), function, request)
-            yield table
+        tables: Iterator[pa.Table] = map(prepared, filter(len, part.read()))
+        yield from request.reshape(tables, request, settings) if request.reshape else tables
     except (OSError, pa.ArrowInvalid) as error:
         raise UserError(f"Cannot read {part.name}: {error}") from error
 
@@ -120,7 +177,8 @@ def with_whole_paths(table: pa.Table, part: Part, request: Request) -> pa.Table:
 
 
 def _whole_path(part: Part, path: str) -> str:
-    return os.path.join(part.folder, path.replace("\\", "/"))
+    whole = os.path.join(part.folder, path.replace("\\", "/"))
+    return next((whole + end for end in part.suffixes if os.path.isfile(whole + end)), whole)
 
 
 class _Batch:
@@ -145,7 +203,8 @@ class _Batch:
                 if column_key(name) not in self.columns:
                     hint = suggestion(column_key(name), self.columns.keys() - {ROW, REASON})
                     raise UserError(f"data.columns.ignore: there is no column {name!r}. {hint}")
-            taken = {*roles.values(), *map(column_key, request.ignore), ROW, REASON, ""}
+            not_features = map(column_key, [*request.ignore, *request.label_columns])
+            taken = {*roles.values(), *not_features, ROW, REASON, ""}
             others = [key for key in sorted(self.columns) if key not in taken]
             # pandas saves its row numbers under these names.
             roles |= {FEATURE + k: k for k in others if not k.startswith(("unnamed:", "_index_"))}
@@ -158,9 +217,19 @@ class _Batch:
             needed.pop("label", None)
         if self.part.split != "train":
             needed.pop("split", None)
-        wanted = Request(needed, {})
-        if not wanted.is_header(self.columns):
-            raise wanted.missing_column(self.part.name, self.table.column_names)
+        attempts = [needed]
+        if "label" in needed:
+            attempts += [{"label": name} for name in request.label_columns]
+        for columns in attempts:
+            if not set(map(column_key, columns.values())) <= self.columns.keys():
+                raise Request(columns, {}).missing_column(self.part.name, self.table.column_names)
+
+    def note_unused(self, request: Request, used: list[str], observed: Observed) -> None:
+        keys = {*used, *map(column_key, request.label_columns), ROW, REASON, ""}
+        keys |= {key.partition(".")[0] for key in keys} | set(map(column_key, observed.unused))
+        if not self.columns.keys() <= keys:
+            names = self.table.column_names
+            observed.unused += [name for name in names if column_key(name) not in keys]
 
     def column(self, key: str) -> pa.ChunkedArray:
         """Returns the column with this key, or nulls if there is none."""
@@ -183,12 +252,25 @@ class _Batch:
     def cells(self, role: str, key: str, request: Request) -> Cells:
         """Returns a column in its own type where the task can use that, and otherwise as text."""
         column = self.column(key)
+        if role in request.verbatim_roles:
+            return as_text(column, trim=False)
         if role in request.native_roles:
             keeps_type = not holds_text(column) and not pa.types.is_dictionary(column.type)
         else:
             is_typed = cells.holds_numbers(column) or cells.holds_dates(column)
             keeps_type = is_typed and request.is_typed(role)
         return cells.without_nan(column) if keeps_type else self.text(key)
+
+    def times(self, key: str, request: Request) -> Cells:
+        """Returns the time column. A trained model reads day numbers as it did in training."""
+        times = self.cells("time", key, request)
+        if request.for_trained_model and not request.dialect.get("serial_dates"):
+            return times
+        dates = derived.with_serials_as_dates(times, key)
+        if dates is None:
+            return times
+        request.dialect["serial_dates"] = True
+        return dates
 
     def may_hold_text(self, keys: list[str]) -> bool:
         """Says whether any of the columns is text, or is absent and may turn up as text later."""
@@ -234,6 +316,11 @@ class _Batch:
                 values[role] = self.files(key)
                 if role != request.shared_role and holds_text(self.column(key)):
                     ids.append(self.text(key))
+            elif role == "label" and request.label_columns:
+                flags = {name: self.column(column_key(name)) for name in request.label_columns}
+                values[role], reason = derived.flagged_labels(flags, reason)
+            elif role == "time":
+                values[role] = self.times(key, request)
             else:
                 values[role] = self.cells(role, key, request)
             if holds_text(values[role]):
@@ -247,8 +334,6 @@ class _Batch:
         row = pc.coalesce(values.pop("id", ids[0]), *ids, numbers)
         files = pa.repeat(file, count)
         split = pa.repeat(self.part.split, count)
-        split_column = values.pop("split", None)
-        if split_column is not None and self.part.split == "train":
-            named = respell(split_column, lambda texts: [split_named(t) or "train" for t in texts])
-            split = named.fill_null("train")
+        if "split" in values:
+            values[SPLIT_WORD] = values.pop("split")
         return pa.table(dict(zip(BOOKKEEPING, (row, files, split, reason), strict=True)) | values)

@@ -21,6 +21,7 @@ from .fingerprints import digest, function_state
 from .preparation.earlier import Ancestors, OwnSplits
 from .preparation.lineage import Lineage
 from .preparation.prepare import Prepared, split_and_fit
+from .preparation.sanity import check_reading
 from .preparation.source import EXTRA_PREFIX, MakeDataset, Source, find_source, one_split
 from .preparation.splitter import class_labels
 from .preparation.stored_examples import StoredExamples, store_examples
@@ -85,8 +86,15 @@ class DataPipeline:
 
     def split(self, examples: StoredExamples) -> "PreparedData":
         """Makes the splits that the data lacks, and runs the preprocessor's `fit` on train."""
+        source, observed = examples.rows.source, examples.rows.observed
+        # A run that has begun must be able to go on, whatever a later release would ask of it.
+        is_new_run = self.stats is None and not isinstance(self.earlier_splits, OwnSplits)
+        if is_new_run and (doubts := [*source.doubts, *observed.doubts]):
+            raise UserError(" ".join(doubts[:3]))
         prepared = split_and_fit(examples, self.stats, self.earlier_splits)
-        return PreparedData(self, examples.rows.source, prepared)
+        if is_new_run and self.settings.sanity_checks:
+            check_reading(prepared)
+        return PreparedData(self, source, prepared, observed.unused)
 
     def extra_pipelines(self, source: Source, stats: Stats) -> dict[str, "DataPipeline"]:
         """Returns a pipeline for each further validation set, whose test split is that set."""
@@ -115,8 +123,12 @@ class DataPipeline:
 class PreparedData:
     """The split and encoded data, with what a DataLoader needs for it."""
 
-    def __init__(self, pipeline: DataPipeline, source: Source, prepared: Prepared) -> None:
+    def __init__(
+        self, pipeline: DataPipeline, source: Source, prepared: Prepared, unused: list[str]
+    ) -> None:
         self.pipeline = pipeline
+        #: The source's columns that were not read.
+        self.unused_columns = unused
         self.settings = pipeline.settings
         self.batching = pipeline.batching
         self.source = source

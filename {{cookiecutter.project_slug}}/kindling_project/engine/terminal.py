@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sized
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .errors import listing
 
@@ -61,6 +61,18 @@ def say_truncated(count: int) -> None:
         say(f"Warning: {rows} longer than the model's input, and truncated to fit it.")
 
 
+def _one_line(example: dict[str, Any]) -> str:
+    """Describes one of the data report's examples. Long parts are shortened."""
+    parts = {name: value for name, value in example.items() if name not in ("row", "pieces")}
+    if "words" in parts:
+        pairs = zip(parts.pop("words"), parts.pop("tags"), strict=True)
+        parts["tags"] = " ".join(word if tag == "O" else f"{word}/{tag}" for word, tag in pairs)
+    shown = {name: repr(value) for name, value in parts.items()}
+    return ", ".join(
+        f"{name} {text if len(text) <= 120 else text[:117] + '...'}" for name, text in shown.items()
+    )
+
+
 def say_data(report: "Findings") -> None:
     counts = [f"{count:,} {split}" for split, count in report["rows"].items() if count]
     say(f"Rows: {', '.join(counts)}")
@@ -69,9 +81,14 @@ def say_data(report: "Findings") -> None:
         kinds = {"classes": "one of", "multi_label": "any of", "regression": "a number"}
         named = f" {len(labels)} classes: {listing(labels, 6)}" if labels else ""
         say(f"Target: {kinds[report['target']]}{named}")
+    for example in report.get("examples", [])[:2]:
+        if text := _one_line(example):
+            say(f"Row {example['row']}: {text}")
+    if unused := report.get("unused_columns"):
+        say(f"Columns that are not used: {listing(unused, 30)}")
     for kind in report["dropped"]:
-        example = "row {row} of {file}: {reason}".format(**kind["examples"][0])
-        say(f"Dropped {kind['rows']:,}, such as {example}")
+        first = "row {row} of {file}: {reason}".format(**kind["examples"][0])
+        say(f"Dropped {kind['rows']:,}, such as {first}")
     for line in report["notes"]:
         say(line)
     for warning in report["warnings"][-15:]:

@@ -38,6 +38,9 @@ class ImageTextPreprocessor(vision.SharedImages, Cropping):
             "reason": [reason or (None if ids else "no tokens") for reason, ids in pairs],
         }
 
+    def show(self, source: pa.Table, rows: Rows) -> list[dict[str, object]]:
+        return self.words.show(source, rows)
+
     def collate(self, rows: Rows) -> Columns:
         packed = text.pack(input_ids=rows.lists("input_ids"))
         return super().collate(rows) | packed | {"label_positions": packed["starts"]}

@@ -72,6 +72,12 @@ class Prepared:
         splits[self.examples.column("index").to_numpy()] = self.splits
         return Lineage.of(self.identities, splits, self.stats, settings)
 
+    def first_rows(self, count: int) -> tuple[pa.Table, Rows]:
+        """Returns the first training rows as they were read, and as they are encoded."""
+        rows = Rows(self.examples, np.flatnonzero(self.splits == TRAIN)[:count])
+        index = rows.array("index")
+        return self.source.slice(0, index.max(initial=0) + 1).take(index), rows
+
     def ids(self, examples: np.ndarray) -> list[str]:
         index = Rows(self.examples, examples).array("index")
         return [self.source["row"][row].as_py() for row in index]

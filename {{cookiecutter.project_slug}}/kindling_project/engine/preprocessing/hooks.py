@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import ClassVar, TypedDict
 
 import numpy as np
+import pyarrow as pa
 
 from ..sources.base import Layout, Reader, Request
 from .rows import Columns, Examples, Rows
@@ -82,6 +83,17 @@ class PreprocessorHooks:
     def decode(self, rows: Rows, names: list[str]) -> Columns:
         """Returns these encoded columns as a person should see them when indexing a split."""
         return {name: rows.values(name) for name in names}
+
+    def show(self, source: pa.Table, rows: Rows) -> list[dict[str, object]]:
+        """Returns what the model gets of each row, in words and numbers, for the data report.
+
+        `source` has the same rows as they were read. The engine adds each one's id and label.
+        """
+        return [{} for _ in range(len(rows))]
+
+    def find_misreading(self, source: pa.Table, rows: Rows) -> str | None:
+        """Returns the cause and the remedy, if the first training rows are plainly misread."""
+        return None
 
     def describe(self, train: Rows) -> Description:
         """Returns facts and warnings for the data report."""

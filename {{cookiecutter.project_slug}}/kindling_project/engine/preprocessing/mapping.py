@@ -79,6 +79,13 @@ class MapPreprocessor(Preprocessor):
                 "Let it skip that column when it is absent."
             ) from error
 
+    def show(self, source: pa.Table, rows: Rows) -> list[dict[str, object]]:
+        tokenizer = getattr(self.collator, "tokenizer", None)
+        if tokenizer is None or "input_ids" not in rows.examples:
+            return super().show(source, rows)
+        texts = tokenizer.batch_decode(rows.values("input_ids"), skip_special_tokens=True)
+        return [{"text": text} for text in texts]
+
     def collate(self, rows: Rows) -> Columns:
         """Calls the collator. The batch seeds it, since it may mask tokens at random."""
         hidden = (*ENGINE_COLUMNS, "label")

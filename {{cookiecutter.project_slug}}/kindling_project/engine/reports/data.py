@@ -22,6 +22,7 @@ from ..preparation.export import export_splits
 from ..preprocessing.hooks import Picture
 from ..preprocessing.rows import Rows
 from ..terminal import say, say_data
+from .first_rows import first_rows, unused_columns
 from .pages import write_page
 
 
@@ -51,6 +52,8 @@ def report_data(
     prepared = data.prepared
     report = prepared.report | {"notes": data.source.notes}
     report["batch"], pictures = _batch(data)
+    report["examples"], example_pictures = first_rows(prepared)
+    report["unused_columns"] = unused_columns(data)
     report["limits"], warnings = _limits(folder, Path(data.settings.cache_dir).expanduser())
     report["warnings"] = report["warnings"] + warnings + _extra_set_warnings(data)
     extra_rows = {name: len(extra.prepared.rows("test")) for name, extra in data.extra.items()}
@@ -73,7 +76,12 @@ def report_data(
     ):
         shutil.copyfileobj(file, copy)
     write_json(folder / "data_report.json", report)
-    write_page(folder / "data_report.html", report=report, pictures=pictures)
+    write_page(
+        folder / "data_report.html",
+        report=report,
+        pictures=pictures,
+        example_pictures=example_pictures,
+    )
     if splits_format:
         export_splits(prepared, folder / "splits", splits_format)
 

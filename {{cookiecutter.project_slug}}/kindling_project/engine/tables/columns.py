@@ -115,6 +115,20 @@ class TableColumns(Preprocessor):
             "reason": reasons.tolist(),
         }
 
+    def show(self, source: pa.Table, rows: Rows) -> list[dict[str, object]]:
+        stats = self.stats
+        names = [name for known in stats["categories"].values() for name in (*known, None, "other")]
+        shown: list[dict[str, object]] = []
+        for row, (numbers, codes) in enumerate(
+            zip(self.numbers(rows), self.codes(rows), strict=True)
+        ):
+            values = [None if np.isnan(number) else number for number in numbers.tolist()]
+            features = dict(zip(stats["numbers"], values, strict=False))
+            features |= {name: str(source[name][row].as_py() or "") for name in stats["dates"]}
+            features |= dict(zip(stats["categories"], (names[code] for code in codes), strict=True))
+            shown.append({"features": {_shown(name): value for name, value in features.items()}})
+        return shown
+
     def describe(self, train: Rows) -> Description:
         stats, rows = self.stats, self.sample(train)
         numbers = dict(zip(map(_shown, stats["numbers"]), self.numbers(rows).T, strict=False))

@@ -71,6 +71,18 @@ class Tokenizing(Preprocessor):
         highest = [pc.max(pc.list_flatten(train.examples.column(name))).as_py() for name in names]
         return {"highest_token": max(filter(None, highest), default=0)}
 
+    def show(self, source: pa.Table, rows: Rows) -> list[dict[str, object]]:
+        """Decodes `input_ids`, and any answers that lie end to end in `targets`, with `sizes`."""
+        shown: list[dict[str, object]] = []
+        for tokens in rows.lists("input_ids"):
+            shown.append({"text": self.tokenizer.decode(tokens, skip_special_tokens=True)})
+        if "sizes" in rows.examples:
+            lists = zip(shown, rows.lists("targets"), rows.lists("sizes"), strict=True)
+            for example, tokens, sizes in lists:
+                answers = np.split(tokens, sizes.cumsum()[:-1])
+                example["learnt"] = self.tokenizer.batch_decode(answers, skip_special_tokens=True)
+        return shown
+
     def describe(self, train: Rows) -> Description:
         lengths = pc.list_value_length(train.examples.column("input_ids")).to_numpy()[train.index]
         if "truncated" in train.examples:

@@ -1,5 +1,6 @@
 """Time series. Only a project with forecasting has this folder."""
 
-from .windows import Windowing, column_names, next_times
+from .calendar import next_times
+from .windows import Windowing, column_names
 
 __all__ = ["Windowing", "column_names", "next_times"]

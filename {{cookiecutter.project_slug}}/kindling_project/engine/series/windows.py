@@ -18,7 +18,8 @@ from ..sources import cells
 from ..sources.arrays import find_arrays
 from ..sources.base import FEATURE, Request
 from ..sources.cells import Cells
-from .timeline import MONTH, Timeline, usual_step
+from .calendar import calendar_of, is_weekend, spelt_times, to_business_time
+from .timeline import Timeline, usual_step
 
 #: 202401 or 20240131
 COMPACT_DATE = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)?$"
@@ -81,13 +82,15 @@ class Windowing(Preprocessor):
         times = times[~unknown]
         roles = [role for role in ("time", "series") if role in rows.column_names]
         gaps = np.diff(times[np.lexsort((times, series))])
-        return {
+        step = self.step or usual_step(series, times, dates)
+        calendar = calendar_of(column, times, step) if dates else {}
+        return calendar | {
             "inputs": columns + roles,
             "columns": columns,
             "outputs": len(label or columns),
             "dates": dates,
             "compact": compact,
-            "step": self.step or usual_step(series, times, dates),
+            "step": step,
             "pooled": bool(self.step and np.median(gaps) < 0.75 * self.step),
             "notes": [f"Not used, as they hold no numbers: {listing(non_numeric)}."]
             if non_numeric
@@ -100,6 +103,11 @@ class Windowing(Preprocessor):
         if self.stats["pooled"]:
             # Steps lie on a fixed grid, so a day begins at midnight wherever the file begins.
             times = np.floor(times / step + 1e-9) * step
+        keys = hash_cells(rows, self.stats["inputs"])
+        if self.stats.get("business_days"):
+            reasons[is_weekend(times)] = "its day is a weekend, which the series does not have"
+            times = to_business_time(times)
+            keys = ~keys  # A run that counted the weekends as missing had other windows.
         values = np.stack([cells.to_numbers(rows[name]) for name in names], axis=1)
         for name, column in zip(names, values.T, strict=True):
             for row in np.flatnonzero(np.isnan(column) & ~cells.is_missing(rows[name])):
@@ -109,7 +117,7 @@ class Windowing(Preprocessor):
             "name": _names(rows),
             "time": times,
             "values": values,
-            "key": hash_cells(rows, self.stats["inputs"]),
+            "key": keys,
             "reason": reasons.tolist(),
         }
 
@@ -208,6 +216,19 @@ class Windowing(Preprocessor):
             "cluster": clusters,
         }
 
+    def show(self, source: pa.Table, rows: Rows) -> list[dict[str, object]]:
+        names = [name.removeprefix(FEATURE) for name in self.stats["columns"]]
+        times = np.asarray(spelt_times(rows.array("time"), self.stats)).tolist()
+        shown: list[dict[str, object]] = []
+        for series, time, values in zip(
+            rows.values("name"), times, rows.values("values"), strict=True
+        ):
+            known = {
+                name: None if np.isnan(v) else v for name, v in zip(names, values, strict=True)
+            }
+            shown.append(({"series": series} if series else {}) | {"time": time, "values": known})
+        return shown
+
     def describe(self, train: Rows) -> Description:
         """Describes the series over all splits, and not only over training."""
         timeline = self._laid_out(train.examples).timeline
@@ -260,18 +281,3 @@ def _names(rows: pa.Table) -> Cells:
 def column_names(stats: Stats) -> list[str]:
     """Returns the names of the columns that are forecast."""
     return [name.removeprefix(FEATURE) for name in stats["columns"][: stats["outputs"]]]
-
-
-def next_times(times: np.ndarray, stats: Stats) -> np.ndarray | list[str]:
-    """Returns the time one step after each of `times`, as a number or an ISO date."""
-    step = stats["step"]
-    if not stats["dates"]:
-        return times + step
-    dates = pd.to_datetime((times * 1000).round(), unit="ms")
-    months = round(step / MONTH)
-    if months and abs(step / MONTH - months) < 1e-9:
-        later = dates + pd.DateOffset(months=months)
-        later = later.where(~dates.is_month_end, later + pd.offsets.MonthEnd(0))
-    else:
-        later = dates + pd.Timedelta(seconds=step)
-    return [date.isoformat() for date in later]

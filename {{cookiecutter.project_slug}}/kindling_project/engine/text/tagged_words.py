@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,19 +12,17 @@ from torch import Tensor, nn
 
 from ..errors import UserError, listing
 from ..memory import Trimmer
-from ..preprocessing.rows import Columns, Stats, list_column
-from ..sources.base import Reader
+from ..preprocessing.rows import Columns, Rows, Stats, list_column
+from ..sources.base import Reader, Request
 from ..sources.cells import LIST_MARK, items
 from ..sources.decoding import given_names
 from . import conll
+from .tag_forms import RAW_WORD, as_words_and_tags
 from .tokenizing import Tokenizing
 
-#: A word of raw text is a URL, a Chinese or Japanese character, letters and digits that may
-#: be joined by an apostrophe, a point or a hyphen, or any other single character.
-RAW_WORD = re.compile(
-    r"https?://\S+|[\u3040-\u9fff]|[@#]?[^\W\u3040-\u9fff]+(?:['\u2019.-]\w+)*|\S"
-)
 MAX_TAGS = 5000
+#: Matches what is left of a list that was split at its spaces. A lone bracket is a part of speech.
+LEFTOVER_TAG = re.compile(r"""^[\[{(]?['"].*\w|^\[\w|\w['"][\]}),]*$|^[\w-]+[,\]]$""")
 #: A long text is tokenized this many words at a time.
 WORDS_AT_ONCE = 20_000
 
@@ -49,7 +48,11 @@ class TaggedWords(Tokenizing):
         raise NotImplementedError
 
     def readers(self) -> dict[str, Reader]:
-        return dict.fromkeys(conll.SUFFIXES, conll.read_tagged) | {".txt": conll.read_txt}
+        others: dict[str, Reader] = {".txt": conll.read_txt, ".tsv": conll.read_tsv}
+        return dict.fromkeys(conll.SUFFIXES, conll.read_tagged) | others
+
+    def adjust_request(self, request: Request) -> Request:
+        return replace(request, reshape=as_words_and_tags)
 
     def survey(self, rows: pa.Table) -> Stats:
         names = {str(index): name for index, name in enumerate(given_names(self.tag_names or []))}
@@ -62,7 +65,42 @@ class TaggedWords(Tokenizing):
             raise UserError(
                 "The tags are numbers. Name them, as in data.label_names=[O,B-PER,I-PER]."
             )
+        respelt = _usual_spellings(tags)
+        names = respelt | {index: respelt.get(name, name) for index, name in names.items()}
+        tags = sorted({respelt.get(tag, tag) for tag in tags})
         return super().survey(rows) | {"labels": tags, "tag_names": names}
+
+    def show(self, source: pa.Table, rows: Rows) -> list[dict[str, object]]:
+        labels = self.stats["labels"]
+        return [
+            {"words": _members(cell), "tags": [labels[index] for index in tags]}
+            for cell, tags in zip(source["text"].to_pylist(), rows.lists("tags"), strict=True)
+        ]
+
+    def find_misreading(self, source: pa.Table, rows: Rows) -> str | None:
+        sentences = list(map(_members, source["text"].to_pylist()))
+        words = {word for sentence in sentences for word in sentence}
+        tags = self.stats["labels"]
+        fields = "Check data.columns, or name a CoNLL file's fields in data.column_names."
+        counting = sum(len(each) > 1 and _counts_up(each) for each in sentences)
+        if 2 * counting > len(sentences):
+            return f"The words count 1, 2, 3, so they are probably their own numbers. {fields}"
+        if odd := [tag for tag in tags if LEFTOVER_TAG.search(tag)]:
+            return (
+                f"Tags such as {odd[0]!r} hold brackets or quotes, so data.columns.label probably "
+                "has lists in a form that was not recognised. Save them as JSON."
+            )
+        if len(sentences) >= 10 and all(len(sentence) == 1 for sentence in sentences):
+            return (
+                "Every sentence has one word. If each row of the table is a word, name the column "
+                "that numbers the sentences `sentence`, or save the file as CoNLL with no header."
+            )
+        if len(tags) > 12 and len(tags) >= 0.8 * len(words):
+            return (
+                f"There are {len(tags):,} tags for {len(words):,} distinct words, so the two are "
+                f"probably swapped. {fields}"
+            )
+        return None
 
     def encode(self, rows: pa.Table) -> Columns:
         texts = [_join_words(cell) for cell in rows["text"].to_pylist()]
@@ -119,11 +157,12 @@ class TaggedWords(Tokenizing):
 def entities(tags: Sequence[str]) -> Iterator[tuple[str, int, int]]:
     """Yields each entity's type, first word and last word, by the rules of conlleval and seqeval.
 
-    A tag with no B-, I-, E- or S- before it, such as NOUN, is an entity of one word.
+    A tag with no B-, I-, E- or S- before it, such as NOUN, is an entity of one word. A bare B or I
+    has the type "_".
     """
     start, current = 0, None
     for number, tag in enumerate([*tags, "O"]):
-        prefix, kind = (tag[0], tag[2:]) if re.match("[BIESLU]-", tag) else ("S", tag)
+        prefix, kind = (tag[0], tag[2:] or "_") if re.match("[BIESLU]-|[BI]$", tag) else ("S", tag)
         if current and (prefix in "BSU" or kind != current):
             yield current, start, number - 1
             current = None
@@ -143,6 +182,33 @@ def forward_in_parts(model: nn.Module, parts: list[dict[str, Tensor]]) -> Tensor
         outputs.append(model(part))
         trim()
     return torch.cat(outputs)
+
+
+def _usual_spellings(tags: list[str]) -> dict[str, str]:
+    """Respells a tag set such as 0, b_PER and PER-I as O, B-PER and I-PER.
+
+    A set is left as it is unless all of it follows such a scheme, as parts of speech do not.
+    """
+    usual = {}
+    for tag in tags:
+        if tag in ("O", "o", "0"):
+            usual[tag] = "O"
+        elif match := re.fullmatch(r"(?i)([BIESLU])[-_](.+)", tag):
+            usual[tag] = f"{match[1].upper()}-{match[2]}"
+        elif match := re.fullmatch(r"(.+)[-_]([BIESLU])", tag):
+            usual[tag] = f"{match[2]}-{match[1]}"
+        elif tag in ("B", "I"):
+            usual[tag] = tag
+        elif tag in ("E", "S", "L", "U") and "B" in tags:
+            usual[tag] = f"{tag}-_"
+        else:
+            return {"0": "O"} if "0" in tags and "O" not in tags else {}
+    return {tag: spelling for tag, spelling in usual.items() if tag != spelling}
+
+
+def _counts_up(words: list[str]) -> bool:
+    first = 0 if words[0] == "0" else 1
+    return words == list(map(str, range(first, first + len(words))))
 
 
 def _is_list(cell: str | None) -> bool:

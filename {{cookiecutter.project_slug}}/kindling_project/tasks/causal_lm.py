@@ -10,14 +10,11 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor, nn
 
-from ..engine import Columns, Outputs, Reader, Rows, Stats, UserError, text
+from ..engine import Columns, Outputs, Reader, Request, Rows, Stats, UserError, text
 from .base import Task
 
-#: The sets of columns that the data may have. The first that fits is used.
-FORMS = ({"messages"}, {"prompt", "response"}, {"text"})
-
-#: A row's tokens, each with whether it is learnt.
-MarkedTokens = list[tuple[int, bool]]
+#: A row's tokens, and a mask of those that are learnt.
+MarkedTokens = tuple[list[int], np.ndarray]
 
 
 class CausalPreprocessor(text.Tokenizing):
@@ -37,8 +34,11 @@ class CausalPreprocessor(text.Tokenizing):
     def readers(self) -> dict[str, Reader]:
         return text.passage_readers(self.max_length)
 
+    def adjust_request(self, request: Request) -> Request:
+        return text.chat_request(request)
+
     def survey(self, rows: pa.Table) -> Stats:
-        form = next((form for form in FORMS if form <= set(rows.column_names)), None)
+        form = next((form for form in text.FORMS if set(form) <= set(rows.column_names)), None)
         if form is None:
             raise UserError(
                 "causal_lm needs a text column, prompt and response columns, or a messages column. "
@@ -54,17 +54,20 @@ class CausalPreprocessor(text.Tokenizing):
         end = "" if predicting else self.tokenizer.eos_token
         if missing := [role for role in form if row.get(role, "") is None]:
             raise ValueError(f"missing {missing[0]}")
-        if "messages" in form:
-            return text.split_chat(self.tokenizer, text.read_messages(row["messages"]), predicting)
         if "text" in form:
             return [text.Piece(self.start + row["text"] + end, True)]
-        prompt, response = row["prompt"], row.get("response", "")
-        if not self.tokenizer.chat_template:
-            return [text.Piece(f"{self.start}{prompt}\n", False), text.Piece(response + end, True)]
-        messages = [{"role": "user", "content": prompt}]
-        if response:
-            messages.append({"role": "assistant", "content": response})
-        return text.split_chat(self.tokenizer, messages, predicting)
+        if "messages" in form and not text.turns_in(row["messages"]):
+            raise ValueError("messages must be a list of turns, each with a role and content")
+        prompt, response = row.get("messages") or row["prompt"], row.get("response")
+        chat = text.read_chat(prompt, None if "messages" in form else response)
+        if self.tokenizer.chat_template:
+            return text.split_chat(self.tokenizer, chat, predicting)
+        if chat.tools or any("tool_calls" in turn for turn in chat.messages):
+            raise ValueError("tools need a chat template: choose another model.name")
+        turns = [turn["content"] for turn in chat.messages]
+        answer = turns.pop() + end if response else ""
+        context = "".join(turn if turn.endswith("\n") else f"{turn}\n" for turn in turns)
+        return [text.Piece(self.start + context, False), text.Piece(answer, True)]
 
     def tokenize(
         self, rows: pa.Table, predicting: bool
@@ -76,49 +79,48 @@ class CausalPreprocessor(text.Tokenizing):
             documents.append([])
             try:
                 documents[-1] = self.format_row(row, predicting)
-            except (ValueError, KeyError, TypeError, jinja2.TemplateError) as error:
-                prefix = "" if type(error) is ValueError else "messages need a role and content: "
+            except (ValueError, KeyError, TypeError, AttributeError, jinja2.TemplateError) as error:
+                prefix = "" if type(error) is ValueError else "the chat template cannot render it: "
                 reasons[number] = f"{prefix}{error}"
         kept = slice(-self.max_characters, None) if predicting else slice(self.max_characters)
-        texts = [piece.text[kept] for document in documents for piece in document]
-        encoded = iter(self.tokenizer(texts or [""], add_special_tokens=False)["input_ids"])
-        tokens = [
-            [(token, piece.is_learnt) for piece in document for token in next(encoded)]
-            for document in documents
-        ]
-        return tokens, reasons
+        as_one = bool(self.tokenizer.chat_template)
+        return list(text.marked_tokens(self.tokenizer, documents, kept, as_one)), reasons
 
     def encode(self, rows: pa.Table) -> Columns:
         """Keeps the start of a long row. `targets` lists the positions of the learnt tokens."""
         documents, reasons = self.tokenize(rows, predicting=False)
         sequences, targets = [], []
-        for number, document in enumerate(documents):
-            kept = document[: self.max_length]
-            sequences.append([token for token, _ in kept] or [0])
-            targets.append([place for place, (_, learnt) in enumerate(kept) if learnt and place])
-            if not targets[-1] and not reasons[number]:
+        for number, (tokens, is_learnt) in enumerate(documents):
+            sequences.append(tokens[: self.max_length] or [0])
+            # The first token cannot be learnt, since nothing comes before it.
+            targets.append(np.flatnonzero(is_learnt[1 : self.max_length]).astype(np.int32) + 1)
+            if not len(targets[-1]) and not reasons[number]:
                 cause = "it has no answer"
-                if len(document) > self.max_length:
+                if len(tokens) > self.max_length:
                     cause = "the prompt fills preprocessor.max_length"
                 reasons[number] = f"nothing to learn: {cause}"
         return {
             "input_ids": text.list_column(sequences),
             "targets": text.list_column(targets),
             "loss_terms": np.array(list(map(len, targets))),
-            "truncated": np.array([len(document) > self.max_length for document in documents]),
+            "truncated": np.array([len(tokens) > self.max_length for tokens, _ in documents]),
             "reason": reasons,
         }
 
     def encode_for_prediction(self, rows: pa.Table) -> Columns:
         """Keeps the end of a long prompt."""
         documents, reasons = self.tokenize(rows, predicting=True)
-        sequences = [[token for token, _ in own[-self.max_length :]] for own in documents]
+        sequences = [tokens[-self.max_length :] for tokens, _ in documents]
         pairs = zip(sequences, reasons, strict=True)
         return {
             "input_ids": text.list_column([tokens or [0] for tokens in sequences]),
-            "truncated": np.array([len(document) > self.max_length for document in documents]),
+            "truncated": np.array([len(tokens) > self.max_length for tokens, _ in documents]),
             "reason": [reason or (None if tokens else "no tokens") for tokens, reason in pairs],
         }
+
+    def show(self, source: pa.Table, rows: Rows) -> list[dict[str, object]]:
+        pairs = zip(rows.lists("input_ids"), rows.lists("targets"), strict=True)
+        return [text.show_learnt(self.tokenizer, *pair) for pair in pairs]
 
     def collate(self, rows: Rows) -> Columns:
         sequences = rows.lists("input_ids")

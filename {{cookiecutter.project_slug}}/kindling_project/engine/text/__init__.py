@@ -3,7 +3,8 @@
 from ..classification import hit_rates
 from ..preprocessing.rows import list_column
 from ..sources.folders import find_class_folders
-from .chat import Piece, read_messages, split_chat
+from .chat import Piece, marked_tokens, show_learnt, split_chat
+from .chat_forms import FORMS, chat_request, read_chat, turns_in
 from .generation import PackedCausalModel, TextGenerator, perplexity
 from .packed_model import PackedModel, enable_packing
 from .packing import pack, packed_positions, pad
@@ -12,12 +13,14 @@ from .tagged_words import TaggedWords, entities, forward_in_parts
 from .tokenizing import Tokenizing, load_tokenizer, references
 
 __all__ = [
+    "FORMS",
     "PackedCausalModel",
     "PackedModel",
     "Piece",
     "TaggedWords",
     "TextGenerator",
     "Tokenizing",
+    "chat_request",
     "enable_packing",
     "entities",
     "find_class_folders",
@@ -25,12 +28,15 @@ __all__ = [
     "hit_rates",
     "list_column",
     "load_tokenizer",
+    "marked_tokens",
     "pack",
     "packed_positions",
     "pad",
     "passage_readers",
     "perplexity",
-    "read_messages",
+    "read_chat",
     "references",
+    "show_learnt",
     "split_chat",
+    "turns_in",
 ]

@@ -1,6 +1,6 @@
 """from usage import predict
 
-# In place of a "prompt", a row may have "messages", or a "text" to continue.
+# In place of a "prompt", a row may have "messages" and "tools", or a "text" to continue.
 predict([{"prompt": "Where is my card?"}])
 """
 
@@ -15,9 +15,11 @@ def _generate(row: Row) -> str:
     tokenizer = load("AutoTokenizer")
     if "messages" in row or ("prompt" in row and tokenizer.chat_template):
         messages = row.get("messages") or [{"role": "user", "content": row["prompt"]}]
-        text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        text = tokenizer.apply_chat_template(
+            messages, tools=row.get("tools"), tokenize=False, add_generation_prompt=True
+        )
     elif "prompt" in row:
-        text = settings()["start"] + f"{row['prompt']}\n"
+        text = settings()["start"] + row["prompt"].removesuffix("\n") + "\n"
     else:
         text = settings()["start"] + row["text"]
     tokens = tokenizer(text, add_special_tokens=False, return_tensors="pt")["input_ids"]

@@ -18,6 +18,8 @@ preprocessor:
   decoded_cache_gb: 16 # a data set that would need more is cached as JPEG
   # Set upright if the boxes were drawn after EXIF rotation, or stored if they were drawn before it.
   frame: auto
+  # What a table's boxes are: xywh, xyxy or cxcywh, with relative_ before it if they are fractions.
+  box_format: auto # auto means xywh, unless the boxes plainly are not
   merge_labels: ${data.merge_labels}
   # Augmentation, in training only
   zoom: 0.3 # images grow or shrink by up to this fraction, and shift on the canvas

@@ -33,8 +33,9 @@ class BoxPreprocessor(detection.Letterboxing):
         merge_labels: bool = True,
         zoom: float = 0.0,
         flip: float = 0.0,
+        box_format: str = "auto",
     ) -> None:
-        super().__init__(name, size, decoded_cache_gb, frame, merge_labels)
+        super().__init__(name, size, decoded_cache_gb, frame, merge_labels, box_format)
         if zoom < 0 or not 0 <= flip <= 1:
             raise UserError("preprocessor.zoom must be 0 or more, and .flip from 0 to 1.")
         self.zoom = zoom
@@ -73,8 +74,9 @@ class ObjectDetection(Task):
         found = self.model(self.normalise(batch["image"]), batch["boxes"], batch["classes"])
         outputs = {"loss": found["losses"].mean(), "losses": found["losses"]}
         if not self.training:
-            outputs["found"] = detection.in_original_pixels(found, batch, self.min_score)
-            outputs["truth"] = batch["true_boxes"]
+            boxes = detection.in_original_pixels(found, batch, self.min_score)
+            scored = list(map(detection.without_difficult, boxes, batch["true_boxes"]))
+            outputs["found"], outputs["truth"] = map(list, zip(*scored, strict=True))
         return outputs
 
     def score(self, outputs: Outputs) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """Boxes and their annotation formats. Only a project with object detection has this folder."""
 
-from .boxes import drawn_boxes
+from .boxes import drawn_boxes, without_difficult
 from .letterbox import Letterboxing
 from .results import in_original_pixels, prediction_columns, write_coco_results
 
@@ -9,5 +9,6 @@ __all__ = [
     "drawn_boxes",
     "in_original_pixels",
     "prediction_columns",
+    "without_difficult",
     "write_coco_results",
 ]

@@ -1,4 +1,4 @@
-"""Finds the images under a folder, each with the boxes of its VOC, YOLO or COCO annotation."""
+"""Finds the images under a folder, each with the boxes of its annotation in any known format."""
 
 import json
 import os
@@ -27,7 +27,7 @@ SUFFIXES = (".xml", ".txt", ".json", ".yaml", ".yml", ".names")
 def find_annotations(finder: Finder, root: Path, files: list[str]) -> list[Part] | None:
     """Finds the parts in a folder of annotated images. This function is a Layout.
 
-    If the only file given is a COCO file or YOLO's data.yaml, the images around it are read.
+    Given only a COCO file, a CVAT file or YOLO's data.yaml, it reads the images around that.
     """
     request, settings = finder.request, finder.settings
     coco_file = None
@@ -35,7 +35,7 @@ def find_annotations(finder: Finder, root: Path, files: list[str]) -> list[Part]
         path = root / files[0]
         root = path.parents[1] if path.parent.name.lower() in KINDS else path.parent
         files = list_files(root)
-        if path.suffix.lower() == ".json":
+        if path.suffix.lower() in (".json", ".xml"):
             coco_file = path.relative_to(root).as_posix()
     images = [file for file in files if file.lower().endswith(request.file_roles["image"])]
     others = (
@@ -68,8 +68,8 @@ def find_annotations(finder: Finder, root: Path, files: list[str]) -> list[Part]
     ]
     if not parts and not any(file.endswith((".jsonl", ".parquet", ".csv")) for file in files):
         raise UserError(
-            f"{root} has images, and no VOC, YOLO or COCO annotations of them. Give the folder "
-            "that holds both."
+            f"{root} has images, and no VOC, YOLO, COCO, LabelMe or CVAT annotations of them. "
+            "Give the folder that holds both."
         )
     finder.notes += read_json(folder / "notes.json")
     return parts
@@ -78,13 +78,22 @@ def find_annotations(finder: Finder, root: Path, files: list[str]) -> list[Part]
 def _describes_images(path: Path) -> bool:
     if path.suffix.lower() == ".json":
         return '"categories"' in read_text(path, None)
+    if path.suffix.lower() == ".xml":
+        return _is_cvat(read_text(path, None, 1000))
     return path.suffix.lower() in (".yaml", ".yml")
+
+
+def _is_cvat(text: str) -> bool:
+    return "<annotations" in text[:1000]
 
 
 def _read(path: Path, request: Request) -> Iterator[pa.Table]:
     names = request.columns
 
     def record(row: ImageRow) -> dict[str, object]:
+        # The flags change only the scores, so they travel outside the data's fingerprint.
+        if any(difficult := (row.get("objects") or {}).pop("difficult", ())):
+            row["coco"] = {"difficult": difficult}
         cells = {names.get(role, role): row.get(role) for role in ("image", "objects", "coco")}
         return cells | {ROW: row["image"], REASON: row.get("reason")}
 
@@ -101,6 +110,7 @@ class _Scan:
         self.settings = settings
         self.images = Images(root, images)
         self.notes: list[str] = []
+        self.cvat_files: set[str] = set()
         self.by_folder = defaultdict(list)
         for file in others:
             if not file.lower().endswith((".xml", ".json")):
@@ -113,10 +123,12 @@ class _Scan:
     def rows(self, labelled: bool, listed_only: bool) -> list[ImageRow]:
         """Returns one row for each image. With `listed_only`, it skips unannotated images.
 
-        If several formats describe the same image, COCO is preferred, then VOC, then YOLO.
+        If several formats describe the same image, the order is COCO, CVAT, LabelMe, VOC and YOLO.
         """
         annotated = list(self._coco_rows(labelled))
         if labelled:
+            annotated += self._cvat_rows()
+            annotated += self._labelme_rows()
             annotated += self._voc_and_yolo_rows()
         rows: dict[str, ImageRow] = {}
         overruled = []
@@ -143,10 +155,11 @@ class _Scan:
     def _add_unannotated(self, rows: dict[str, ImageRow], labelled: bool) -> None:
         """Adds a row with no boxes for each image that has no annotation.
 
-        VOC and YOLO tools write no file for an image with no box, so in their folders such an image
-        counts as empty. COCO lists every image, so elsewhere it is left out.
+        The tools that write a file for each image write none if it has no box, so in their folders
+        such an image counts as empty. COCO and CVAT list every image, so elsewhere it is left out.
         """
-        voc_or_yolo = {os.path.dirname(image) for image, row in rows.items() if "coco" not in row}
+        by_image = [image for image, row in rows.items() if not row.get("is_listed")]
+        with_own_files = set(map(os.path.dirname, by_image))
         empty = 0
         for image in self.images.files:
             if image in rows:
@@ -154,7 +167,7 @@ class _Scan:
             rows[image] = {"image": image, "objects": {"bbox": [], "category": []}}
             if not labelled:
                 continue
-            if os.path.dirname(image) in voc_or_yolo:
+            if os.path.dirname(image) in with_own_files:
                 empty += 1
             else:
                 rows[image]["reason"] = f"{LEFT_OUT}: in no annotation file"
@@ -176,6 +189,9 @@ class _Scan:
                 entries = list(box_formats.read_coco(content))
             except ValueError as error:
                 raise UserError(f"{self.root / file} is not valid COCO: {error}.") from error
+            # COCO's own test files list their images, and keep their boxes back.
+            is_test = split_named(file) == "test" and not content.get("annotations")
+            is_unlabelled = is_test or "annotations" not in content
             for name, objects, ids in entries:
                 image = self.images.find(name, file)
                 row: ImageRow = {
@@ -184,12 +200,46 @@ class _Scan:
                     "objects": objects,
                     "coco": {"image_id": ids["image_id"]} if labelled else ids,
                     "image": image or name,
+                    "is_listed": True,
                 }
+                if labelled and is_unlabelled:
+                    row["reason"] = f"{LEFT_OUT}: {file} has no annotations"
                 if image:
                     yield row
                 elif labelled:
                     row["reason"] = f"no such image: listed in {file}"
                     yield row
+
+    def _cvat_rows(self) -> Iterator[ImageRow]:
+        for file in self.others:
+            if not file.lower().endswith(".xml") or self.images.find(file, file):
+                continue
+            if not _is_cvat(text := self.text(file)):
+                continue
+            self.cvat_files.add(file)
+            try:
+                entries = list(box_formats.read_cvat(text))
+            except ValueError as error:
+                raise UserError(f"{self.root / file} cannot be read as CVAT: {error}.") from error
+            for name, objects in entries:
+                image = self.images.find(name, file)
+                row: ImageRow = {"image": image or name, "source": file, "objects": objects}
+                row |= {"split": split_named(file), "is_listed": True}
+                if not image:
+                    row["reason"] = f"no such image: listed in {file}"
+                yield row
+
+    def _labelme_rows(self) -> Iterator[ImageRow]:
+        for file in self.others:
+            image = self.images.find(file, file) if file.lower().endswith(".json") else None
+            if not image or '"shapes"' not in (text := self.text(file)):
+                continue
+            row: ImageRow = {"image": image, "source": file}
+            try:
+                row["objects"] = box_formats.read_labelme(json.loads(text))
+            except ValueError as error:
+                row["reason"] = f"unreadable annotation: {file}: {error}"
+            yield row
 
     def _voc_and_yolo_rows(self) -> Iterator[ImageRow]:
         """Yields the rows of the formats that have one file for each image, VOC first."""
@@ -198,7 +248,7 @@ class _Scan:
         orphans = []
         for file in sorted(self.others, key=lambda file: not file.lower().endswith(".xml")):
             path = PurePosixPath(file.lower())
-            if path.suffix not in (".xml", ".txt"):
+            if path.suffix not in (".xml", ".txt") or file in self.cvat_files:
                 continue
             image = self.images.find(file, file)
             if not image:

@@ -6,7 +6,9 @@ Corners are [boxes, 4]: left, top, right and bottom, in pixels.
 import json
 
 import numpy as np
+import torch
 from torch import Tensor
+from torchvision.ops import box_iou
 
 from ..preprocessing.hooks import DrawnBox
 from .box_formats import Objects
@@ -23,6 +25,10 @@ TURNS = {
 }
 
 
+#: The last number of a box may be one of these flags. A crowd is not trained on.
+CROWD, DIFFICULT = 1, 2
+
+
 def parse(cell: str) -> Objects:
     """Parses a row's `objects`, and gives each box an `iscrowd` flag. It may raise ValueError."""
     try:
@@ -34,6 +40,26 @@ def parse(cell: str) -> Objects:
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError("objects need a bbox of four numbers for each category") from error
     return objects
+
+
+def flag_difficult(objects: Objects, notes: str | None) -> None:
+    """Flags the boxes that VOC marks as difficult. `notes` is the row's `coco` cell."""
+    if notes and '"difficult"' in notes:
+        objects["iscrowd"][json.loads(notes)["difficult"]] = DIFFICULT
+
+
+def without_difficult(found: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Removes an image's difficult boxes, and the detections whose best match is one of them.
+
+    As in VOC's own scoring, they are then neither misses nor false alarms. Both are [boxes, 6].
+    """
+    is_difficult = truth[:, 5] == DIFFICULT
+    if not is_difficult.any():
+        return found, truth
+    overlaps = box_iou(torch.tensor(found[:, :4]), torch.tensor(truth[:, :4])).numpy()
+    overlaps *= found[:, 4, None] == truth[:, 4]
+    is_ignored = is_difficult[overlaps.argmax(1)] & (overlaps.max(1) >= 0.5)
+    return found[~is_ignored], truth[~is_difficult]
 
 
 def upright_corners(objects: Objects, width: int, height: int, turn: int, frame: str) -> np.ndarray:

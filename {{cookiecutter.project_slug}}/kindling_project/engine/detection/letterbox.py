@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ from ..vision.pixels import File, geometry
 from . import boxes, canvas
 from .annotations import find_annotations
 from .box_formats import Objects
+from .tables import BOX_FORMATS, is_from_table, standard_objects
 
 #: A box is not trained on if less than this fraction of its area is left on the canvas.
 MIN_VISIBLE = 0.3
@@ -36,7 +38,7 @@ class Letterboxing(CachedImages):
     """Reads the roles `image` and `objects`. A subclass's `collate` calls `place_on_canvas`.
 
     The cached column `boxes` holds six numbers for each box: its corners in the upright original's
-    pixels, its class, and whether it marks a crowd.
+    pixels, its class, and a flag that is 0, CROWD or DIFFICULT.
     """
 
     roles = ("image", "objects")
@@ -45,20 +47,29 @@ class Letterboxing(CachedImages):
     encode_batch_size = 32
 
     def __init__(
-        self, name: Path, size: int, decoded_cache_gb: float, frame: str, merge_labels: bool
+        self,
+        name: Path,
+        size: int,
+        decoded_cache_gb: float,
+        frame: str,
+        merge_labels: bool,
+        box_format: str = "auto",
     ) -> None:
         super().__init__(name, decoded_cache_gb)
         check_choice("preprocessor.frame", frame, ("auto", "upright", "stored"))
+        check_choice("preprocessor.box_format", box_format, ("auto", *BOX_FORMATS))
         if size < 32:
             raise UserError("preprocessor.size must be 32 or more.")
         self.size = size
         self.frame = frame
+        self.box_format = box_format
         self.classes = Target("classes", merge=merge_labels)
 
     def adjust_request(self, request: Request) -> Request:
         """Also asks for `coco`, the ids that a COCO file of results must carry."""
         optional = request.optional | {"coco": "coco"}
-        return replace(request, optional=optional, metadata_roles=("coco",))
+        reshape = partial(standard_objects, box_format=self.box_format)
+        return replace(request, optional=optional, metadata_roles=("coco",), reshape=reshape)
 
     def survey(self, rows: pa.Table) -> Stats:
         """Infers the classes, their COCO ids and their order from rarest to commonest."""
@@ -106,6 +117,8 @@ class Letterboxing(CachedImages):
             if not columns["reason"][row]:
                 try:
                     objects = boxes.parse(rows["objects"][row].as_py())
+                    if "coco" in rows.column_names:
+                        boxes.flag_difficult(objects, rows["coco"][row].as_py())
                     image_boxes, faults = self._boxes(
                         objects, index, width, height, orientations[row]
                     )
@@ -182,7 +195,7 @@ class Letterboxing(CachedImages):
         classes = np.full(placed.shape[:2], -1)
         for row, image in enumerate(self.images(rows)):
             canvas.paint(images[row].numpy(), image, scales[row] * sizes[row], shifts[row])
-            targets = true_boxes[row][true_boxes[row][:, 5] == 0]  # Crowds are not trained on.
+            targets = true_boxes[row][true_boxes[row][:, 5] != boxes.CROWD]
             points = targets[:, :4].reshape(-1, 2, 2).clip(0, sizes[row])
             points = points * scales[row] + shifts[row]
             moved = np.sort(points, axis=1).reshape(-1, 4)  # Mirroring swaps left and right.
@@ -211,6 +224,31 @@ class Letterboxing(CachedImages):
             shown = picture(image, 512)
             shown["boxes"] = boxes.drawn_boxes("truth", corners, classes, self.stats["labels"])
             yield shown
+
+    def show(self, source: pa.Table, rows: Rows) -> list[dict[str, object]]:
+        names = self.stats["labels"]
+        shown: list[dict[str, object]] = []
+        for flat in rows.lists("boxes"):
+            table = flat.reshape(-1, 6).astype(float).round(2).tolist()
+            shown.append({"boxes": [[*box[:4], names[int(box[4])]] for box in table]})
+        return shown
+
+    def find_misreading(self, source: pa.Table, rows: Rows) -> str | None:
+        per_image = [flat.reshape(-1, 6)[:, :4] for flat in rows.lists("boxes")]
+        corners = np.concatenate(per_image)
+        starts, sides = corners[:, :2], corners[:, 2:] - corners[:, :2]
+        choices = f"Set preprocessor.box_format to one of {listing(BOX_FORMATS, 6)}."
+        if 2 * (sides.max(1, initial=0) <= 1).sum() > len(corners):
+            return f"Most boxes are under a pixel, so they are probably fractions. {choices}"
+        in_table = all(is_from_table(boxes.parse(cell)) for cell in source["objects"].to_pylist())
+        if self.box_format != "auto" or not in_table or len(corners) < 5:
+            return None
+        sizes = rows.array("size").repeat(list(map(len, per_image)), axis=0)
+        overflow = (corners[:, 2:] > sizes + 1).any(1).mean()
+        could_be_corners = len(corners) >= 10 and (sides > starts).all()
+        if overflow > 0.2 or could_be_corners:
+            return f"The boxes do not look like x, y, width and height. {choices}"
+        return None
 
     def save(self, folder: Path) -> None:
         if has_processor(self.folder):

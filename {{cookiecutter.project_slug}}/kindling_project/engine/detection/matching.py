@@ -26,6 +26,8 @@ class ImageRow(TypedDict, total=False):
     objects: Objects | None
     #: The ids that COCO results for this image must carry.
     coco: dict[str, object]
+    #: Whether its annotation file lists all images, so that an unlisted one is not just empty.
+    is_listed: bool
     #: Why the row cannot be used.
     reason: str
 

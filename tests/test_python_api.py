@@ -15,6 +15,7 @@ from layouts import STOPPING
 from torch.utils.data import DataLoader, TensorDataset
 
 from kindling_project import engine
+from kindling_project.engine.runs.code import _without_secrets
 from kindling_project.tasks.custom import Custom, Perceptron
 from kindling_project.tasks.schedules import warmup_then_decay
 from kindling_project.tasks.text_classification import TextClassification
@@ -103,3 +104,18 @@ def test_a_run_keeps_uncommitted_code_and_names_what_changed_before_a_resume(lab
         "attempt-2/my_project/tasks/custom.py",
     }
     assert (code / "attempt-2/my_project/tasks/custom.py").read_text() == edited.read_text()
+
+
+def test_recorded_code_has_its_secrets_masked_and_nothing_else(tmp_path):
+    key = "3f9a" * 10
+    lines = [
+        'API_KEY: str = "{}"',
+        'wandb.login(key="{}")',
+        'os.environ["HF_TOKEN"] = "{}"',
+        'def connect(host="db", password="{}"): ...',
+        'URL = "postgres://ada:{}@db/rows"',
+        "token = tokenizer.decode(3)",
+    ]
+    for line in lines:
+        (tmp_path / "own.py").write_text(line.format(key))
+        assert _without_secrets(tmp_path / "own.py") == line.format("***")

@@ -4,7 +4,9 @@ run.json has the commit, and a hash of each Python file. The files that the comm
 another form are copied to code/attempt-N/. The settings are recorded in config.yaml.
 """
 
+import ast
 import os
+import re
 import site
 import subprocess
 import sys
@@ -16,11 +18,12 @@ import xxhash
 
 from ..errors import listing
 from ..files import write_text
-from ..secrets import hide
+from ..secrets import MASK, hide, masked
 from .folder import RunFolder, RunRecord
 from .raw_config import PACKAGE, ROOT
 
 ENGINE = PACKAGE / "engine"
+RANDOM_KEY = re.compile(r"(?=.*\d)[\w+/=-]{20,}")
 
 
 def record_code(run: RunFolder, earlier: list[RunRecord], step: int | None) -> RunRecord:
@@ -37,7 +40,7 @@ def record_code(run: RunFolder, earlier: list[RunRecord], step: int | None) -> R
     committed = _as_committed()
     for name, file in files.items():
         if before.get(name) != hashes[name] and file not in committed:
-            text = hide(file.read_text("utf-8", "replace"))
+            text = _without_secrets(file)
             write_text(run.path / f"code/attempt-{len(earlier) + 1}" / name, text)
     return {"code": hashes, "changed_code": changed, "first_step": step or 0}
 
@@ -59,6 +62,42 @@ def change_warning(attempt: RunRecord) -> str:
         f"The code changed at step {attempt['first_step']:,}: {files}. The steps and scores before "
         "it, and possibly the best checkpoint, come from the old code."
     )
+
+
+def _without_secrets(file: Path) -> str:
+    """Returns a file's text. A string that looks like a secret, or is named as one, is masked."""
+    text = file.read_text("utf-8", "replace")
+    try:
+        nodes = list(ast.walk(ast.parse(text)))
+    except SyntaxError:  # The file has not been imported, and is being edited.
+        return hide(text)
+    for node in nodes:
+        for name, value in _named_values(node):
+            if isinstance(value, ast.Constant) and isinstance(secret := value.value, str):
+                is_key = "key" in name.lower() and RANDOM_KEY.fullmatch(secret)
+                hidden = MASK if is_key else masked(name, secret)
+                for quote in "'\"" if hidden != secret else "":
+                    text = text.replace(quote + secret + quote, quote + hidden + quote)
+    return text
+
+
+def _named_values(node: ast.AST) -> list[tuple[str, ast.AST | None]]:
+    """Returns the values that a node assigns, passes or is, each with its name if it has one."""
+    if isinstance(node, ast.Assign | ast.AnnAssign):
+        target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+        return [(re.findall(r"\w+", "_ " + ast.unparse(target))[-1], node.value)]
+    if isinstance(node, ast.keyword):
+        return [(node.arg or "", node.value)]
+    if isinstance(node, ast.Dict):
+        names = [str(getattr(key, "value", "")) for key in node.keys]
+        return list(zip(names, node.values, strict=True))
+    if isinstance(node, ast.arguments):
+        positional = [*node.posonlyargs, *node.args][::-1]
+        pairs = zip(
+            [*node.kwonlyargs, *positional], [*node.kw_defaults, *node.defaults[::-1]], strict=False
+        )
+        return [(argument.arg, default) for argument, default in pairs]
+    return [("", node)]
 
 
 def _owners_files() -> dict[str, Path]:

@@ -8,13 +8,18 @@ from typing import Self
 
 from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import GradientAccumulationScheduler, StochasticWeightAveraging
+from lightning.pytorch.callbacks import (
+    GradientAccumulationScheduler,
+    LambdaCallback,
+    StochasticWeightAveraging,
+)
 
 from . import ranks
 from .batches.loader import close_loaders
 from .errors import UserError, listing
 from .files import write_json
 from .modules.heads import label_names
+from .modules.task import BaseTask
 from .ordinary.datamodule import LoaderData
 from .reports.data import report_data, report_loaders
 from .reports.run import report_run
@@ -24,8 +29,8 @@ from .runs.build import DataModule
 from .runs.claim import claim, find_run
 from .runs.config import Config
 from .runs.instantiation import as_partial
-from .runs.saved import open_model
 from .runs.storage import ENTRY
+from .runs.weights import open_model
 from .seeding import Seeding
 from .terminal import say, say_scores
 from .training import scoring, trainers
@@ -57,6 +62,7 @@ class Run:
         #: The splits that this run has already, or that the run of `init_from` had.
         self.earlier_splits = earlier_splits(config, self.folder)
         self._exit_stack = ExitStack()
+        self._first_callbacks: list[Callback] = []
 
     def __enter__(self) -> Self:
         return self
@@ -106,8 +112,15 @@ class Run:
         if not self.config.init_from or self.last_checkpoint:
             return
         source = weights_file(self.config.init_from)
-        if new := storage.load_matching(task, source, label_names(self.stats)):
-            say(f"These weights do not fit, and start anew: {listing(new)}.")
+
+        def load(*_: object) -> None:
+            if new := storage.load_matching(task, source, label_names(self.stats)):
+                say(f"These weights do not fit, and start anew: {listing(new)}.")
+
+        if isinstance(task, BaseTask):
+            load()
+        else:  # An ordinary module may build its layers in `setup`.
+            self._first_callbacks.append(LambdaCallback(on_fit_start=load))
 
     def trainer_arguments(self, task: LightningModule) -> TrainerArguments:
         """Returns the `trainer` section, with the run's length, callbacks, loggers and plugins."""
@@ -153,6 +166,7 @@ class Run:
         callbacks = [
             *watchdogs(folder, config.stuck_minutes, live_feed=not config.data.replayable),
             Seeding(config.seed),
+            *self._first_callbacks,
             ResumedState(micro_batches),
             ModuleLogs(),
             curves,

@@ -8,7 +8,8 @@ from ..preprocessing.rows import Rows
 from ..runs import build, storage
 from ..runs.folder import RunFolder, open_run
 from ..runs.raw_config import RawConfig, flatten
-from ..runs.saved import open_config, open_data, open_model
+from ..runs.saved import open_config, open_data
+from ..runs.weights import open_model
 from ..secrets import masked
 from ..terminal import say, say_data, say_scores, say_truncated
 from ..training.scoring import score

@@ -21,7 +21,8 @@ from ..preparation.splits import SPLITS
 from ..preprocessing.targets import Target
 from ..runs.folder import finished_runs, open_run
 from ..runs.raw_config import RawConfig
-from ..runs.saved import open_config, open_data, open_model
+from ..runs.saved import open_config, open_data
+from ..runs.weights import open_model
 from ..sources.cells import FILE, as_text
 from ..training.scoring import score
 

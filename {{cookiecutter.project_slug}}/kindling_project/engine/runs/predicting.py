@@ -18,9 +18,10 @@ from .. import ranks
 from ..errors import UserError
 from ..memory import Trimmer
 from ..modules.task import BaseTask
-from ..ordinary.datamodule import TRANSFER_HOOKS, OrdinaryDataModule
+from ..ordinary.datamodule import OrdinaryDataModule
 from ..preprocessing.encoding import Encoded, Encoder
 from ..preprocessing.rows import Rows
+from ..seeding import TRANSFER_HOOKS
 from ..sources.base import no_reason
 from ..sources.cells import concatenate
 
@@ -67,7 +68,7 @@ def predict_loaders(module: LightningModule, datamodule: OrdinaryDataModule) -> 
     The ranks take the batches in turn.
     """
     before, transfer, after = (
-        getattr(datamodule if datamodule.has(name) else module, name) for name in TRANSFER_HOOKS
+        vars(datamodule).get(name) or getattr(module, name) for name in TRANSFER_HOOKS
     )
     first_row = 0
     for number, loader in enumerate(datamodule.prediction_loaders()):

@@ -6,13 +6,8 @@ resolved are those to environment variables.
 
 from contextlib import suppress
 
-from lightning import LightningModule, Trainer
-from lightning.fabric.plugins.environments import LightningEnvironment
-from lightning.pytorch.trainer.states import TrainerFn
-
 from ..errors import UserError
 from ..files import read_json
-from ..modules.task import BaseTask
 from ..pipeline import TestRows
 from ..preparation.earlier import OwnSplits
 from ..preprocessing.targets import Target
@@ -23,9 +18,7 @@ from .build import DataModule
 from .changes import MODEL_SECTIONS, check_changes
 from .config import Config
 from .folder import RunFolder
-from .plain_values import with_arrays
 from .raw_config import MACHINE_KEYS, RawConfig, defaults, flatten
-from .storage import ENTRY
 
 #: The `data` keys that locate, parse and filter the training files. For other files they are reset.
 SOURCE_KEYS = (
@@ -199,42 +192,3 @@ def _agrees(value: object, saved: object, key: str) -> bool:
     if key == "target" and isinstance(value, dict) and isinstance(saved, dict):
         return Target(**value) == Target(**saved)  # The saved one may lack newer fields.
     return value == saved
-
-
-def open_model(
-    config: Config, run: RunFolder, module: LightningModule | None = None
-) -> LightningModule:
-    """Loads the best checkpoint's weights into `module`, or into a new one, and returns it."""
-    saved = storage.load(run.weights, mmap=True)
-    if module is not None:
-        module.load_state_dict(saved["state_dict"], strict=module.strict_loading)
-        return module
-    module = build.build_task(config, saved[ENTRY]["stats"])
-    load_weights(module, saved, "test")
-    return module
-
-
-def load_weights(module: LightningModule, saved: storage.Checkpoint, stage: str) -> None:
-    """Loads a checkpoint into a new module, with the hooks that a Trainer would call for it."""
-    if not isinstance(module, BaseTask):  # Its hooks may read `self.trainer`.
-        trainer = Trainer(
-            accelerator="cpu",
-            devices=1,
-            plugins=[LightningEnvironment()],
-            logger=False,
-            enable_checkpointing=False,
-        )
-        trainer.strategy.connect(module)
-        trainer.state.fn = TrainerFn(stage)
-        module.trainer = trainer
-    # A part that was wrapped by torch.compile in training has "_orig_mod." in its weights' names.
-    names = module.state_dict().keys()
-    for name in [name for name in saved["state_dict"] if "_orig_mod." in name]:
-        if name not in names:
-            saved["state_dict"][name.replace("_orig_mod.", "")] = saved["state_dict"].pop(name)
-    # A test's own Trainer calls `setup`, so it is called here only if it creates weights.
-    if stage == "predict" or saved["state_dict"].keys() - names:
-        module.setup(stage)
-        module.configure_model()
-    module.on_load_checkpoint(with_arrays(saved))
-    module.load_state_dict(saved["state_dict"], strict=module.strict_loading)

@@ -24,8 +24,9 @@ from .folder import RunFolder, open_run
 from .overwriting import check_output
 from .predicting import check_can_predict, pieces, predict_encoded, predict_loaders, with_one_schema
 from .raw_config import RawConfig
-from .saved import load_weights, open_config, open_data, with_path
+from .saved import open_config, open_data, with_path
 from .storage import ENTRY
+from .weights import load_weights, set_up_for_predicting
 
 #: One row to predict on, by column name or by role.
 Record = dict[str, Any]
@@ -89,7 +90,8 @@ class TrainedModel:
         self.stats = saved[ENTRY]["stats"]
         self.scores = _scores_of(saved, self.run)
         self.task: Any = build.build_task(self.config, self.stats)
-        load_weights(self.task, saved, "predict")
+        set_up_for_predicting(self.task, self.config, self.run.record.get("own_loaders", False))
+        load_weights(self.task, saved)
         self.task.to(devices.own_device(trainer)).eval()
 
     def predict(self, source: str | Path | list[Record] | pd.DataFrame | None = None) -> pa.Table:
@@ -152,6 +154,7 @@ class TrainedModel:
         if self.run.record.get("own_loaders"):
             datamodule = build.build_datamodule(config)
             datamodule.prepare_data()
+            datamodule.trainer = self.task._trainer
             with torch.autocast(self.task.device.type, torch.bfloat16, self.bfloat16):
                 yield from predict_loaders(self.task, datamodule)
             return

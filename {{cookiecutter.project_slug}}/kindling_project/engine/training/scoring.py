@@ -8,10 +8,13 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from ..batches.loader import close_loaders
+from ..modules.task import BaseTask
 from ..runs import storage
 from ..runs.build import DataModule
 from ..runs.config import Config
 from ..runs.folder import RunFolder
+from ..runs.weights import LoadWeights
+from ..seeding import Seeding
 from . import trainers
 from .length import is_empty
 from .scores import Scores, scores_of
@@ -34,6 +37,8 @@ def test_arguments(
     loggers: list[Logger],
 ) -> TrainerArguments:
     callbacks = [*watchdogs(run, config.stuck_minutes, live_feed=False), Scores(), *callbacks]
+    if not isinstance(module, BaseTask):
+        callbacks = [Seeding(config.seed), LoadWeights(run), *callbacks]
     arguments = trainers.for_testing(config, module, datamodule, callbacks)
     # A module's hooks may write to `self.logger`, so there always is one.
     return arguments | {"logger": loggers or [DummyLogger()], "default_root_dir": run.path}

@@ -1,0 +1,86 @@
+"""Loads a run's weights into a module, after any hooks in which the module builds its layers."""
+
+from functools import cached_property
+
+from lightning import Callback, LightningModule, Trainer
+from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.pytorch.trainer.states import RunningStage, TrainerFn
+
+from ..modules.task import BaseTask
+from . import build, storage
+from .config import Config
+from .folder import RunFolder
+from .plain_values import with_arrays
+from .storage import ENTRY
+
+#: torch.compile puts this into the names of the weights of a part that it has wrapped.
+COMPILED = "_orig_mod."
+
+
+def load_weights(module: LightningModule, saved: storage.Checkpoint) -> None:
+    """Loads a checkpoint as Lightning does. A part may have been compiled then, or now."""
+    module.on_load_checkpoint(with_arrays(saved))
+    names = {name.replace(COMPILED, ""): name for name in module.state_dict()}
+    weights = saved["state_dict"]
+    for name in list(weights):
+        weights[names.get(name.replace(COMPILED, ""), name)] = weights.pop(name)
+    module.load_state_dict(weights, strict=module.strict_loading)
+
+
+def open_model(
+    config: Config, run: RunFolder, module: LightningModule | None = None
+) -> LightningModule:
+    """Returns `module` or a new one, with the run's weights, for a Trainer that will test it.
+
+    A new ordinary module gets them only from that Trainer's LoadWeights.
+    """
+    saved = storage.load(run.weights, mmap=True)
+    is_set_up = module is not None
+    module = module or build.build_task(config, saved[ENTRY]["stats"])
+    if is_set_up or isinstance(module, BaseTask):
+        load_weights(module, saved)
+    return module
+
+
+class LoadWeights(Callback):
+    """Loads the run's weights as a test starts. An ordinary module's `setup` may replace layers."""
+
+    def __init__(self, run: RunFolder) -> None:
+        self.run = run
+
+    def on_test_start(self, trainer: Trainer, module: LightningModule) -> None:
+        load_weights(module, storage.load(self.run.weights, mmap=True))
+
+
+def set_up_for_predicting(module: LightningModule, config: Config, has_own_loaders: bool) -> None:
+    """Calls the hooks that come before predicting. An ordinary module's may read `self.trainer`."""
+    if not isinstance(module, BaseTask):
+        trainer = Trainer(
+            accelerator="cpu",
+            devices=1,
+            plugins=[LightningEnvironment()],
+            logger=False,
+            enable_checkpointing=False,
+        )
+        trainer.strategy.connect(module)
+        trainer.state.fn, trainer.state.stage = TrainerFn.PREDICTING, RunningStage.PREDICTING
+        trainer.datamodule = _DataOnDemand(config) if has_own_loaders else None  # type: ignore[attr-defined]
+        module.trainer = trainer
+    module.setup("predict")
+    module.configure_model()
+
+
+class _DataOnDemand:
+    """Stands in for the data module, and sets that up only if the module reads from it."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    @cached_property
+    def _datamodule(self) -> object:
+        return build.set_up(build.build_datamodule(self._config))
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._datamodule, name)

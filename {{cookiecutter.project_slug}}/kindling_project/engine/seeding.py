@@ -2,12 +2,16 @@
 
 import random
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
+
+#: Lightning calls these on each batch, on the data module if it has them and else on the module.
+TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -42,6 +46,22 @@ class Seeding(Callback):
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        """Seeds the module's own `setup`, and any hooks that see a batch before its step starts."""
+        seed_globals(self.seed)
+        owners = filter(None, (module, trainer.datamodule))  # type: ignore[attr-defined]
+        if any(is_overridden(hook, owner) for owner in owners for hook in TRANSFER_HOOKS):
+            plugin = trainer.precision_plugin  # Lightning calls it just before those hooks.
+            plugin.convert_input = partial(self._seed_transfer, trainer, plugin.convert_input)  # type: ignore[method-assign]
+
+    def _seed_transfer(self, trainer: Trainer, convert: Callable[[A], A], batch: A) -> A:
+        if trainer.training:
+            numbers = [trainer.current_epoch, trainer.fit_loop.batch_idx + 1, trainer.global_rank]
+        else:
+            numbers = [trainer._evaluation_loop.batch_progress.current.ready, 1]
+        seed_device(trainer.lightning_module, self.seed, *numbers, 0)
+        return convert(batch)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Gives all ranks the same numbers in an epoch's hooks, which may change the weights."""

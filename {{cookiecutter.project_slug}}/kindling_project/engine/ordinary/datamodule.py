@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from lightning import LightningDataModule
+from lightning import LightningDataModule, LightningModule
 from lightning.pytorch.utilities import CombinedLoader
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
@@ -21,15 +21,12 @@ from ..fingerprints import digest
 from ..modules.task import BaseTask
 from ..pipeline import Batching
 from ..preprocessing.rows import Stats
-from ..seeding import seed_globals
+from ..seeding import TRANSFER_HOOKS, seed_globals
 from ..settings import DataSettings
 from .inspection import Inspection, inspect_loader, options
 from .planned import can_plan, planned
 from .replayed import ReplayedLoader
 from .splitting import Layout
-
-#: Lightning calls these on each batch, on the data module if it has them and else on the module.
-TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,11 @@ class LoaderData:
 
 
 class OrdinaryDataModule(LightningDataModule):
-    """Any attribute that this lacks is the wrapped one's, as in trainer.datamodule.num_classes."""
+    """Any attribute that this lacks is the wrapped one's, as in trainer.datamodule.num_classes.
+
+    For a module with loaders of its own, `wrapped` is a second copy of that module. It answers only
+    until a Trainer runs, and the loaders then come from the module that is being trained.
+    """
 
     def __init__(self, wrapped: Any, settings: DataSettings, batching: Batching) -> None:
         super().__init__()
@@ -61,8 +62,11 @@ class OrdinaryDataModule(LightningDataModule):
         self._is_predicting = False
         self._finished_hooks: set[str] = set()
         self._inspections: dict[str, Inspection] = {}
-        self._hparams = wrapped.hparams
+        self._wraps_module = isinstance(wrapped, LightningModule)
         wrapped.trainer = _OneDevice(self)
+        if self._wraps_module:
+            return
+        self._hparams = wrapped.hparams
         for name in (*TRANSFER_HOOKS, "on_exception"):
             if hasattr(wrapped, name) and self.has(name):
                 setattr(self, name, getattr(wrapped, name))
@@ -96,15 +100,18 @@ class OrdinaryDataModule(LightningDataModule):
     def _call(self, hook: str, *arguments: object) -> Any:
         """Seeds each call, so a `random_split` is the same in every process, stage and command."""
         seed_globals(self._settings.split.seed)
-        return getattr(self.wrapped, hook)(*arguments)
+        owner, trainer = self.wrapped, self.trainer
+        is_running = trainer is not None and trainer.state.status == "running"
+        if self._wraps_module and trainer and is_running and hook.endswith("dataloader"):
+            owner = trainer.lightning_module
+        return getattr(owner, hook)(*arguments)
 
     def teardown(self, stage: str) -> None:
         self._finished_hooks.discard(stage)
         self.wrapped.teardown(stage)
 
     def state_dict(self) -> dict[str, Any]:
-        is_datamodule = isinstance(self.wrapped, LightningDataModule)
-        return {"wrapped": self.wrapped.state_dict() if is_datamodule else {}}
+        return {"wrapped": {} if self._wraps_module else self.wrapped.state_dict()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._start = (state_dict["epoch"], state_dict["step"])
@@ -142,6 +149,8 @@ class OrdinaryDataModule(LightningDataModule):
 
     def _evaluation_loaders(self, hook: str) -> object:
         loaders = self._call(hook) if self.has(hook) else None
+        if isinstance(loaders, CombinedLoader) and loaders._mode == "sequential":
+            loaders = loaders.iterables
         if isinstance(loaders, Mapping):
             return {key: self._shared_out(each, f"{hook}[{key}]") for key, each in loaders.items()}
         if isinstance(loaders, list | tuple):
@@ -204,15 +213,19 @@ class _OneDevice:
     world_size = num_devices = num_nodes = 1
     global_rank = local_rank = node_rank = 0
 
-    def __init__(self, datamodule: OrdinaryDataModule) -> None:
+    def __init__(self, datamodule: OrdinaryDataModule | None) -> None:
         self._datamodule = datamodule
+
+    def __reduce__(self) -> tuple[type, tuple[None]]:
+        """A spawned worker gets a copy of the data module if `collate_fn` is one of its methods."""
+        return _OneDevice, (None,)
 
     @property
     def is_global_zero(self) -> bool:
         return ranks.rank() == 0
 
     def __getattr__(self, name: str) -> Any:
-        trainer = None if name.startswith("_") else self._datamodule.trainer
+        trainer = None if name.startswith("_") else getattr(self._datamodule, "trainer", None)
         if trainer is None and name == "current_epoch":
             return 0
         if trainer is None:

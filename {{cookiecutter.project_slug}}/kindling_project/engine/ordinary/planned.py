@@ -125,8 +125,20 @@ class ShardBatches(Dataset):
         self.seeds_each_item = False
         self.collates_whole_batches = False
 
-    def __getitem__(self, request: tuple[Shard, Keys]) -> Batch:
-        shard, keys = request
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getattr__(self, name: str) -> Any:
+        """Lets a module read its own Dataset as `trainer.train_dataloader.dataset`."""
+        if name == "dataset" or name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.dataset, name)
+
+    def __getitem__(self, request: Any) -> Any:
+        is_shard = isinstance(request, tuple) and isinstance(request[0], Shard)
+        return self._batch(*request) if is_shard else self.dataset[request]
+
+    def _batch(self, shard: Shard, keys: Keys) -> Batch:
         if shard.parts > 1 and not self.collates_whole_batches:
             items = self._items(shard, keys, shard.place)
             batch, is_fixed = draws_nothing(self.collate, items)

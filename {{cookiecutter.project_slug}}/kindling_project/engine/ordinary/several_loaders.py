@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.utilities import CombinedLoader
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torchmetrics import Metric
 
@@ -13,16 +12,16 @@ from ..errors import UserError
 
 
 class SeveralLoaders(Callback):
-    """Drops the argument `dataloader_idx` for a step that lacks it. Lightning keeps logs apart."""
+    """Drops the argument `dataloader_idx` for a step that lacks it. Lightning keeps logs apart.
+
+    It is needed only if there are several loaders.
+    """
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        split, hook = ("test", "test") if stage == "test" else ("validation", "val")
+        split = "test" if stage == "test" else "validation"
         step = getattr(module, f"{split}_step")
         parameters = inspect.signature(step).parameters
         if len(parameters) > 2 or not is_overridden(f"{split}_step", module):
-            return
-        loaders = getattr(trainer.datamodule, f"{hook}_dataloader")()  # type: ignore[attr-defined]
-        if len(CombinedLoader(loaders).flattened) < 2:
             return
         has_metrics = any(isinstance(part, Metric) for part in module.modules())
         if has_metrics or is_overridden(f"on_{split}_epoch_end", module):

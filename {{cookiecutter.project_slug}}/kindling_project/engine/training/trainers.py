@@ -17,6 +17,7 @@ from lightning.pytorch.callbacks import (
 )
 from lightning.pytorch.plugins import LayerSync
 from lightning.pytorch.strategies import DDPStrategy, Strategy
+from lightning.pytorch.utilities import CombinedLoader
 from torch import nn
 
 from .. import ranks
@@ -101,7 +102,8 @@ def for_training(
         callbacks = [LateParameters(), *callbacks]
     if arguments["enable_model_summary"] and not _has(callbacks, ModelSummary):
         callbacks = [*callbacks, RichModelSummary(max_depth=2)]
-    return arguments | _common_arguments(config, module, callbacks, plugins)
+    loaders = datamodule.val_dataloader()
+    return arguments | _common_arguments(config, module, loaders, callbacks, plugins)
 
 
 def for_testing(
@@ -116,17 +118,24 @@ def for_testing(
         "strategy": "ddp" if ranks.world_size() > 1 else "auto",
         "limit_test_batches": limit,
         "inference_mode": section.get("inference_mode", True),
-        **_common_arguments(config, module, [*callbacks, _PlainTermination()], []),
+        **_common_arguments(config, module, loaders, [*callbacks, _PlainTermination()], []),
     }
 
 
 def _common_arguments(
-    config: Config, module: LightningModule, callbacks: list[Callback], plugins: list[object]
+    config: Config,
+    module: LightningModule,
+    loaders: object,
+    callbacks: list[Callback],
+    plugins: list[object],
 ) -> TrainerArguments:
+    """`loaders` are those of the validation or of the test."""
     # The processes exist already, so Lightning must not start its own or adopt those of SLURM.
     cluster = TorchElasticEnvironment() if ranks.world_size() > 1 else LightningEnvironment()
     if not isinstance(module, BaseTask):
-        callbacks = [EvaluationSeeding(config.seed), SeveralLoaders(), *callbacks]
+        callbacks = [EvaluationSeeding(config.seed), *callbacks]
+        if len(CombinedLoader(loaders).flattened) > 1:
+            callbacks = [SeveralLoaders(), *callbacks]
     if ranks.world_size() > 1:
         alone = [] if isinstance(module, BaseTask) else [EvaluateAlone()]
         callbacks = [CheckedGather(), *alone, *callbacks]

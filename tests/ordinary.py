@@ -8,6 +8,7 @@ import lightning
 import numpy as np
 import torch
 import torchmetrics
+from lightning.pytorch.utilities import CombinedLoader
 from torch import nn
 from torch.nn import functional
 from torch.utils.data import (
@@ -96,7 +97,9 @@ class Data(lightning.LightningDataModule):
         if "stream" in self.kind:
             return DataLoader(Stream(self.validation, shards="sharded" in self.kind), 4)
         loader = DataLoader(self.validation, 4)
-        return [loader, DataLoader(blobs(11, 2), 4)] if self.kind == "two sets" else loader
+        both = [loader, DataLoader(blobs(11, 2), 4)]
+        kinds = {"two sets": both, "combined": CombinedLoader(both, "sequential")}
+        return kinds.get(self.kind, loader)
 
     def test_dataloader(self):
         rows = 11 if self.hparams.path is None else int(self.hparams.path)
@@ -114,7 +117,9 @@ class Plain(lightning.LightningModule):
 
     def training_step(self, batch, batch_idx):
         pairs = batch if isinstance(batch[0], list) else [batch]
-        return sum(functional.cross_entropy(self(points), labels) for points, labels in pairs)
+        loss = sum(functional.cross_entropy(self(points), labels) for points, labels in pairs)
+        self.log("batch_loss", loss, logger=False)
+        return loss
 
     def validation_step(self, batch, batch_idx):
         self.log("val_loss", functional.cross_entropy(self(batch[0]), batch[1]))
@@ -190,10 +195,51 @@ class Saving(Plain):
 
 class WithLoaders(Plain):
     def train_dataloader(self):
+        self.has_loaded = True
         return DataLoader(blobs(41, 0), 8)
 
     def val_dataloader(self):
         return DataLoader(blobs(13, 1), 4)
+
+    def on_train_start(self):
+        assert self.has_loaded
+
+
+class Tutorial(Plain):
+    """Does what Lightning's tutorials do, in hooks that a run must call at the right time."""
+
+    def setup(self, stage):
+        self.head = nn.Linear(3, self.trainer.datamodule.classes)
+        self.losses = []
+
+    def on_train_epoch_start(self):
+        assert len(self.trainer.train_dataloader.dataset) == 41
+        self.head.eval()
+
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        if self.trainer.training:
+            self.draw = torch.rand(())
+            return [batch[0] + self.draw, batch[1]]
+        return batch
+
+    def training_step(self, batch, batch_idx):
+        self.log("draw", self.draw)
+        self.losses.append(super().training_step(batch, batch_idx) * (1 + self.head.training))
+        return self.losses[-1][None]
+
+    def on_train_epoch_end(self):
+        assert torch.stack(self.losses).isfinite().all()
+        self.losses.clear()
+
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["threshold"] = self.global_step
+
+    def on_load_checkpoint(self, checkpoint):
+        self.threshold = checkpoint["threshold"]
+
+    def test_step(self, batch, batch_idx):
+        super().test_step(batch, batch_idx)
+        self.log("test_threshold", float(self.threshold))
 
 
 class Stop(lightning.Callback):

@@ -1,5 +1,8 @@
 """An ordinary LightningDataModule gives the same batches on any layout, and after a resume."""
 
+import pickle
+from types import SimpleNamespace
+
 import numpy as np
 import ordinary
 import pytest
@@ -7,6 +10,7 @@ import torch
 from layouts import BLANK, OWN_DATA, assert_exact
 from torch.utils.data import DataLoader
 
+from kindling_project import engine
 from kindling_project.engine.batches.batch import Shard
 from kindling_project.engine.ordinary.planned import planned
 from kindling_project.engine.ordinary.replayed import ReplayedLoader
@@ -90,7 +94,7 @@ def test_data_with_a_generator_of_its_own_is_named_at_the_start(lab):
 def test_the_other_scripts_open_the_run(lab):
     options = (
         *OWN_DATA,
-        "datamodule.kind=two sets",
+        "datamodule.kind=combined",
         "datamodule.path=${data.path}",
         "data.path='11'",
     )
@@ -109,3 +113,10 @@ def test_a_task_takes_an_ordinary_data_module(lab):
     options = (*BLANK, "task._target_=ordinary.Classifier", "datamodule._target_=ordinary.Data")
     scores = assert_exact(lab, "custom", (*options, "datamodule.kind=two sets"), [], SPREAD)
     assert (scores["validation/rows"], scores["validation/1/rows"]) == (13, 11)
+
+
+def test_a_data_module_pickles_for_spawned_workers_without_its_trainer(tmp_path):
+    config = engine.compose("custom", "datamodule._target_=ordinary.Data")
+    datamodule = engine.build_datamodule(config)
+    datamodule.trainer = SimpleNamespace(hook=lambda: None)
+    assert pickle.loads(pickle.dumps(datamodule.wrapped)).trainer.world_size == 1

@@ -91,6 +91,27 @@ def test_a_module_may_bring_its_own_loaders(lab):
     assert scores.keys() == {"validation/loss"}
 
 
+def test_a_module_that_builds_a_layer_in_setup_keeps_its_weights(lab):
+    options = [*OWN_DATA, "task._target_=ordinary.Tutorial", "trainer.log_every_n_steps=1"]
+    options += ["trainer.accumulate_grad_batches=2", "trainer.num_sanity_val_steps=2"]
+    options += ["checkpoint.mode=max"]
+    scores = assert_exact(lab, "custom", options, ["16", "24 validating"])
+    draws = [row["train/draw"] for row in read_history(lab / "whole")]
+    assert len(set(draws)) == len(draws) == 18
+    module = ordinary.Plain()
+    module.load_state_dict(weights(lab / "whole", "best"))
+    points, labels = ordinary.blobs(11, 2)[:]
+    loss = torch.nn.functional.cross_entropy(module(points), labels).item()
+    assert scores["test/loss"] == pytest.approx(loss) and scores["test/threshold"] < 18
+    Command(lab, "evaluate", "run_dir=whole").succeeds()
+    assert read_scores(lab / "whole/evaluation.json") == scores
+    Command(lab, "predict", "run_dir=whole", "output=out.csv").succeeds()
+    predicted = [int(row["prediction"]) for row in read_csv(lab / "out.csv")]
+    assert predicted == module(points).argmax(1).tolist()
+    train(lab, "custom", "again", *options, "init_from=whole", "task.lr=0", "trainer.max_epochs=1")
+    torch.testing.assert_close(weights(lab / "again"), weights(lab / "whole", "best"))
+
+
 def test_a_breakpoint_gives_a_prompt_on_rank_zero(lab):
     options = ["+experiment=custom", "task._target_=ordinary.Breaking", "trainer.max_steps=2"]
     options += ["trainer.accelerator=cpu", "trainer.devices=2", "logger=none"]

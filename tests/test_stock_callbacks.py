@@ -29,6 +29,9 @@ WATCHING = {
 }
 CASES = {
     "watching": WATCHING,
+    "stopping by a training score": {
+        "EarlyStopping": {"monitor": "batch_loss", "mode": "max", "patience": 1}
+    },
     "other displays": {"ModelSummary": {}, "RichProgressBar": {}},
     **{
         name: {name: arguments}

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import WeightAveraging
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from .. import ranks
 from ..errors import UserError
@@ -134,6 +135,9 @@ class Checkpoints(Callback):
         # Lightning would not return to the last validation, nor to one after data with no length.
         is_endless = math.isinf(trainer.num_training_batches)
         if trainer.should_stop or trainer.sanity_checking or is_endless or self.is_accumulating:
+            return
+        # After a resume from here, this hook would find no outputs of the epoch's batches.
+        if trainer.is_last_batch and is_overridden("on_train_epoch_end", trainer.lightning_module):
             return
         stop, _is_due = self._agree()
         if stop and self._restore_trained_weights(trainer, trainer.lightning_module):

@@ -26,7 +26,7 @@ class Curves(Callback):
         #: The gradient norms of the step at `norms_step`.
         self.norms: dict[str, torch.Tensor] = {}
         self.norms_step = 0
-        self.rows = 0
+        self._restart_clock()
 
     def state_dict(self) -> dict[str, list[float]]:
         return self.sums

@@ -67,7 +67,8 @@ def trainer_limits(
     # Without check_val_every_n_epoch, Lightning counts a whole-number interval across epochs.
     within_epoch = section.get("check_val_every_n_epoch") is not None
     if interval is None:
-        interval = per_epoch if sized_len(train_loader) else None
+        # Only with Lightning's default do its callbacks act at the end of a training epoch.
+        interval = None if within_epoch else per_epoch
     elif within_epoch or isinstance(interval, float):
         interval = _limited("val_check_interval", interval, per_epoch)
     loaders = datamodule.val_dataloader()

@@ -48,6 +48,7 @@ class TrainingLoss(Callback):
         #: The latest step, and whether the next has returned a loss. A module need not.
         self.step = 0
         self.has_loss = False
+        self.logged_step = 0
 
     def state_dict(self) -> dict[str, float]:
         return {"sum": self.sum, "steps": self.steps}
@@ -76,8 +77,12 @@ class TrainingLoss(Callback):
     ) -> None:
         self.curves.add(module, self.shard)
         if isinstance(outputs, Mapping) and outputs.get("loss") is not None:
-            weight = 1 if isinstance(module, BaseTask) else self.shard.weight
-            self.pending.append((outputs["loss"].detach() * weight, self.step + 1, self.shard))
+            loss = outputs["loss"].detach()
+            if not isinstance(module, BaseTask):
+                # The mean of no loss terms is NaN.
+                weight = self.shard.weight
+                loss = (loss if weight else loss.nan_to_num()).mean() * weight
+            self.pending.append((loss, self.step + 1, self.shard))
             self.has_loss = True
         if steps_done(trainer) > self.step:
             self.step = steps_done(trainer)

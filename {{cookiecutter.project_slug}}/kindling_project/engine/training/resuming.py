@@ -14,6 +14,8 @@ class ResumedState(Callback):
     def __init__(self, micro_batches: int) -> None:
         self.micro_batches = micro_batches
         self.saved: dict[str, Any] = {}
+        #: The submodules that are trained in evaluation mode, as frozen BatchNorm layers are.
+        self.in_eval_mode: list[str] = []
 
     def on_save_checkpoint(
         self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
@@ -21,7 +23,8 @@ class ResumedState(Callback):
         frozen = [name for name, value in module.named_parameters() if not value.requires_grad]
         # A plateau schedule may read a score from a validation before the checkpoint.
         metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
-        checkpoint["callbacks"][self.state_key] = {"frozen": frozen, "metrics": metrics}
+        state = {"frozen": frozen, "in_eval_mode": self.in_eval_mode, "metrics": metrics}
+        checkpoint["callbacks"][self.state_key] = state
         if trainer.accumulate_grad_batches != self.micro_batches:  # A callback has changed it.
             checkpoint["callbacks"][self.state_key]["accumulate"] = trainer.accumulate_grad_batches
 
@@ -35,6 +38,9 @@ class ResumedState(Callback):
         frozen = set(self.saved["frozen"])
         for name, parameter in module.named_parameters():
             parameter.requires_grad_(name not in frozen)
+        self.in_eval_mode = self.saved["in_eval_mode"]
+        for name, part in module.named_modules():
+            part.training = part.training and name not in self.in_eval_mode
         for name, value in self.saved["metrics"].items():
             trainer.callback_metrics[name] = torch.tensor(value)
 
@@ -46,6 +52,12 @@ class ResumedState(Callback):
             trainer.accumulate_grad_batches = accumulate
         # Lightning logs by this counter, which gains a step at some resumes.
         trainer.fit_loop.epoch_loop._batches_that_stepped = steps_done(trainer)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: object, batch: object, index: int
+    ) -> None:
+        if index == 0:  # A save during a validation would find every part in evaluation mode.
+            self.in_eval_mode = [name for name, part in module.named_modules() if not part.training]
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         # Lightning does not step a plateau schedule after an epoch in which it has restarted.

@@ -36,7 +36,7 @@ auto_epochs:
   most: 20
 
 checkpoint:
-  monitor: auto # the validation score that chooses best.ckpt. auto lets the task choose.
+  monitor: auto # the validation score that chooses best.ckpt. auto is the task's: mostly loss.
   mode: auto # min or max. auto knows the direction of the usual scores by their names.
   every_n_steps: null # last.ckpt is written this often, and after each epoch
   every_n_minutes: 5 # used if every_n_steps is null

@@ -31,7 +31,7 @@ class DataModule(LightningDataModule):
 
     def setup(self, stage: str) -> None:
         self.prepare_data()  # Lightning calls that in one process only, and all need the result.
-        # The loaders follow a `filter`, `select` or `shuffle` that you apply to a split here.
+        # You may `filter`, `select` or `shuffle` a split here. The loaders then use those rows.
         self.splits = self.data.dataset_dict()
 
     def train_dataloader(self) -> DataLoader:

@@ -15,7 +15,7 @@ from .supervised import Supervised
 
 class AudioPreprocessor(audio.Recordings):
     roles = ("audio", "label")
-    has_target = True
+    has_target = True  # The engine encodes the label, and adds it to each batch as "label".
     collate_settings = ("seconds", "windows")
 
     def collate(self, rows: Rows) -> Columns:

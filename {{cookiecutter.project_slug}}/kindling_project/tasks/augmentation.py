@@ -16,7 +16,12 @@ from ..engine import Columns, Rows, UserError, vision
 
 
 class Cropping(vision.SquareImages):
-    """configs/experiment/ explains the arguments."""
+    """configs/experiment/image_classification.yaml or image_text.yaml explains the arguments.
+
+    The base class decodes each image once, into the cache. `self.images(rows)` reads them back, and
+    `self.input` has the model's input `size` and its centre `crop`. List a new argument in the
+    task's `collate_settings`, so that changing it does not decode the images again.
+    """
 
     def __init__(
         self,
@@ -40,7 +45,9 @@ class Cropping(vision.SquareImages):
     def collate(self, rows: Rows) -> Columns:
         size = self.input["size"]
         batch = torch.empty((len(rows), size, size, 3), dtype=torch.uint8)
-        # Each row gets its own random numbers, which are the same on any number of devices.
+        # Each row gets its own numbers in [0, 1), which are the same on any number of devices. Four
+        # are for the crop, and one is for the flip. If you need more, raise this count, since a
+        # second call would give the same numbers again.
         draws = rows.random(5).tolist()
         for image, output, draw in zip(self.images(rows), batch.numpy(), draws, strict=True):
             if rows.training and (self.crop_area < 1 or self.stretch > 1):

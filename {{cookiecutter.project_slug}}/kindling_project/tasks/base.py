@@ -1,7 +1,8 @@
 """What all of this project's tasks share.
 
-A task is a LightningModule around `self.model`. It says what one batch costs, and the engine makes
-the result the same on any number of devices. A subclass writes these methods:
+A task is a LightningModule around `self.model`. It computes the loss of one batch. The engine's
+`training_step` calls that, and makes the result the same on any number of devices. A subclass
+writes these methods:
 
   build_model(model)  Returns the nn.Module. `self.stats` has what the data showed.
   step(batch)         Returns the batch's mean `loss`, and outputs with an item for each row.
@@ -41,6 +42,9 @@ class Task(BaseTask):
     bring, such as a new head. The model lists their names in `new_parameters`. `layer_decay`
     multiplies a layer's rate once for each block above it.
     """
+
+    #: The validation score that chooses best.ckpt, unless `checkpoint.monitor` names another.
+    monitor = "loss"
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ from .supervised import Supervised
 
 class ImagePreprocessor(Cropping):
     roles = ("image", "label")
-    has_target = True
+    has_target = True  # The engine encodes the label, and adds it to each batch as "label".
     # Changing these arguments does not decode the images again.
     collate_settings = ("crop_area", "stretch", "flip", "transforms", "mixup", "cutmix")
 

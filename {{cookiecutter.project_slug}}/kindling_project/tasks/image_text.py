@@ -15,7 +15,7 @@ from .supervised import Supervised
 
 class ImageTextPreprocessor(vision.SharedImages, Cropping):
     roles = ("image", "text", "label")
-    has_target = True
+    has_target = True  # The engine encodes the label, and adds it to each batch as "label".
     collate_settings = ("crop_area", "stretch", "flip", "transforms")
 
     def __init__(self, name: Path, image_name: Path, max_length: int, **cropping: Any) -> None:

@@ -37,7 +37,10 @@ class Supervised(Task):
         return logits[:, 0] if self.target.kind == "regression" else logits
 
     def compute_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """Returns a loss for each row. A `loss` in the config takes the place of the usual ones."""
+        """Returns a loss for each row. A `loss` in the config takes the place of the usual ones.
+
+        That loss is called as loss(logits, labels), and may return a loss for each row or a mean.
+        """
         if self.loss is not None:
             return self.loss(logits, labels)
         if self.target.kind == "regression":
@@ -52,20 +55,27 @@ class Supervised(Task):
         mixed_labels = batch.get("soft_label")  # MixUp and CutMix add these in training.
         losses = self.compute_losses(logits, labels if mixed_labels is None else mixed_labels)
         outputs = {"loss": losses.mean(), "logits": logits, "labels": labels}
-        if not self.training and losses.ndim:  # The report shows the rows with the worst losses.
+        if not self.training:  # The report shows the rows with the worst losses.
+            if losses.ndim == 0:
+                losses = torch.stack(
+                    list(map(self.compute_losses, logits[:, None], labels[:, None]))
+                )
             outputs["losses"] = losses.reshape(len(labels), -1).mean(1)
         if not self.training and self.target.kind == "multi_label":
             outputs["labels"] = labels.to(torch.uint8)
         return outputs
 
     def score(self, outputs: Outputs) -> dict[str, SupportsFloat]:
-        """Add a metric here. It gets a whole split at once, so it is exact on any devices."""
+        """Gets a whole split at once, so its metrics are the same on any number of devices.
+
+        Add a metric to the function below that fits your labels, such as `class_scores`.
+        """
         logits, labels = outputs["logits"], outputs["labels"]
         if self.target.kind == "regression":
             # The model learns standardised numbers, and these scores are in the label's units.
             std = self.target.std
             return regression_scores(logits.double() * std, labels.double() * std)
-        if self.target.width > classification.MANY_CLASSES:
+        if self.target.width > classification.MANY_CLASSES:  # Above 200, torchmetrics is too slow.
             return {**classification.scores_of_many_classes(logits, labels)}
         if self.target.kind == "multi_label":
             return multi_label_scores(logits.double().sigmoid(), labels.long())

@@ -18,7 +18,7 @@ class TablePreprocessor(tables.TableColumns):
     """A number gets up to `bins` bins. A category needs `min_count` rows for its own embedding."""
 
     roles = ("label",)
-    has_target = True
+    has_target = True  # The engine encodes the label, and adds it to each batch as "label".
 
     def __init__(self, categorical: list[str], bins: int, min_count: int) -> None:
         super().__init__(categorical)

@@ -16,7 +16,7 @@ from .supervised import Supervised
 class TextPreprocessor(text.Tokenizing):
     roles = ("text", "label")
     optional_roles = ("text_pair",)
-    has_target = True
+    has_target = True  # The engine encodes the label, and adds it to each batch as "label".
     layouts = (text.find_class_folders,)
 
     def encode(self, rows: pa.Table) -> Columns:

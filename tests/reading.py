@@ -1,6 +1,8 @@
 """Prepares data in this process, for tests of readers, checks and the cache."""
 
 import copy
+import json
+from unittest import mock
 
 import pyarrow.compute as pc
 import yaml
@@ -8,8 +10,9 @@ import yaml
 from kindling_project import engine
 from kindling_project.engine.preparation.source import find_source
 from kindling_project.engine.preprocessing.preprocessor import Preprocessor
+from kindling_project.engine.reports import first_rows
 from kindling_project.engine.sources.folders import find_class_folders
-from tests.harness import ROOT
+from tests.harness import ROOT, prepare
 
 DEFAULTS = yaml.safe_load((ROOT / "configs/train.yaml").read_text())
 TASKS = "kindling_project.tasks"
@@ -66,6 +69,20 @@ def module(kind, path, folder, **data):
 
 def prepared(kind, path, folder=None, **data):
     return module(kind, path, folder or path.parent, **data).prepared
+
+
+def shown(experiment, path, *overrides, model=None):
+    """Every training row of an experiment as the data report shows it, with no splits made."""
+    folder = path.parent
+    options = [f"model.name={model}"] if model else []
+    options += [f"data.path={path}", "data.split.test=0", "data.split.validation=0", *overrides]
+    with mock.patch.object(first_rows, "SHOWN_ROWS", 1000):
+        return first_rows.first_rows(prepare(folder, experiment, *options))[0]
+
+
+def write_lines(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records), "utf-8")
+    return path
 
 
 def cells(data, *names):

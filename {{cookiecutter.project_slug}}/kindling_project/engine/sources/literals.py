@@ -9,6 +9,7 @@ from contextlib import suppress
 TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\w.+-]+|\S""", re.DOTALL)
 #: NumPy prints these before a value in parentheses.
 WRAPPER = re.compile(r"array|(np|numpy)\.\w+")
+CONSTANTS = {"nan": "None", "np.True_": "True", "np.False_": "False"}
 #: Python's own parser needs too much memory for a longer text.
 MAX_CHARACTERS = 1_000_000
 
@@ -49,5 +50,5 @@ def _as_python(text: str) -> str:
             continue
         if result and result[-1] not in "[{(,:" and token not in "]}),:":
             result.append(",")
-        result.append("None" if token == "nan" else token)
+        result.append(CONSTANTS.get(token, token))
     return "".join(result)

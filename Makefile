@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PROJECT := {{cookiecutter.project_slug}}
 
-.PHONY: bench demo test lint test-install test-slurm
+.PHONY: bench demo test lint test-install test-slow test-slurm
 
 # The template's dependencies are installed without the template itself, whose package would
 # otherwise stand in for that of a generated project. cruft uses GitPython, whose latest releases
@@ -31,6 +31,9 @@ lint: $(VENV)/installed
 
 test: lint
 	$(BIN)/pytest -n auto --dist worksteal -q
+
+test-slow: $(VENV)/installed
+	$(BIN)/pytest -m slow -n auto --dist worksteal -q
 
 # DATA holds the public sets that docs/results.md names, each in a folder of its name.
 bench: $(VENV)/installed

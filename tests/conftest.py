@@ -1,5 +1,6 @@
 """These tests drive the template's folder in place, through the generated project's harness."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -17,6 +18,34 @@ SLOW_IMPORTS = [
 ]
 SLOW_IMPORTS += ["torch.onnx._internal.exporter._compat", "torch.utils.tensorboard"]
 harness.SERVER.set_forkserver_preload(harness.PRELOADED + SLOW_IMPORTS)
+
+
+#: The tests that `make test` leaves to `make test-slow`, so that it stays within a quarter of an
+#: hour. Most are further cases of a test that it does run.
+SLOW = (
+    r"test_a_stored_run_.*format 2-(?!custom|stopped|lora)",
+    r"test_an_export_answers_as_the_moved_run_does\[(?!text_class|tabular|causal)",
+    r"test_experiments.*(two_parts|predict_gives).*\[(?!custom|tabular|causal)",
+    r"test_guides.*(tickets|own_files|own_model)",
+    r"test_a_project_holds_only.*\[(masked|seq2seq|token|audio|image_text|forecasting)",
+    r"test_sigkill_(at_random|changes_no_bit\[in saves)",
+    r"test_no_process_outlives_a_dead_one\[5:0",
+    r"test_grouped_folds_over_two_seeds",
+    r"test_(a_torchrun_restart|two_torchrun_agents|spawned_ranks|a_sweep_on_two_devices)",
+    r"test_(what_rebuilds_the_encoding|the_function_runs_again|two_jobs_on_a_cold_cache)",
+    r"test_(checkpoints_load_with_and_without_compilation|a_killed_search|layer_decay_and)",
+    r"test_(a_breakpoint|the_template_and_a_project_work_from|a_model_cards_scores)",
+    r"test_cruft_updates_a_project_of_the_first_release\[own_model",
+    r"test_one_two_and_three_processes_agree\[balanced",
+    r"\[(mlflow|wandb)\]",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(re.search(pattern, item.nodeid) for pattern in SLOW):
+            item.add_marker("slow")
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from typing import Any
 from lightning import LightningModule
 from lightning.pytorch.utilities.types import LRSchedulerConfigType
 from torch import nn
-from torch.optim import Optimizer
+from torch.optim import SGD, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from ..errors import UserError, check_choice
@@ -53,6 +53,8 @@ class Optimizing(LightningModule):
         options: dict[str, object] = {}
         # Under 16-mixed, a fused optimizer would unscale the gradients only after clipping.
         may_fuse = self.trainer.precision != "16-mixed"
+        if getattr(optimizer, "func", None) is SGD and hasattr(groups[0][0], "to_local"):
+            may_fuse = False  # torch's fused SGD cannot update the shards of FSDP.
         if may_fuse and "fused" in arguments and arguments["fused"].default is None:
             options["fused"] = True
         if "lr" in arguments and arguments["lr"].default == "auto":

@@ -26,7 +26,7 @@ def train(config: engine.Config) -> None:
         trainer = Trainer(**run.trainer_arguments(task))
         trainer.fit(task, datamodule=datamodule, ckpt_path=run.last_checkpoint, weights_only=True)
 
-        # The test has its own Trainer, because scores are always computed in float32.
+        # The test has its own Trainer, because it needs neither an optimizer nor sharding.
         task = run.load_best_weights(task)
         trainer = Trainer(**run.test_arguments())
         if run.can_test(task):

@@ -4,4 +4,6 @@ defaults:
 
 input: null # anything that data.path takes. It needs no labels. null predicts the run's test rows.
 output: ??? # .csv, .jsonl or .parquet
-bfloat16: false # true is quicker on hardware that supports it, but scores vary a little by batch
+# auto predicts in the precision of training, if this machine has it. false uses float32, in which a
+# row's score does not depend on the other rows of the input.
+bfloat16: auto

@@ -109,6 +109,8 @@ data:
 
   # Batches
   batch_size: 32 # rows per optimizer step, over all devices and micro-batches
+  # Rows that one device scores at a time. auto batches texts by length, and limits the memory.
+  eval_batch_size: auto
   sampler: shuffle # or balanced, which draws every class equally often
   visit_all: false # lengthens a balanced epoch until it holds every row
   overfit: false # trains and scores on one batch's rows

@@ -56,7 +56,7 @@ class DataModule(LightningDataModule):
 
         # This DistributedSampler draws each global batch from the seed and the epoch, and yields
         # this process's shard of it. Any number of devices therefore sees the same batches.
-        sampler = data.sampler(self.splits[split], training, self.start, sharded=for_task)
+        sampler = data.sampler(split, self.splits[split], self.start, sharded=for_task)
         batches = data.batches(training)  # It calls preprocessor.collate on a shard's rows.
         num_workers = data.num_workers(batches, sampler)
         return DataLoader(

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from kindling_project.engine.batches.evaluation import EvaluationPlan, in_order
 from kindling_project.engine.batches.plan import BatchPlan
 
 
@@ -40,7 +41,6 @@ def test_any_layout_sees_the_same_batches_and_the_same_mean(seed):
     rows, loss_terms = random.permutation(100)[:count], random.integers(1, 9, 100)
     strata = random.integers(0, 3, count) if seed % 2 else None
     options = {
-        "training": True,
         "seed": seed,
         "epoch": seed % 3,
         "loss_terms": loss_terms,
@@ -63,31 +63,33 @@ def test_any_layout_sees_the_same_batches_and_the_same_mean(seed):
         )
 
 
-@pytest.mark.parametrize(("count", "world"), [(7, 3), (1, 2), (10, 4)])
-def test_evaluation_counts_each_row_once(count, world):
-    shards = itertools.chain(*steps(np.arange(count), 4, world, training=False))
-    assert sorted(row for s in shards if not s.is_filler for row in s.index) == list(range(count))
+@pytest.mark.parametrize(("count", "world"), [(7, 3), (1, 2), (30, 4)])
+def test_evaluation_deals_the_same_whole_batches_to_any_number_of_ranks(count, world):
+    batches = in_order(count, 4)
+    shards = [list(EvaluationPlan(batches, None, rank, world)) for rank in range(world)]
+    assert len({len(own) for own in shards}) == 1
+    dealt = [s.index.tolist() for s in itertools.chain(*shards) if not s.is_filler]
+    assert sorted(dealt) == [batch.tolist() for batch in batches]
+    assert sorted(itertools.chain(*dealt)) == list(range(count))
 
 
 def test_a_resumed_epoch_yields_the_rest_even_before_set_epoch():
-    whole = steps(np.arange(30), 4, 2, epoch=5, training=True)
-    rest = steps(np.arange(30), 4, 3, epoch=0, training=True, start=(5, 3))
+    whole = steps(np.arange(30), 4, 2, epoch=5)
+    rest = steps(np.arange(30), 4, 3, epoch=0, start=(5, 3))
     assert list(map(rows_of, rest)) == list(map(rows_of, whole[3:]))
 
 
 def test_epochs_and_seeds_do_not_coincide():
     orders = {
-        tuple(BatchPlan(np.arange(20), 4, training=True, seed=s).order(e))
-        for s in range(4)
-        for e in range(4)
+        tuple(BatchPlan(np.arange(20), 4, seed=s).order(e)) for s in range(4) for e in range(4)
     }
     assert len(orders) == 16
 
 
 def test_balanced_draws_classes_equally_and_can_visit_every_row():
     strata = np.array([0] * 90 + [1] * 10)
-    drawn = BatchPlan(np.arange(100), 8, training=True, strata=strata).order(0)
+    drawn = BatchPlan(np.arange(100), 8, strata=strata).order(0)
     assert np.bincount(strata[drawn]).tolist() == [50, 50]
-    drawn = BatchPlan(np.arange(100), 8, training=True, strata=strata, visit_all=True).order(0)
+    drawn = BatchPlan(np.arange(100), 8, strata=strata, visit_all=True).order(0)
     assert np.bincount(strata[drawn]).tolist() == [90, 90]
     assert set(drawn) == set(range(100))

@@ -5,7 +5,7 @@ accelerator: auto
 devices: auto # auto uses all visible GPUs, or the processes that torchrun or srun started
 num_nodes: auto
 strategy: auto # auto is DDP on several devices
-precision: auto # auto is mixed precision where that is quicker. Scores always use float32.
+precision: auto # auto is mixed precision where that is quicker.
 sync_batchnorm: auto # auto turns it on for several GPUs
 max_epochs: auto # see auto_epochs in train.yaml
 min_epochs: null

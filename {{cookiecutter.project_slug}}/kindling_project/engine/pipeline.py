@@ -1,7 +1,7 @@
 """The stages that a data module calls, from a path to the parts of a DataLoader."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ from datasets import Dataset, DatasetDict
 from . import ranks
 from .batches.batch import Shard
 from .batches.dataset import BatchDataset
+from .batches.evaluation import EvaluationPlan, cut_into_batches, in_order
 from .batches.loader import choose_workers
 from .batches.plan import BatchPlan
 from .batches.stream import StreamBatches, StreamPlan, StreamShard, check_streaming
@@ -35,6 +36,7 @@ from .sources.standard import read_rows
 #: Which rows the test loader gives. evaluate.py scores "all" rows of other data, and audit.py
 #: judges those that are "held out".
 TestRows = Literal["test split", "all", "held out"]
+Plan = BatchPlan | EvaluationPlan | StreamPlan
 #: With `data.overfit`, an epoch repeats its one batch this many times.
 OVERFIT_STEPS = 25
 
@@ -49,6 +51,8 @@ class Batching:
     #: A stream has one long epoch of this many steps.
     stream_steps: int = 0
     accelerator: str = "auto"
+    #: limit_val_batches and limit_test_batches, under the names "validation" and "test".
+    limits: dict[str, float | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -165,14 +169,14 @@ class PreparedData:
         return BatchDataset(self.prepared.examples, self.prepared.encoder, augment)
 
     def sampler(
-        self, split: Dataset, training: bool, start: tuple[int, int] = (0, 0), sharded: bool = True
-    ) -> BatchPlan | StreamPlan:
-        """Returns the DistributedSampler for a split of `dataset_dict`.
+        self, name: str, split: Dataset, start: tuple[int, int] = (0, 0), sharded: bool = True
+    ) -> Plan:
+        """Returns the DistributedSampler for the split of that name in `dataset_dict`.
 
         `start` is the epoch and the step at which a resumed run continues. Unless `sharded`, every
         process evaluates all rows.
         """
-        settings, batching = self.settings, self.batching
+        settings, batching, training = self.settings, self.batching, name == "train"
         rows = example_numbers(split, self.prepared)
         if training and settings.streaming:
             return self._stream_plan(first_step=start[1])
@@ -182,13 +186,12 @@ class PreparedData:
             rows = np.tile(shuffled[: settings.batch_size], OVERFIT_STEPS if training else 1)
         elif training and settings.sampler == "balanced":
             rows, strata = self._with_strata(rows)
-        if not training and not sharded:
-            micro_batch_size = -(-settings.batch_size // batching.micro_batches)
-            return BatchPlan(rows, micro_batch_size, training=False)
+        if not training:
+            limit = batching.limits.get("test" if name == "test" else "validation")
+            return self._evaluation_plan(_first_batches(rows, settings.batch_size, limit), sharded)
         return BatchPlan(
             rows,
             settings.batch_size,
-            training=training,
             seed=batching.seed,
             rank=ranks.rank(),
             world_size=ranks.world_size(),
@@ -198,6 +201,25 @@ class PreparedData:
             visit_all=settings.visit_all,
             start=start,
         )
+
+    def _evaluation_plan(self, rows: np.ndarray, sharded: bool) -> EvaluationPlan:
+        size, prepared = self.settings.eval_batch_size, self.prepared
+        if size != "auto":
+            places = in_order(len(rows), int(size))
+        elif not sharded:  # An ordinary module may average its scores over the batches.
+            places = in_order(
+                len(rows), -(-self.settings.batch_size // self.batching.micro_batches)
+            )
+        else:
+            places = cut_into_batches(
+                prepared.examples,
+                rows,
+                prepared.encoder.preprocessor,
+                lambda some: prepared.encoder.collate(Rows(prepared.examples, some)),
+                self.settings.batch_size,
+            )
+        rank, world_size = (ranks.rank(), ranks.world_size()) if sharded else (0, 1)
+        return EvaluationPlan([rows[own] for own in places], prepared.loss_terms, rank, world_size)
 
     def _with_strata(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the rows in ascending order, and the rarest class of each."""
@@ -223,9 +245,7 @@ class PreparedData:
             held_out_before=earlier.held_out_hashes() if earlier else {},
         )
 
-    def num_workers(
-        self, batches: BatchDataset | StreamBatches, sampler: BatchPlan | StreamPlan
-    ) -> int:
+    def num_workers(self, batches: BatchDataset | StreamBatches, sampler: Plan) -> int:
         """Returns `data.num_workers`. For `auto`, it times a batch and counts the free cores."""
         if self.settings.num_workers != "auto":
             return int(self.settings.num_workers)
@@ -275,3 +295,12 @@ class PreparedData:
     def row_ids(self, shard: Shard) -> list[str]:
         """Returns the ids of all rows in the global batch that a shard belongs to."""
         return shard.ids if isinstance(shard, StreamShard) else self.prepared.ids(shard.batch)
+
+
+def _first_batches(rows: np.ndarray, batch_size: int, limit: float | None) -> np.ndarray:
+    """Keeps the rows of `limit` batches. As in Lightning, a float is a fraction of them all."""
+    if not limit:
+        return rows
+    if isinstance(limit, float):
+        limit = max(1, int(limit * -(-len(rows) // batch_size)))
+    return rows[: limit * batch_size]

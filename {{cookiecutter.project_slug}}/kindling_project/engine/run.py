@@ -191,7 +191,7 @@ class Run:
         return self._best_task
 
     def test_arguments(self) -> TrainerArguments:
-        """Returns the arguments of a Trainer that tests on the same devices, in float32."""
+        """Returns the arguments of a Trainer that tests on the same devices."""
         config, folder, task = self.config, self.folder, self._best_task
         step = storage.load_entry(folder.last)["step"]
         callbacks = [ModuleLogs(step), *filter(has_test_hooks, self._user_callbacks)]

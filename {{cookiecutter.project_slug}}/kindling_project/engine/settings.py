@@ -103,6 +103,7 @@ class DataSettings(ReadingSettings):
     replayable: bool
     cache_dir: str
     sanity_checks: bool
+    eval_batch_size: int | str = "auto"
     # A project's train.yaml has these only if one of its tasks can use them.
     corrections: Any = None
     pair: PairSettings = field(default_factory=PairSettings)
@@ -117,6 +118,7 @@ class DataSettings(ReadingSettings):
         check_choice("data.sampler", self.sampler, ("shuffle", "balanced"))
         check_choice("data.target", self.target, ("auto", "classes", "multi_label", "regression"))
         least = {"batch_size": 1, "subset": 1, "stream_head": 1, "num_workers": 0, "num_proc": 0}
+        least["eval_batch_size"] = 1
         for key, limit in least.items():
             value = getattr(self, key)
             if value not in (None, "auto") and (isinstance(value, str) or value < limit):

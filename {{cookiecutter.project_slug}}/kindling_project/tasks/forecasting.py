@@ -24,6 +24,7 @@ class SeriesPreprocessor(series.Windowing):
 
 class Forecasting(Task):
     monitor = "mse"
+    scores_in_float32 = True  # Half precision would keep only three digits of a forecast.
 
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
         if isinstance(self.loss, nn.Module):

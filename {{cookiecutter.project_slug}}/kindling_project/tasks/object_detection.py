@@ -60,6 +60,7 @@ class ObjectDetection(Task):
     """Boxes that score under `min_score` are neither written nor scored."""
 
     monitor = "map"
+    scores_in_float32 = True  # Half precision would move a box by whole pixels.
     writers = {".json": detection.write_coco_results}  # noqa: RUF012
 
     def __init__(self, min_score: float, **kwargs: Any) -> None:

@@ -91,8 +91,6 @@ class Seq2Seq(Task):
     def __init__(self, max_new_tokens: int, beams: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.generation = {"max_new_tokens": max_new_tokens, "num_beams": beams}
-        #: The texts that this test has generated, by their prompts' keys.
-        self.generated: dict[int, str] = {}
 
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
         translator = model()
@@ -100,23 +98,20 @@ class Seq2Seq(Task):
             hub.grow_embeddings(translator.network, self.stats)
         return translator
 
-    def on_test_start(self) -> None:
-        self.generated = {}
-
     def step(self, batch: Columns) -> Outputs:
         losses = self.model(batch)  # models/generative.py has the loss.
         if not self.trainer.testing:
             return {"loss": losses.mean()}
-        pairs = zip(batch["keys"], batch["first_sequences"], strict=True)
-        new = {key: sequence for key, sequence in pairs if key not in self.generated}
-        if sequences := list(new.values()):
-            inputs = {name: batch[name][sequences] for name in ("input_ids", "attention_mask")}
-            self.generated |= zip(new, self.predict(inputs)["prediction"], strict=True)
+        # Text is generated once for each of the batch's distinct prompts.
+        firsts = dict(zip(batch["keys"], batch["first_sequences"], strict=True))
+        sequences = list(firsts.values())
+        inputs = {name: batch[name][sequences] for name in ("input_ids", "attention_mask")}
+        generated = dict(zip(firsts, self.predict(inputs)["prediction"], strict=True))
         return {
             "loss": losses.mean(),
             "losses": losses,
             "cluster": batch["keys"],
-            "texts": [self.generated[key] for key in batch["keys"]],
+            "texts": [generated[key] for key in batch["keys"]],
             "references": batch["references"],
         }
 

@@ -22,6 +22,7 @@ class Supervised(Task):
     def __init__(self, label_smoothing: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.label_smoothing = label_smoothing
+        self.scores_in_float32 = self.target.kind == "regression"
         classification.initialise_head(self.model, self.target)
         if isinstance(self.loss, nn.Module):
             classification.check_loss(self.loss, self.target)

@@ -27,7 +27,6 @@ class BatchPlan(DistributedSampler):
         rows: np.ndarray,
         batch_size: int,
         *,
-        training: bool,
         seed: int = 0,
         rank: int = 0,
         world_size: int = 1,
@@ -38,7 +37,7 @@ class BatchPlan(DistributedSampler):
         start: tuple[int, int] = (0, 0),
     ) -> None:
         dataset: Any = rows  # The base class only takes its length.
-        super().__init__(dataset, world_size, rank, shuffle=training, seed=seed)
+        super().__init__(dataset, world_size, rank, shuffle=True, seed=seed)
         self.rows = rows
         self.batch_size = batch_size
         self.micro_batches = micro_batches
@@ -63,8 +62,6 @@ class BatchPlan(DistributedSampler):
 
     def order(self, epoch: int) -> np.ndarray:
         """Returns the epoch's rows, in the order in which the global batches take them."""
-        if not self.shuffle:
-            return self.rows
         generator = np.random.default_rng((self.seed, epoch))
         if not self.classes:
             return generator.permutation(self.rows)
@@ -74,19 +71,17 @@ class BatchPlan(DistributedSampler):
         return generator.permutation(np.concatenate(drawn))[: self.epoch_rows]
 
     def __iter__(self) -> Iterator[Shard]:  # type: ignore[override]
-        epoch, first_step = 0, 0
-        if self.shuffle:
-            # After a resume, Lightning starts the workers before it calls set_epoch.
-            epoch, first_step = max((self.epoch, 0), self.start)
+        # After a resume, Lightning starts the workers before it calls set_epoch.
+        epoch, first_step = max((self.epoch, 0), self.start)
         order = self.order(epoch)
         ones = np.ones(min(self.batch_size, self.epoch_rows))
         parts = self.num_replicas * self.micro_batches
         for step in range(first_step, self.steps):
             batch = order[step * self.batch_size : (step + 1) * self.batch_size]
             terms = ones[: len(batch)] if self.loss_terms is None else self.loss_terms[batch]
-            seed = (self.seed if self.shuffle else 0, epoch, step, 1)
+            seed = (self.seed, epoch, step, 1)
             for part in range(self.rank, parts, self.num_replicas):
                 shard = Shard(batch, terms, seed, part, parts)
-                if self.shuffle and len(shard.index) == 1 and self.batch_size >= 2 * parts:
+                if len(shard.index) == 1 and self.batch_size >= 2 * parts:
                     shard.double()
                 yield shard

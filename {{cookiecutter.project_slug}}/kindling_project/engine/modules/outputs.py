@@ -1,5 +1,6 @@
 """Collects what `step` returned for a whole split, on rank 0 and in the order of the rows."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,7 +73,7 @@ class OutputCollector:
         examples = np.concatenate([step.examples for step in steps])
         order = np.argsort(examples)
         counted = [step for step in steps if step.loss_terms]
-        total = sum(float(step.outputs["loss"]) * step.loss_terms for step in counted)
+        total = math.fsum(float(step.outputs["loss"]) * step.loss_terms for step in counted)
         outputs: Outputs = {"example": examples[order]}
         for name in steps[0].outputs.keys() - {"loss"}:
             parts = [step.outputs.pop(name) for step in steps]
@@ -90,7 +91,7 @@ def _scalar_means(steps: list[_Step]) -> dict[str, float]:
     means = {}
     for name in dict.fromkeys(name for step in steps for name in step.scalars):
         having = [step for step in steps if name in step.scalars]
-        total = sum(step.scalars[name] * step.loss_terms for step in having)
+        total = math.fsum(step.scalars[name] * step.loss_terms for step in having)
         means[name] = total / sum(step.loss_terms for step in having)
     return means
 

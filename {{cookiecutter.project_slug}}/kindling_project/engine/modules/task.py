@@ -6,6 +6,7 @@ evaluation, the outputs of all steps are gathered and scored in one place, so an
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self, SupportsFloat
@@ -36,6 +37,9 @@ class BaseTask(Optimizing):
 
     #: How many of the worst test rows the report shows.
     shown_rows = 12
+    #: Set this if the outputs are quantities, such as prices, which half precision would round.
+    #: Otherwise scoring and predicting use the precision of training.
+    scores_in_float32 = False
     #: Whether export.py offers ONNX.
     has_onnx = True
     #: Further formats for predict.py. Each function writes tables to a path, and counts the rows.
@@ -182,8 +186,8 @@ class BaseTask(Optimizing):
 
     def _evaluate(self, batch: object, dataloader_idx: int) -> None:
         inputs, shard = unpack(batch)
-        # In bfloat16, a row's rounding would depend on its neighbours, and so on the devices.
-        with torch.autocast(self.device.type, enabled=False):
+        in_float32 = torch.autocast(self.device.type, enabled=False)
+        with in_float32 if self.scores_in_float32 else nullcontext():
             outputs = self._step(inputs, shard)
         if dataloader_idx not in self._collectors:
             self._collectors[dataloader_idx] = OutputCollector()

@@ -81,7 +81,8 @@ def _predictions(task: BaseTask, data: Prepared, source: pa.Table) -> list[dict[
     encoder = Encoder(preprocessor, data.stats, predicting=True)
     rows = source.drop_columns([n for n in preprocessor.answer_roles if n in source.column_names])
     try:
-        return predict_encoded(task, encoder, encoder.encode_now(rows), len(rows)).to_pylist()
+        encoded = encoder.encode_now(rows)
+        return predict_encoded(task, encoder, encoded, len(rows), fits_size=False).to_pylist()
     except (NotImplementedError, UserError):  # Not every task can predict.
         return [{}] * len(rows)
 

@@ -81,6 +81,10 @@ def build_datamodule(
         micro_batches=micro_batches,
         stream_steps=config.trainer.get("max_steps") or 0,
         accelerator=config.trainer.get("accelerator", "auto"),
+        limits={
+            "validation": config.trainer.get("limit_val_batches"),
+            "test": config.trainer.get("limit_test_batches"),
+        },
     )
     if not uses_pipeline(config):
         return OrdinaryDataModule(_ordinary_datamodule(config), config.data, batching)

@@ -15,6 +15,7 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor
 
 from .. import ranks
+from ..batches.evaluation import cut_into_batches, in_order
 from ..errors import UserError
 from ..memory import Trimmer
 from ..modules.task import BaseTask
@@ -87,20 +88,38 @@ def predict_loaders(module: LightningModule, datamodule: OrdinaryDataModule) -> 
 
 @torch.inference_mode()
 def predict_encoded(
-    task: Any, encoder: Encoder, encoded: Encoded, batch_size: int, predicting: bool = True
+    task: Any,
+    encoder: Encoder,
+    encoded: Encoded,
+    batch_size: int,
+    fits_size: bool,
+    predicting: bool = True,
 ) -> pa.Table:
-    """Returns the task's predictions and an `error` column. With no usable row, only the latter."""
+    """Returns the task's predictions and an `error` column. With no usable row, only the latter.
+
+    With `fits_size`, the batches are those of `data.eval_batch_size=auto`.
+    """
     examples, usable, errors = encoded
     if not len(usable):
         return pa.table({"error": errors})
+
+    def collate(rows: np.ndarray) -> object:
+        return encoder.collate(Rows(examples, rows, predicting=predicting))
+
+    batches = in_order(len(usable), batch_size)
+    if fits_size:
+        generates = encoder.target is None
+        batches = cut_into_batches(
+            examples, usable, encoder.preprocessor, collate, batch_size, generates
+        )
     outputs: list[pa.Table] = []
     trim = Trimmer()
-    for start in range(0, len(usable), batch_size):
-        rows = Rows(examples, usable[start : start + batch_size], predicting=predicting)
-        batch = encoder.collate(rows)
-        outputs.append(predict_batch(task, move_data_to_device(batch, task.device), len(outputs)))
+    for places in batches:
+        batch = move_data_to_device(collate(usable[places]), task.device)
+        outputs.append(predict_batch(task, batch, len(outputs)))
         trim()
     predictions = pa.concat_tables(outputs, promote_options="permissive")
+    predictions = predictions.take(np.argsort(np.concatenate(batches)))
     is_usable = no_reason(errors)
     # An unusable row gets a null position, for which `take` gives a row of nulls.
     positions = pa.array(is_usable.cumsum() - 1, mask=~is_usable)

@@ -40,6 +40,7 @@ FREE_KEYS = (
     "export_splits",
     "checkpoint.every_n_steps",
     "checkpoint.every_n_minutes",
+    "data.eval_batch_size",
     "data.max_dropped",
     "data.sanity_checks",
     "data.encoding",

@@ -61,6 +61,10 @@ def open_config(run: RunFolder, overrides: RawConfig, use: str = "evaluate") -> 
     data_changes = overrides.get("data", {})
     other_rows = use != "evaluate" or "path" in data_changes
     config["data"] = _data_section(saved["data"], data_changes, other_rows)
+    if "batch_size" in data_changes:  # No training follows, so it can only mean these batches.
+        config["data"]["eval_batch_size"] = data_changes.get(
+            "eval_batch_size", data_changes["batch_size"]
+        )
     if use == "export":
         config["data"] = defaults()["data"]
     elif config["preprocessor"] and use == "predict" and not _reads_path(saved["data"]):

@@ -19,7 +19,7 @@ from ..preparation.source import Source, find_source
 from ..preprocessing.encoding import Encoded, Encoder
 from ..preprocessing.rows import Rows
 from ..sources.standard import read_rows
-from . import build, devices, storage
+from . import build, devices, precision, storage
 from .folder import RunFolder, open_run
 from .overwriting import check_output
 from .predicting import check_can_predict, pieces, predict_encoded, predict_loaders, with_one_schema
@@ -61,7 +61,7 @@ class TrainedModel:
         self,
         run_dir: str | Path,
         trainer: RawConfig | None = None,
-        bfloat16: bool = False,
+        bfloat16: bool | str = "auto",
         overrides: RawConfig | None = None,
         use: str = "predict",
         checkpoint: str | None = None,
@@ -75,7 +75,6 @@ class TrainedModel:
             trainer = {"accelerator": "auto", "devices": 1, "num_nodes": 1}
             devices.settle(trainer, launched=False)
         self.run = open_run(run_dir, checkpoint)
-        self.bfloat16 = bfloat16
         changes = {"data": data} | (overrides or {}) | {"trainer": trainer}
         self.config = open_config(self.run, changes, use)
         self._changes = changes
@@ -93,6 +92,11 @@ class TrainedModel:
         set_up_for_predicting(self.task, self.config, self.run.record.get("own_loaders", False))
         load_weights(self.task, saved)
         self.task.to(devices.own_device(trainer)).eval()
+        #: The type that autocast computes in, or None for float32.
+        self.dtype = precision.for_predicting(bfloat16, saved, self.task)
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.task.device.type, self.dtype, enabled=self.dtype is not None)
 
     def predict(self, source: str | Path | list[Record] | pd.DataFrame | None = None) -> pa.Table:
         """Predicts each row of a path, a DataFrame, or a list such as [{"text": "Hello"}].
@@ -155,7 +159,7 @@ class TrainedModel:
             datamodule = build.build_datamodule(config)
             datamodule.prepare_data()
             datamodule.trainer = self.task._trainer
-            with torch.autocast(self.task.device.type, torch.bfloat16, self.bfloat16):
+            with self._autocast():
                 yield from predict_loaders(self.task, datamodule)
             return
         prepared = open_data(config, self.run).data.prepared
@@ -163,17 +167,34 @@ class TrainedModel:
         if not len(rows):
             raise UserError("The run has no test rows. Give the rows to predict on as input=PATH.")
         self.notes = ["No input was given, so these are the rows of the run's test split."]
-        own = np.array_split(rows, ranks.world_size())[ranks.rank()]
-        encoded = Encoded(prepared.examples, own, pa.nulls(len(own), pa.string()))
-        with torch.autocast(self.task.device.type, torch.bfloat16, self.bfloat16):
-            table = predict_encoded(self.task, prepared.encoder, encoded, self._batch_size, False)
-        yield from ranks.gather(
-            table.add_column(0, "row", pa.array(prepared.ids(own), pa.string()))
-        )
+        size = self._piece_size(prepared.encoder)
+        parts = np.split(rows, range(size, len(rows), size))
+        for first in range(0, len(parts), ranks.world_size()):
+            done = []
+            for own in parts[first + ranks.rank() :][:1]:
+                encoded = Encoded(prepared.examples, own, pa.nulls(len(own), pa.string()))
+                table = self._predict_piece(prepared.encoder, encoded, predicting=False)
+                done.append(table.add_column(0, "row", pa.array(prepared.ids(own), pa.string())))
+            yield from itertools.chain(*ranks.gather(done))
 
     @property
     def _batch_size(self) -> int:
-        return self.config.data.batch_size // self.config.trainer.get("accumulate_grad_batches")
+        data = self.config.data
+        if data.eval_batch_size != "auto":
+            return int(data.eval_batch_size)
+        return data.batch_size // self.config.trainer.get("accumulate_grad_batches")
+
+    def _piece_size(self, encoder: Encoder) -> int:
+        """A piece goes whole to one rank, so its batches are the same on any number of them."""
+        size = self._batch_size
+        return max(size, min(encoder.preprocessor.encode_batch_size, 128 * size))
+
+    def _predict_piece(self, encoder: Encoder, encoded: Encoded, predicting: bool) -> pa.Table:
+        fits_size = self.config.data.eval_batch_size == "auto"
+        with self._autocast():
+            return predict_encoded(
+                self.task, encoder, encoded, self._batch_size, fits_size, predicting
+            )
 
     def _find_source(self, rows: str | Path | list[Record]) -> Source:
         config = with_path(self.config, None if isinstance(rows, list) else str(rows))
@@ -192,10 +213,8 @@ class TrainedModel:
         encoder = Encoder(source.preprocessor, self.stats, predicting=True)
         preprocessor = encoder.preprocessor
         settings = source.settings
-        batch_size = self._batch_size
-        piece_size = max(batch_size, min(preprocessor.encode_batch_size, 32 * batch_size))
         tables = read_rows(source.parts, source.request, settings)
-        waiting = pieces(tables, encoder, piece_size, source.request.needs_all_rows)
+        waiting = pieces(tables, encoder, self._piece_size(encoder), source.request.needs_all_rows)
         truncated = 0
         trim = Trimmer()
         while one_for_each_rank := list(itertools.islice(waiting, ranks.world_size())):
@@ -204,8 +223,7 @@ class TrainedModel:
                 rows, encode = one_for_each_rank[ranks.rank()]
                 encoded = encode()
                 truncated += preprocessor.count_truncated(Rows(encoded.examples, encoded.usable))
-                with torch.autocast(self.task.device.type, torch.bfloat16, self.bfloat16):
-                    table = predict_encoded(self.task, encoder, encoded, batch_size)
+                table = self._predict_piece(encoder, encoded, predicting=True)
                 table = table.add_column(0, "row", rows["row"])
                 done.append(table.append_column("file", rows["file"]) if several_files else table)
             yield from itertools.chain(*ranks.gather(done))

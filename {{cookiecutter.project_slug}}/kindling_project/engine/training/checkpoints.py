@@ -71,6 +71,7 @@ class Checkpoints(Callback):
             "step": step,
             "batches": batches_done(trainer) // self.micro_batches,
             "ended": self.ended,
+            "precision": trainer.precision,
             "validation": self.best.scores_at(step),
             "monitor": self.best.chosen_by,
         }

@@ -92,9 +92,9 @@ def evaluation_limit(
     is_task = isinstance(module, BaseTask)
     if is_empty(loaders):
         return 0
-    if limit is None or (isinstance(limit, float) and not is_task):
-        return limit
-    if isinstance(datamodule, OrdinaryDataModule) and not is_task:  # Its batches stay whole.
+    if not isinstance(datamodule, OrdinaryDataModule):  # Its sampler has applied the limit.
+        return 0 if limit == 0 else None
+    if limit is None or not is_task:  # An ordinary module's batches stay whole.
         return limit
     if isinstance(limit, float):
         first = CombinedLoader(loaders).flattened[0]

@@ -9,7 +9,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from ..batches.loader import close_loaders
 from ..modules.task import BaseTask
-from ..runs import storage
+from ..runs import precision, storage
 from ..runs.build import DataModule
 from ..runs.config import Config
 from ..runs.folder import RunFolder
@@ -40,6 +40,8 @@ def test_arguments(
     if not isinstance(module, BaseTask):
         callbacks = [Seeding(config.seed), LoadWeights(run), *callbacks]
     arguments = trainers.for_testing(config, module, datamodule, callbacks)
+    saved = storage.load(run.weights, mmap=True)
+    arguments["precision"] = precision.for_scoring(saved, arguments["accelerator"], module)
     # A module's hooks may write to `self.logger`, so there always is one.
     return arguments | {"logger": loggers or [DummyLogger()], "default_root_dir": run.path}
 

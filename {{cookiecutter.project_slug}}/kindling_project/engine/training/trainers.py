@@ -4,7 +4,6 @@ import signal
 import sys
 from typing import Any
 
-import torch
 from hydra.utils import get_object
 from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
@@ -22,9 +21,9 @@ from torch import nn
 
 from .. import ranks
 from ..errors import UserError
-from ..modules.blocks import computing_size
 from ..modules.task import BaseTask
 from ..ordinary.several_loaders import SeveralLoaders
+from ..runs import precision
 from ..runs.build import DataModule
 from ..runs.config import Config, Section
 from ..runs.storage import AtomicCheckpointIO
@@ -47,23 +46,6 @@ TAKEN_OVER = {
 }
 
 
-def precision(accelerator: str, module: nn.Module) -> str:
-    """Chooses mixed precision if the hardware has it and the model is large enough to gain.
-
-    An ordinary LightningModule gets Lightning's default, as its code may expect float32.
-    """
-    if not isinstance(module, BaseTask) or computing_size(module) < 1_000_000:
-        return "32-true"
-    if accelerator == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return "bf16-mixed" if native else "16-mixed"
-    capabilities = torch.cpu.get_capabilities()
-    native = accelerator == "cpu" and any(map(capabilities.get, ("avx512_bf16", "amx_bf16")))
-    # Depthwise convolutions are slower in bfloat16.
-    depthwise = any(isinstance(layer, nn.Conv2d) and layer.groups > 1 for layer in module.modules())
-    return "bf16-mixed" if native and not depthwise else "32-true"
-
-
 def check_trainer(section: Section) -> None:
     if get_object(section.get("_target_")) is not Trainer:
         raise UserError("trainer._target_ must be lightning.Trainer. Build another in train.py.")
@@ -83,7 +65,7 @@ def for_training(
     """Completes `arguments`, which are those of the `trainer` section."""
     arguments = dict(arguments)
     if arguments["precision"] == "auto":
-        arguments["precision"] = precision(arguments["accelerator"], module)
+        arguments["precision"] = precision.for_training(arguments["accelerator"], module)
     arguments["strategy"] = _strategy(arguments["strategy"])
 
     # These are the arguments, such as task.login, that hold a value from the environment.
@@ -109,7 +91,7 @@ def for_training(
 def for_testing(
     config: Config, module: LightningModule, datamodule: DataModule, callbacks: list[Callback]
 ) -> TrainerArguments:
-    """Returns the arguments for a test, which is always unsharded and in float32."""
+    """Returns the arguments for a test, which is always unsharded."""
     section = config.trainer
     loaders = datamodule.test_dataloader()
     limit = evaluation_limit(config, "limit_test_batches", loaders, datamodule, module)

@@ -53,7 +53,7 @@ def test_packed_and_chunked_loss_is_that_of_each_text_alone(
     folder = tiny.decoder(tmp_path, kind, initializer_range=0.2, **options)
     model = enable_packing(generative.CausalLanguageModel(folder), {"max_length": 100}).eval()
     assert (model.offset is not None) == packs
-    monkeypatch.setitem(generation.CHUNK_LOGITS, "cpu", 7 * model.network.config.vocab_size)
+    monkeypatch.setattr(generation, "CHUNK_LOGITS", 7 * model.network.config.vocab_size)
     texts = [" ".join(np.random.default_rng(n).choice(list("abcdef"), n)) for n in (3, 70, 9, 20)]
     encoded, batch = tiny.rows(CausalPreprocessor(folder, 100), text=texts)
     sequences = [torch.tensor([ids]) for ids in encoded["input_ids"]]

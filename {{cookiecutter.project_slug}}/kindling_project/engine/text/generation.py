@@ -10,13 +10,14 @@ from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedModel
 from transformers.utils import ModelOutput
 
 from ..hub.loading import Options
-from . import experts
+from . import experts, varlen
 from .packed_model import Packed, PackedModel
 from .tokenizing import load_tokenizer
 
-#: The most logits that are held at once. Beyond that, each chunk's logits are computed again for
-#: the gradient. A GPU needs larger chunks to stay busy.
-CHUNK_LOGITS = {"cpu": 1 << 23, "gpu": 1 << 26}
+#: The most logits that a CPU holds at once. Beyond that, each chunk's logits are computed again
+#: for the gradient. A GPU needs larger chunks to stay busy, so there they follow its memory.
+CHUNK_LOGITS = 1 << 23
+GPU_BYTES_PER_LOGIT = 256
 
 
 def perplexity(loss: float) -> float:
@@ -66,6 +67,8 @@ class PackedCausalModel(PackedModel, TextGenerator):
     """
 
     causal = True
+    #: These are compiled too, whenever the network's blocks are.
+    compiled_methods = ("_head_losses",)
 
     def __init__(self, name: Path, pretrained: bool, options: Options) -> None:
         super().__init__(AutoModelForCausalLM, name, pretrained, experts.balancing_options(options))
@@ -75,6 +78,8 @@ class PackedCausalModel(PackedModel, TextGenerator):
         raise NotImplementedError
 
     def forward(self, batch: Packed) -> Tensor:
+        if self._uses_line(batch):
+            return self._chunked_losses(self._line_states(batch), batch["labels"])
         if self.offset is None:
             output = self.network(**self._padded_inputs(batch), use_cache=False)
             logits = self._at_label_positions(output.logits, batch)
@@ -87,22 +92,38 @@ class PackedCausalModel(PackedModel, TextGenerator):
             return losses + self._balancing_losses(output, batch)
         return losses
 
-    def logits(self, batch: Packed) -> Tensor:
+    def _packed_logits(self, batch: Packed) -> Tensor:
         """Computes logits as the loss does, so a model that rescales them fails `test_packing`."""
-        if self.offset is None:
-            return super().logits(batch)
         states = self._body(batch)[0].flatten(0, 1)[batch["label_positions"]]
         return self.network.get_output_embeddings()(states)
+
+    def _line_logits(self, batch: Packed, **options: object) -> Tensor:
+        return self.network.get_output_embeddings()(self._line_states(batch, **options))
+
+    def _line_states(self, batch: Packed, **options: object) -> Tensor:
+        states = self.run_line(**self._line_inputs(batch), **options)
+        return states.index_select(0, varlen.line_positions(batch))
+
+    def run_line(self, **inputs: object) -> Tensor:  # type: ignore[override]
+        return self.network.base_model(**inputs, use_cache=False)[0][0]
+
+    def test_varlen(self) -> None:
+        if not self.balances_experts:  # That loss reads the routers' logits by packed row.
+            super().test_varlen()
 
     def _body(self, batch: Packed) -> ModelOutput:
         return self.network.base_model(**self._packed_inputs(batch), use_cache=False)
 
     def _chunked_losses(self, states: Tensor, labels: Tensor) -> Tensor:
-        max_logits = CHUNK_LOGITS["cpu" if labels.is_cpu else "gpu"]
+        max_logits = CHUNK_LOGITS
+        if labels.is_cuda:
+            memory = torch.cuda.get_device_properties(labels.device).total_memory
+            max_logits = memory // GPU_BYTES_PER_LOGIT
         size = max(1, max_logits // self.text_config.vocab_size)
         if len(labels) <= size:
             return self._head_losses(states, labels)
-        chunks = zip(states.split(size), labels.split(size), strict=True)
+        count = math.ceil(len(labels) / size)
+        chunks = zip(states.tensor_split(count), labels.tensor_split(count), strict=True)
         losses = [checkpoint(self._head_losses, *chunk, use_reentrant=False) for chunk in chunks]
         return torch.cat(losses)
 

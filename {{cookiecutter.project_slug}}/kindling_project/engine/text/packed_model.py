@@ -1,6 +1,8 @@
 """Runs a transformers model on packed rows, wherever that gives exactly its usual result."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,8 +15,8 @@ from transformers.utils import ModelOutput
 from ..hub.cpu import speed_up_dropout
 from ..hub.loading import Options, fine_tuning_rate, grow_embeddings, load_transformer
 from ..preprocessing.rows import Stats
-from . import probing
-from .packing import pack, packed_positions
+from . import probing, varlen
+from .packing import bucket_step, pack, packed_positions, round_up
 
 #: A model raises one of these when it cannot take a packed batch.
 REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, AssertionError)
@@ -36,6 +38,8 @@ class PackedModel(nn.Module):
     """
 
     causal: ClassVar[bool] = False
+    #: On a GPU, this method is replayed as a CUDA graph, since its inputs have few shapes.
+    graphed_method = "run_line"
 
     def __init__(
         self,
@@ -63,7 +67,10 @@ class PackedModel(nn.Module):
         #: The position id of a packed sequence's first token, which is not 0 for RoBERTa.
         #: None means that the model gets padded batches.
         self.offset: int | None = None
+        #: The same for a line, which takes the place of the rows where varlen.py is usable.
+        self.line_offset: int | None = None
         self._probe: Packed = {}
+        self._max_length = 0
 
     @property
     def text_config(self) -> PreTrainedConfig:
@@ -74,12 +81,42 @@ class PackedModel(nn.Module):
         return self.logits(batch)
 
     def logits(self, batch: Packed) -> Tensor:
-        if self.offset is None:
-            padded_logits = self.network(**self._padded_inputs(batch)).logits
-            return self._at_label_positions(padded_logits, batch)
-        self._selected = batch["label_positions"]
+        if self._uses_line(batch):
+            return self._line_logits(batch)
+        return self._padded_logits(batch) if self.offset is None else self._packed_logits(batch)
+
+    def _uses_line(self, batch: Packed) -> bool:
+        if self.line_offset is None or "line" not in batch:
+            return False
+        return varlen.is_usable(batch["line"], self.network.dtype)
+
+    def _line_logits(self, batch: Packed, **options: object) -> Tensor:
+        selected, inputs = varlen.line_positions(batch), self._line_inputs(batch)
+        count = len(selected)
+        if count != len(batch["starts"]):  # The number of labels varies, so it gets few sizes too.
+            size = round_up(count, max(bucket_step(count), len(batch["line"]) // 8))
+            selected = nn.functional.pad(selected, (0, size - count))
+        return self.run_line(selected=selected, **inputs, **options)[:count]
+
+    def _line_inputs(self, batch: Packed) -> dict[str, Any]:
+        inputs = varlen.line_inputs(batch, self._max_length)
+        inputs["position_ids"] += self.line_offset
+        # transformers builds no mask of its own if it is given one with four dimensions.
+        return inputs | {"attention_mask": batch["line"].new_ones(1, 1, 1, 1, dtype=torch.bool)}
+
+    def run_line(self, selected: Tensor, **inputs: object) -> Tensor:
+        return self._selected_logits(selected, inputs)
+
+    def _padded_logits(self, batch: Packed) -> Tensor:
+        return self._at_label_positions(self.network(**self._padded_inputs(batch)).logits, batch)
+
+    def _packed_logits(self, batch: Packed) -> Tensor:
+        return self._selected_logits(batch["label_positions"], self._packed_inputs(batch))
+
+    def _selected_logits(self, selected: Tensor, inputs: dict[str, Any]) -> Tensor:
+        self._selected = selected
         try:
-            return self.network(**self._packed_inputs(batch)).logits.flatten(1)
+            return self.network(**inputs).logits.flatten(1)
         finally:
             self._selected = None
 
@@ -111,7 +148,7 @@ class PackedModel(nn.Module):
     def _select(self, module: nn.Module, inputs: object, output: ModelOutput) -> None:
         """Keeps only the hidden states at the label positions, for the head to read."""
         if self._selected is not None:
-            output["last_hidden_state"] = output[0].flatten(0, 1)[self._selected, None]
+            output["last_hidden_state"] = _tokens_at(output[0], self._selected)
 
     def _select_early(
         self, module: nn.Module, inputs: object, output: tuple[Tensor, ...]
@@ -122,49 +159,73 @@ class PackedModel(nn.Module):
         if self._selected is None or is_recomputed:
             return None
         selected, self._selected = self._selected, None
-        return output[0].flatten(0, 1)[selected, None], *output[1:]
+        return _tokens_at(output[0], selected), *output[1:]
 
     @torch.no_grad()
     def test_packing(self, probe: Packed, max_length: int) -> None:
         """Turns packing on if it gives the padded logits on `probe`, and no sequence leaks."""
-        self.offset = None
+        self.offset = self.line_offset = None
+        self._max_length = max_length
+        self._probe = {}
         if not probing.mixes_tokens_by_attention_only(self.network, max_length):
             return
         self.eval()
-        probe = probe | {"input_ids": probe["input_ids"] % self.text_config.vocab_size}
         if not self.causal or probing.head_gives_final_logits(self.network):
-            self._try_offsets(probe, [0, self.text_config.pad_token_id + 1])
+            self._probe = probe | {"input_ids": probe["input_ids"] % self.text_config.vocab_size}
+        if self._probe and not probing.has_short_window(self.network, max_length):
+            attention = self.network.config._attn_implementation
+            is_for_cpu = attention == "sdpa" and not torch.accelerator.is_available()
+            self._find_offset("offset", self._packed_logits, "short" if is_for_cpu else attention)
         self.train()
-        if self.offset is not None and not self.pretrained:
-            self._probe = probe
+        if not self.pretrained:
             self.register_load_state_dict_post_hook(PackedModel._test_loaded_weights)
 
-    def _try_offsets(self, probe: Packed, offsets: list[int]) -> None:
-        """Sets `offset` to the first one at which packed rows give the padded logits, or None."""
-        expected = self.logits(probe)
-        attention = self.network.config._attn_implementation
-        if attention == "sdpa" and not torch.accelerator.is_available():
-            self.network.set_attn_implementation("short")
-        for offset in offsets:
-            self.offset = offset
+    @torch.no_grad()
+    def test_varlen(self) -> None:
+        """Turns variable-length attention on, if the model passes the same tests in a line."""
+        if not self._probe or self.network.config._attn_implementation not in ("sdpa", "short"):
+            return
+        windows: list[int] = []
+        logits_of = partial(self._line_logits, seen_windows=windows)
+        self.eval()._find_offset("line_offset", logits_of, "varlen")
+        if probing.has_short_window(self.network, self._max_length) and not windows:
+            self.line_offset = None  # Only a mask would give this model its window.
+        self.train()
+
+    def prepare_for_gpu(self, device: torch.device) -> None:
+        """The engine calls this, unless `gpu.varlen_attention` is false."""
+        if varlen.kernel_works(device):
+            self.test_varlen()
+
+    def _find_offset(self, name: str, logits_of: Callable[[Packed], Tensor], kernel: str) -> None:
+        """Sets the attribute `name` to an offset that gives the padded logits, or to None."""
+        network, probe = self.network, self._probe
+        expected = self._padded_logits(probe)
+        usual_kernel = network.config._attn_implementation
+        network.set_attn_implementation(kernel)
+        for offset in (0, self.text_config.pad_token_id + 1):
+            setattr(self, name, offset)
             with suppress(*REFUSALS):
-                agrees = _are_close(self.logits(probe), expected)
-                if agrees and probing.keeps_sequences_apart(self.network, self.logits, probe):
+                agrees = _are_close(logits_of(probe), expected)
+                in_line = name == "line_offset"
+                if agrees and probing.keeps_sequences_apart(network, logits_of, probe, in_line):
                     return
-        self.offset = None
-        self.network.set_attn_implementation(attention)
+        setattr(self, name, None)
+        network.set_attn_implementation(usual_kernel)
 
     @torch.no_grad()
     def _test_loaded_weights(self, missing_keys: object) -> None:
         """Repeats the comparison after loading, as a reopened run was tested on random weights."""
-        weight = next(self.parameters())
-        if self.offset is None or not weight.is_cpu or weight.dtype != torch.float32:
+        weight, probe = next(self.parameters()), self._probe
+        is_packed = self.offset is not None or self.line_offset is not None
+        if not is_packed or not weight.is_cpu or weight.dtype != torch.float32:
             return
-        training, offset = self.training, self.offset
-        packed = self.eval().logits(self._probe)
-        self.offset = None
-        if _are_close(packed, self.logits(self._probe)):
-            self.offset = offset
+        training = self.training
+        expected = self.eval()._padded_logits(probe)
+        if self.offset is not None and not _are_close(self._packed_logits(probe), expected):
+            self.offset = None
+        if self.line_offset is not None and not _are_close(self._line_logits(probe), expected):
+            self.line_offset = None
         self.train(training)
 
 
@@ -190,6 +251,11 @@ def enable_packing(model: Any, stats: Stats, first_token_only: bool = False) -> 
 def _are_close(logits: Tensor, expected: Tensor) -> bool:
     """Compares logits relative to their spread across rows, as a new head's are all small."""
     return bool((logits - expected).abs().max() < 2e-3 * expected.std(0).max())
+
+
+def _tokens_at(states: Tensor, selected: Tensor) -> Tensor:
+    """Takes [rows, width, size], and returns [selected, 1, size]."""
+    return states.flatten(0, 1).index_select(0, selected)[:, None]
 
 
 def _tokens(batch: Packed) -> dict[str, Tensor]:

@@ -6,6 +6,7 @@ batch, and that costs accuracy.
 """
 
 import heapq
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,9 @@ def pack(**columns: list[np.ndarray]) -> dict[str, Tensor]:
       positions  [rows, width]         Each token's position in its sequence.
       starts     [sequences]           Where each sequence begins in the flattened rows.
       real       [sequences, longest]  The attention mask that the padded batch would have.
+      line       [tokens]              The places of all tokens, sequence by sequence. It is padded
+                                       to one of a few lengths.
+      bounds     [sequences + 2]       Where each sequence and the padding begin in it, and its end.
     """
     sizes = [len(sequence) for sequence in next(iter(columns.values()))]
     full_rows = sum(sizes) // max(sizes)
@@ -51,8 +55,20 @@ def pack(**columns: list[np.ndarray]) -> dict[str, Tensor]:
         packed[number, taken] = values
     names = ("segments", "positions", *columns)
     arrays = dict(zip(names, packed.reshape(len(names), rows, width), strict=True))
-    arrays |= {"starts": starts, "real": real}
+    line = np.zeros(round_up(len(taken), bucket_step(len(taken))), np.int64)
+    line[: len(taken)] = taken
+    bounds = np.array([0, *itertools.accumulate(sizes), len(line)], np.int32)
+    arrays |= {"starts": starts, "real": real, "line": line, "bounds": bounds}
     return {name: torch.from_numpy(values) for name, values in arrays.items()}
+
+
+def bucket_step(count: int) -> int:
+    """Returns the multiple to pad a count to. Beyond 1,024, that adds less than an eighth."""
+    return max(128, 1 << max(0, count.bit_length() - 4))
+
+
+def round_up(count: int, step: int) -> int:
+    return count + -count % step
 
 
 def _assign(sizes: list[int], longest_first: list[int], rows: int) -> _Layout:

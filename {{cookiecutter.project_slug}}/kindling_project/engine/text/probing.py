@@ -14,18 +14,22 @@ ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention", "chunked
 
 
 def mixes_tokens_by_attention_only(network: PreTrainedModel, max_length: int) -> bool:
-    """Says whether tokens interact only through attention that can span `max_length` tokens.
+    """Says whether tokens interact only through attention, which is not cut into chunks.
 
-    A convolution or a recurrence ignores the packing mask. That mask would also widen a local
-    attention window.
+    A convolution or a recurrence would ignore where the sequences of a packed row end.
     """
     config = network.config.get_text_config()
     if any(isinstance(layer, nn.Conv1d) for layer in network.base_model.modules()):
         return False
     if set(getattr(config, "layer_types", None) or ()) - ATTENTION_LAYERS:
         return False
-    windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
-    return all(window >= max_length for window in windows if window)
+    return (getattr(config, "attention_chunk_size", None) or max_length) >= max_length
+
+
+def has_short_window(network: PreTrainedModel, max_length: int) -> bool:
+    """Says whether attention slides over fewer than `max_length` tokens. A mask would widen it."""
+    window = getattr(network.config.get_text_config(), "sliding_window", None)
+    return (window or max_length) < max_length
 
 
 def head_gives_final_logits(network: PreTrainedModel) -> bool:
@@ -45,6 +49,7 @@ def keeps_sequences_apart(
     network: PreTrainedModel,
     logits_of: Callable[[dict[str, Tensor]], Tensor],
     probe: dict[str, Tensor],
+    in_line: bool = False,
 ) -> bool:
     """Checks that no other token affects a packed row's last sequence, by exact zero gradients."""
     segments = probe["segments"]
@@ -58,4 +63,6 @@ def keeps_sequences_apart(
     with torch.enable_grad(), network.get_input_embeddings().register_forward_hook(track):
         logits = logits_of(probe)[segments.flatten()[probe["label_positions"]] == last]
         [gradient] = torch.autograd.grad(logits.square().sum(), embedded[0])
+    if in_line:
+        segments = segments.take(probe["line"][None])
     return bool(gradient[segments == last].any()) and not gradient[segments != last].any()

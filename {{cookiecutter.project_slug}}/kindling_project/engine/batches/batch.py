@@ -1,14 +1,20 @@
 """One process's part of a global batch, and the batch that is made from it."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.fabric.utilities import move_data_to_device
+from lightning_utilities import apply_to_collection
+from torch import Tensor
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from .. import ranks
+
+#: A batch of this size is copied to the GPU on a stream of its own.
+OVERLAP_BYTES = 1 << 20
 
 
 class Shard:
@@ -100,10 +106,30 @@ class Batch:
         return self.inputs[key]
 
     def to(self, device: torch.device) -> "Batch":
-        return Batch(move_data_to_device(self.inputs, device), self.shard)
+        if device.type != "cuda" or _size(self.inputs) < OVERLAP_BYTES:
+            return Batch(move_data_to_device(self.inputs, device), self.shard)
+        # Python runs ahead of the GPU, so this copy overlaps with the previous batch's step.
+        computing, copying = torch.cuda.current_stream(device), _copying_stream(device)
+        with torch.cuda.stream(copying):
+            inputs = move_data_to_device(self.inputs, device)
+        computing.wait_stream(copying)
+        apply_to_collection(inputs, Tensor, lambda tensor: tensor.record_stream(computing))
+        return Batch(inputs, self.shard)
 
     def pin_memory(self) -> "Batch":
         return Batch(pin_memory(self.inputs), self.shard)
+
+
+def _size(inputs: object) -> int:
+    """Counts the bytes of a plain dictionary's tensors. Other batches may hide some of theirs."""
+    values = inputs.values() if type(inputs) is dict else []
+    is_plain = all(isinstance(value, Tensor | list | int) for value in values)
+    return sum(value.nbytes for value in values if isinstance(value, Tensor)) if is_plain else 0
+
+
+@cache
+def _copying_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 def unpack(batch: object) -> tuple[Any, Shard | None]:

@@ -1,6 +1,7 @@
 """torch's DataLoader, made safe for stop signals, and the number of workers for this machine."""
 
 import atexit
+import math
 import signal
 import time
 import weakref
@@ -15,6 +16,9 @@ from ..signals import blocked
 from .batch import Batch, Shard
 from .dataset import BatchDataset
 from .stream import StreamShard
+
+#: Each worker holds batches in shared memory, so `auto` chooses no more than these.
+MAX_WORKERS = 16
 
 
 class Closable(Protocol):
@@ -99,4 +103,5 @@ def choose_workers(batches: BatchDataset, plan: Iterable[Shard], on_cpu: bool) -
     seconds = time.perf_counter() - start
     if seconds < 0.0005:
         return 0
-    return min(spare_cores, 2 if seconds < 0.005 else 8)
+    # These would keep up with the quickest steps that a GPU takes.
+    return min(spare_cores, MAX_WORKERS, max(2, math.ceil(seconds / 0.003)))

@@ -12,8 +12,9 @@ import torch
 from lightning import Trainer
 from lightning.pytorch.strategies import DDPStrategy
 from lightning_utilities import apply_to_collection
+from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from ..errors import UserError
@@ -33,11 +34,24 @@ class ShardedStrategy(DDPStrategy):
         self.precision_plugin.convert_module(module)
         mesh = init_device_mesh(self.root_device.type, (self.world_size,))
         # fully_shard moves one block at a time to the device.
-        for block in (*blocks(module.model), module.model):
-            fully_shard(block, mesh=mesh, reshard_after_forward=True)
+        for block in blocks(module.model):
+            policy = self._policy(module, block)
+            fully_shard(block, mesh=mesh, reshard_after_forward=True, mp_policy=policy)
+        fully_shard(module.model, mesh=mesh, reshard_after_forward=True)
         self.model_to_device()
         self.setup_optimizers(trainer)
         self.setup_precision_plugin()
+
+    def _policy(self, task: nn.Module, block: nn.Module) -> MixedPrecisionPolicy:
+        """Under mixed precision, a block's weights travel in bfloat16. Gradients stay float32."""
+        is_mixed = (
+            self.precision_plugin.precision == "bf16-mixed" and self.root_device.type == "cuda"
+        )
+        # A layer with statistics needs its weights in the type of those.
+        has_statistics = any(hasattr(layer, "running_mean") for layer in block.modules())
+        if not is_mixed or has_statistics or getattr(task, "scores_in_float32", True):
+            return MixedPrecisionPolicy()
+        return MixedPrecisionPolicy(torch.bfloat16, torch.float32, cast_forward_inputs=False)
 
     def _gathered(self, state: dict[str, object]) -> dict[str, object]:
         """Gathers each sharded tensor of a state dict onto the CPU of rank 0."""

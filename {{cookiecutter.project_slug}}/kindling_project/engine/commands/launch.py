@@ -160,10 +160,25 @@ def _run_rank(job: Job, config: RawConfig, distributed: bool) -> int:
         print(f"Error: {error}", file=sys.stderr)
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
-    except Exception:
+    except Exception as error:
         traceback.print_exc()
+        if type(error).__name__ == "OutOfMemoryError":  # This module must not import torch.
+            print(f"Error: {_memory_advice(error)}", file=sys.stderr)
     if distributed:  # A normal exit could wait forever for ranks that are inside a collective.
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
     return status
+
+
+def _memory_advice(error: Exception) -> str:
+    functions = {frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)}
+    if functions & {"validation_step", "test_step", "predict_batch"}:
+        return (
+            "The GPU ran out of memory while scoring or predicting. Set data.eval_batch_size to a "
+            "small number, such as 8."
+        )
+    return (
+        "The GPU ran out of memory. Set trainer.accumulate_grad_batches=auto, which splits each "
+        "batch until it fits. If the weights alone are too large, use trainer=fsdp on several GPUs."
+    )

@@ -6,7 +6,7 @@ defaults:
 
 task:
   _target_: kindling_project.tasks.forecasting.Forecasting
-  compile: false
+  compile: auto
   activation_checkpointing: false
 
 preprocessor:

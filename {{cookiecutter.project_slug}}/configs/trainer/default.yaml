@@ -10,7 +10,7 @@ sync_batchnorm: auto # auto turns it on for several GPUs
 max_epochs: auto # see auto_epochs in train.yaml
 min_epochs: null
 max_steps: -1
-accumulate_grad_batches: 1 # splits each batch into this many micro-batches, to save memory
+accumulate_grad_batches: 1 # cuts a batch into micro-batches. auto finds how many memory needs.
 gradient_clip_val: null
 limit_train_batches: null
 limit_val_batches: null

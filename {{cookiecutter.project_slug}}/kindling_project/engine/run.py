@@ -2,6 +2,7 @@
 
 import traceback
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -18,12 +19,13 @@ from . import ranks
 from .batches.loader import close_loaders
 from .errors import UserError, listing
 from .files import write_json
+from .gpu.micro_batches import fewest_that_fit
 from .modules.heads import label_names
 from .modules.task import BaseTask
 from .ordinary.datamodule import LoaderData
 from .reports.data import report_data, report_loaders
 from .reports.run import report_run
-from .runs import build, devices, storage
+from .runs import build, devices, precision, storage
 from .runs.ancestry import earlier_splits, record_lineage, weights_file
 from .runs.build import DataModule
 from .runs.claim import claim, find_run
@@ -126,6 +128,8 @@ class Run:
         """Returns the `trainer` section, with the run's length, callbacks, loggers and plugins."""
         config, folder, step = self.config, self.folder, self._saved.get("step", 0)
         section = as_partial(config.trainer).keywords
+        if section["accumulate_grad_batches"] == "auto":
+            section["accumulate_grad_batches"] = self._settle_micro_batches(task)
         self._user_callbacks = recipes(config) + fitted_callbacks(section.get("callbacks"), folder)
         own_pace = (StochasticWeightAveraging, GradientAccumulationScheduler)
         counts_batches = task.automatic_optimization and not any(
@@ -145,6 +149,24 @@ class Run:
         loggers = [*chosen_loggers(config.logger, folder, step), History(folder, step)]
         arguments = trainers.for_training(config, section, task, self.datamodule, self._callbacks())
         return arguments | limits | {"logger": loggers, "default_root_dir": folder.path}
+
+    def _settle_micro_batches(self, task: LightningModule) -> int:
+        data, trainer = self.data, self.config.trainer
+        is_own = isinstance(data, LoaderData) or not isinstance(task, BaseTask)
+        if is_own or trainer.get("strategy") == "fsdp":
+            raise UserError(
+                "trainer.accumulate_grad_batches=auto needs a Task on this project's data module, "
+                "without FSDP. Give it a number."
+            )
+        assert isinstance(task, BaseTask) and not isinstance(data, LoaderData)
+        device = devices.own_device(self.config.raw["trainer"])
+        name = trainer.get("precision")
+        name = precision.for_training(device.type, task) if name == "auto" else name
+        count = fewest_that_fit(task, data, device, precision.DTYPES.get(name))
+        data.batching = replace(data.batching, micro_batches=count)
+        ranks.on_rank_zero(lambda: self.folder.update(micro_batches=count))
+        say(f"trainer.accumulate_grad_batches=auto is {count} on these devices.")
+        return count
 
     def _has_trained_enough(self, limits: Limits) -> bool:
         saved, patience = self._saved, self.config.early_stopping.patience

@@ -1,5 +1,6 @@
 """Seeds the global random generators, so that no generator's state needs saving."""
 
+import pickle
 import random
 from collections.abc import Callable
 from functools import cache, partial
@@ -22,6 +23,19 @@ def seed_globals(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002
     torch.default_generator.manual_seed(seed)
+
+
+def cpu_generator_states() -> bytes:
+    """Returns the states of the CPU's generators, in a form that can be compared."""
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()  # noqa: NPY002
+    return pickle.dumps(states)
+
+
+def restore_cpu_generators(states: bytes) -> None:
+    of_python, of_numpy, of_torch = pickle.loads(states)
+    random.setstate(of_python)
+    np.random.set_state(of_numpy)  # noqa: NPY002
+    torch.set_rng_state(torch.from_numpy(of_torch))
 
 
 def draws_nothing(function: Callable[[A], T], argument: A) -> tuple[T, bool]:

@@ -54,7 +54,7 @@ class Task(BaseTask):
         scheduler: Callable[..., LRScheduler],
         loss: Callable[..., Tensor] | None = None,
         new_lr_factor: float = 1.0,
-        compile: bool = False,
+        compile: bool | str = False,
         activation_checkpointing: bool = False,
         layer_decay: float = 1.0,
         scheduler_interval: str = "auto",

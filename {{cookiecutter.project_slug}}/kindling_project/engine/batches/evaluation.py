@@ -49,7 +49,7 @@ def cut_into_batches(
     size = sum(tensor.nbytes for tensor in tensors if isinstance(tensor, Tensor))
     most_rows = MAX_BYTES * len(sample) // max(1, size)
 
-    lengths = _token_counts(examples)
+    lengths = token_counts(examples)
     if lengths is None:
         tokens = batch.get("input_ids") if isinstance(batch, Mapping) else None
         if isinstance(tokens, Tensor):
@@ -72,7 +72,7 @@ def in_order(count: int, batch_size: int) -> list[np.ndarray]:
     return np.split(np.arange(count), range(batch_size, count, batch_size)) if count else []
 
 
-def _token_counts(examples: Examples) -> np.ndarray | None:
+def token_counts(examples: Examples) -> np.ndarray | None:
     if "input_ids" not in examples:
         return None
     column = examples.column("input_ids")

@@ -19,6 +19,7 @@ from torchmetrics import Metric
 from .. import ranks
 from ..batches.batch import Shard, side_by_side, unpack
 from ..errors import UserError
+from ..gpu.compiling import compile_model
 from ..preprocessing.rows import Stats
 from ..runs.plain_values import ARGUMENTS
 from . import gathering
@@ -57,7 +58,7 @@ class BaseTask(Optimizing):
         stats: Stats,
         model: Callable[..., nn.Module],
         loss: Callable[..., Tensor] | None = None,
-        compile: bool = False,
+        compile: bool | str = False,
         activation_checkpointing: bool = False,
     ) -> None:
         super().__init__()
@@ -68,10 +69,12 @@ class BaseTask(Optimizing):
             loss.register_forward_hook(self._note_loss_call)
         self.model: Any = self.build_model(model)
         order_pretrained_head(self.model, label_names(stats))
+        if compile not in (True, False, "auto"):
+            raise UserError("task.compile must be true, false or auto.")
+        if compile is True:  # A run decides `auto` once it knows its length and its device.
+            compile_model(self.model)
         if activation_checkpointing:
             checkpoint_activations(self.model)
-        if compile:
-            self.model.compile()  # This works in place, so the parameters keep their names.
         #: The scores of the latest evaluation. Rank 0 also has its outputs.
         self.scores: dict[str, float] = {}
         self.outputs: Outputs = {}

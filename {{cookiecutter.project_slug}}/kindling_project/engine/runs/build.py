@@ -19,6 +19,7 @@ from ..preprocessing.preprocessor import Preprocessor
 from ..preprocessing.rows import Stats
 from ..seeding import seed_globals
 from ..terminal import say
+from . import devices
 from .config import Config
 from .instantiation import argument_defaults, as_partial, check_section
 from .unused import has_own_loaders, task_sections, uses_pipeline, without_unused
@@ -73,9 +74,11 @@ def build_datamodule(
     if not config.datamodule and not has_own_loaders(config):
         raise UserError("The experiment needs a datamodule section with a _target_.")
     micro_batches = config.trainer.get("accumulate_grad_batches", 1)
+    if micro_batches == "auto":
+        micro_batches = 1  # The run settles it, once there is a task to try a step with.
     most = config.data.batch_size if uses_pipeline(config) else math.inf
     if not isinstance(micro_batches, int) or not 1 <= micro_batches <= most:
-        raise UserError("trainer.accumulate_grad_batches must be from 1 to data.batch_size.")
+        raise UserError("trainer.accumulate_grad_batches must be auto, or 1 to data.batch_size.")
     batching = Batching(
         seed=config.seed,
         micro_batches=micro_batches,
@@ -147,6 +150,10 @@ def build_task(config: Config, stats: Stats) -> LightningModule:
     make = as_partial(config.task)
     task = make(**_sections_for(make, config, stats))
     _check_kind(task, LightningModule, "task")
+    if config.trainer.get("accelerator") == "cuda" and config.gpu.varlen_attention:
+        for module in task.modules():
+            if hasattr(module, "prepare_for_gpu"):
+                module.prepare_for_gpu(devices.own_device(config.raw["trainer"]))
     return task
 
 

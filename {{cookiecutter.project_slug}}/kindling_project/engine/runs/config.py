@@ -63,6 +63,18 @@ class AveragingSettings:
 
 
 @dataclass
+class GpuSettings:
+    varlen_attention: bool | str
+    cuda_graphs: bool | str
+
+    def __post_init__(self) -> None:
+        if self.varlen_attention not in ("auto", False):
+            raise UserError("gpu.varlen_attention must be auto or false.")
+        if self.cuda_graphs not in ("auto", True, False):
+            raise UserError("gpu.cuda_graphs must be auto, true or false.")
+
+
+@dataclass
 class EarlyStoppingSettings:
     patience: int | None
 
@@ -104,6 +116,7 @@ class Config:
     auto_epochs: AutoEpochs
     freeze: FreezeSettings
     averaging: AveragingSettings
+    gpu: GpuSettings
 
     datamodule: Section
     preprocessor: Section
@@ -143,6 +156,7 @@ class Config:
             auto_epochs=_typed(AutoEpochs, "auto_epochs", raw["auto_epochs"]),
             freeze=_typed(FreezeSettings, "freeze", raw["freeze"]),
             averaging=_typed(AveragingSettings, "averaging", raw["averaging"]),
+            gpu=_typed(GpuSettings, "gpu", raw["gpu"]),
             dataset=Section("data.dataset", raw["data"]["dataset"]),
             origin=Origin(**raw.get("origin", {})),
             raw={name: value for name, value in raw.items() if name != "origin"},

@@ -52,6 +52,7 @@ FREE_KEYS = (
     "data.pair.path",
     "data.files_in",
     "data.corrections",
+    "gpu",
     "task.compile",
     "task.activation_checkpointing",
     "trainer.accumulate_grad_batches",

@@ -57,6 +57,7 @@ def open_config(run: RunFolder, overrides: RawConfig, use: str = "evaluate") -> 
     check_changes(overrides, run.settings, record, use)
     saved = run.config
     config = defaults() | {name: saved[name] for name in ("seed", "experiment", *MODEL_SECTIONS)}
+    config["gpu"] = saved.get("gpu", config["gpu"])
 
     data_changes = overrides.get("data", {})
     other_rows = use != "evaluate" or "path" in data_changes
@@ -74,6 +75,8 @@ def open_config(run: RunFolder, overrides: RawConfig, use: str = "evaluate") -> 
         config["datamodule"] = _with_new_path(saved, data_changes["path"])
 
     micro_batches = saved["trainer"]["accumulate_grad_batches"]
+    if micro_batches == "auto":
+        micro_batches = record.get("micro_batches", 1)
     micro_batches = min(micro_batches, config["data"]["batch_size"])
     config["trainer"] = overrides["trainer"] | {"accumulate_grad_batches": micro_batches}
     for key in config["task"].keys() & {"compile", "activation_checkpointing"}:

@@ -13,7 +13,7 @@ from lightning.pytorch.utilities import CombinedLoader
 from ..errors import UserError
 from ..modules.task import BaseTask
 from ..ordinary.datamodule import OrdinaryDataModule
-from ..runs.build import DataModule
+from ..runs.build import DataModule, data_of
 from ..runs.config import Config
 
 
@@ -35,7 +35,7 @@ def trainer_limits(
     If it will not, as with several optimizers, only the user's own `max_steps` limits it.
     """
     section = config.trainer
-    micro_batches = section.get("accumulate_grad_batches")
+    micro_batches = data_of(datamodule).batching.micro_batches
     if micro_batches > 1 and not module.automatic_optimization:
         raise UserError("Manual optimisation cannot use trainer.accumulate_grad_batches.")
     epochs = _length(config, "max_epochs")
@@ -88,7 +88,7 @@ def evaluation_limit(
 ) -> float | None:
     """Converts limit_val_batches or limit_test_batches. Returns 0 if there are no rows."""
     limit = config.trainer.get(key)
-    micro_batches = config.trainer.get("accumulate_grad_batches")
+    micro_batches = data_of(datamodule).batching.micro_batches
     is_task = isinstance(module, BaseTask)
     if is_empty(loaders):
         return 0

@@ -6,6 +6,7 @@ from typing import TypedDict
 from lightning import Callback, LightningModule, Trainer
 
 from .. import ranks
+from ..gpu.speed_ups import CudaGraphs
 from ..runs.folder import RunFolder
 from .loss import shard_of
 
@@ -17,6 +18,8 @@ class Pace(TypedDict):
     waiting: float
     workers: int
     cores: int
+    #: How often rank 0 replayed a CUDA graph in place of a forward and a backward pass.
+    graph_replays: int
 
 
 class RecordPace(Callback):
@@ -36,11 +39,13 @@ class RecordPace(Callback):
         seconds = time.perf_counter() - self.started
         loader = trainer.train_dataloader
         assert loader is not None
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
         pace = Pace(
             seconds=seconds,
             rows_per_second=ranks.all_sum(self.rows)[0] / seconds,
             waiting=max(ranks.gather(loader.waited), default=0) / seconds,
             workers=loader.num_workers,
             cores=ranks.cores(),
+            graph_replays=sum(each.replays for each in callbacks if isinstance(each, CudaGraphs)),
         )
         ranks.on_rank_zero(lambda: self.run.update(pace=pace))

@@ -21,6 +21,7 @@ from torch import nn
 
 from .. import ranks
 from ..errors import UserError
+from ..gpu.speed_ups import speed_ups, takes_images
 from ..modules.task import BaseTask
 from ..ordinary.several_loaders import SeveralLoaders
 from ..runs import precision
@@ -80,6 +81,13 @@ def for_training(
     elif sync_batchnorm is True and ranks.world_size() > 1:
         raise UserError("torch has SyncBatchNorm for GPUs only. Set trainer.sync_batchnorm=auto.")
 
+    if arguments["accelerator"] == "cuda" and not arguments.get("deterministic"):
+        # cuDNN then times its algorithms for each new shape, so the shapes must be few.
+        arguments.setdefault("benchmark", takes_images(module))
+    callbacks = [*callbacks, *speed_ups(config, module)]
+
+    if ranks.world_size() > 1:
+        callbacks = [_WithoutSignalBroadcast(), *callbacks]
     if ranks.world_size() > 1 and config.trainer.get("strategy") != "fsdp":
         callbacks = [LateParameters(), *callbacks]
     if arguments["enable_model_summary"] and not _has(callbacks, ModelSummary):
@@ -99,6 +107,7 @@ def for_testing(
         **{key: section.get(key) for key in ("accelerator", "devices", "num_nodes")},
         "strategy": "ddp" if ranks.world_size() > 1 else "auto",
         "limit_test_batches": limit,
+        "benchmark": False,
         "inference_mode": section.get("inference_mode", True),
         **_common_arguments(config, module, loaders, [*callbacks, _PlainTermination()], []),
     }
@@ -151,6 +160,16 @@ class SyncedBatchNorm(LayerSync):
 
     def revert(self, model: nn.Module) -> nn.Module:
         return model  # Outside training, the layers act as plain BatchNorm.
+
+
+class _WithoutSignalBroadcast(Callback):
+    """Stops Lightning from broadcasting a flag before each batch, which waits for the GPU.
+
+    The Checkpoints callback agrees on stop signals through the CPU instead.
+    """
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
 
 
 class _PlainTermination(Callback):

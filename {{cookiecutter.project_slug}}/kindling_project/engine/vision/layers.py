@@ -10,6 +10,8 @@ class Normalise(nn.Module):
     The result keeps the channels last in memory, which is the quickest layout.
     """
 
+    #: This tells the engine to tune the convolutions for images of one size and layout.
+    gives_images = True
     scale: Tensor
     shift: Tensor
 

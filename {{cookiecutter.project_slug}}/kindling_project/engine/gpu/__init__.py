@@ -1,0 +1,1 @@
+"""Makes a step quick on a GPU: compiling, CUDA graphs, memory layout and memory limits."""

@@ -76,15 +76,17 @@ def rows(preprocessor, training=False, seed=(0,), **columns):
     return encoded.to_pydict(), encoder.collate(Rows(Examples(encoded), usable, training, seed))
 
 
-def image_model(folder):
+def image_model(folder, architecture="test_convnext"):
     import timm
 
     torch.manual_seed(0)
     folder.mkdir(exist_ok=True)
-    save_file(timm.create_model("test_convnext").state_dict(), folder / "model.safetensors")
+    network = timm.create_model(architecture)
+    save_file(network.state_dict(), folder / "model.safetensors")
     settings = {"input_size": [3, 32, 32], "crop_pct": 0.875, "mean": [0.4] * 3, "std": [0.2] * 3}
-    settings |= {"num_classes": 1000, "classifier": "head.fc", "first_conv": "stem.0"}
-    config = {"architecture": "test_convnext", "num_classes": 1000, "pretrained_cfg": settings}
+    for key in ("num_classes", "classifier", "first_conv"):
+        settings[key] = network.pretrained_cfg[key]
+    config = {"architecture": architecture, "num_classes": 1000, "pretrained_cfg": settings}
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 

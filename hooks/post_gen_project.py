@@ -54,7 +54,8 @@ def prune_page(page: Path, present: set[str]) -> None:
 
     A marked heading takes its whole section with it.
     """
-    kept, dropped_level, in_code = [], 0, False
+    kept: list[str] = []
+    dropped_level, in_code = 0, False
     for line in page.read_bytes().decode().splitlines(keepends=True):
         in_code ^= line.startswith("```")
         heading = None if in_code else re.match(r"(#+) ", line)

@@ -35,7 +35,7 @@ def test_only_the_assistants_turns_are_learnt(tmp_path):
     assert learnt(chat, batch) == ["x", "[SEP]", "y", "[SEP]"]
     whole = chat.tokenizer.apply_chat_template(json.loads(messages), return_dict=False)
     assert encoded["input_ids"][0] == whole
-    assert encoded["reason"][1].startswith("messages need a role")
+    assert encoded["reason"][1] == "nothing to learn: it has no answer"
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import UserError, listing
 from ..preprocessing.targets import Target
-from ..sources.base import split_named
+from ..sources.base import SPLIT_NAMES, split_named
 from .prepare import Prepared
 from .splits import TRAIN
 from .splitter import class_labels
@@ -27,9 +27,10 @@ def check_reading(prepared: Prepared) -> None:
 
 def _misread_labels(prepared: Prepared, target: Target) -> str | None:
     names = target.names
-    like_splits = [name for name in names if split_named(name)]
-    splits = set(map(split_named, like_splits))
-    if "train" in splits and len(splits) > 1 and 2 * len(like_splits) >= len(names):
+    # Beside train_images, test_images is named like a split. Beside train, test_tube is not.
+    rests = [_without_split_word(name) for name in names if split_named(name) == "train"]
+    like_splits = [n for n in names if split_named(n) and _without_split_word(n) in rests]
+    if len(set(map(split_named, like_splits))) > 1 and 2 * len(like_splits) > len(names):
         return (
             f"The classes {listing(like_splits)} are named like splits. Check data.columns.label. "
             "If they are folders, give those that hold the classes as data.path and "
@@ -52,3 +53,7 @@ def _misread_labels(prepared: Prepared, target: Target) -> str | None:
             "split wrongly. Check data.label_separator and data.target."
         )
     return None
+
+
+def _without_split_word(name: str) -> list[str]:
+    return [word for word in re.findall("[a-z]+", name.lower()) if word not in SPLIT_NAMES]

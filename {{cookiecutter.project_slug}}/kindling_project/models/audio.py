@@ -23,6 +23,7 @@ class AudioClassifier(nn.Module):
         self.network, self.new_parameters, self.pretrained_labels = loaded
         self.learning_rate = hub.fine_tuning_rate(self.network) if pretrained else 1e-3
         hub.speed_up_dropout(self.network)
+        hub.always_mask(self.network)
         if pretrained and hasattr(self.network, "freeze_feature_encoder"):
             self.network.freeze_feature_encoder()
         audio.normalise_without_padding(self.network)

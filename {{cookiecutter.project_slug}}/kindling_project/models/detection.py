@@ -125,8 +125,22 @@ class LightDetector(nn.Module):
         # Each cell learns the box of the object whose normalised Gaussian is highest there.
         weights, objects = (gaussians / gaussians.sum(2, keepdim=True).clamp(min=1)).max(1)
         true_boxes = _select_boxes(boxes, objects)
-        box_loss = (weights * ops.generalized_box_iou_loss(predicted_boxes, true_boxes)).sum(1)
+        box_loss = (weights * _giou_loss(predicted_boxes, true_boxes)).sum(1)
         return (class_loss + 5 * box_loss) / is_object.sum(1).clamp(min=1)
+
+
+def _giou_loss(first: Tensor, second: Tensor) -> Tensor:
+    """Returns 1 minus the generalized IoU of each pair. torchvision's loss waits for the GPU."""
+
+    def area(low: Tensor, high: Tensor) -> Tensor:
+        width, height = (high - low).clamp(min=0).unbind(-1)
+        return width * height
+
+    (low, high), (other_low, other_high) = first.chunk(2, -1), second.chunk(2, -1)
+    overlap = area(low.maximum(other_low), high.minimum(other_high))
+    union = area(low, high) + area(other_low, other_high) - overlap
+    hull = area(low.minimum(other_low), high.maximum(other_high))
+    return 1 - overlap / (union + 1e-7) + (hull - union) / (hull + 1e-7)
 
 
 def _cell_centres(grid: Tensor) -> Tensor:

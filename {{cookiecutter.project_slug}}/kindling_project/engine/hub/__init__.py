@@ -2,5 +2,12 @@
 
 from .cpu import speed_up_dropout
 from .loading import fine_tuning_rate, grow_embeddings, load_transformer
+from .masks import always_mask
 
-__all__ = ["fine_tuning_rate", "grow_embeddings", "load_transformer", "speed_up_dropout"]
+__all__ = [
+    "always_mask",
+    "fine_tuning_rate",
+    "grow_embeddings",
+    "load_transformer",
+    "speed_up_dropout",
+]

@@ -68,19 +68,18 @@ class PairPreprocessor(text.Tokenizing):
 
     def collate(self, rows: Rows) -> Columns:
         """Makes a sequence for each reference. `first_sequences` says where each row's begin."""
-        inputs = rows.lists("input_ids")
-        batch: Columns = {}
-        if not rows.predicting:
-            pairs = zip(rows.lists("targets"), rows.lists("sizes"), strict=True)
-            targets = [np.split(tokens, sizes.cumsum()[:-1]) for tokens, sizes in pairs]
-            inputs = [ids for ids, own in zip(inputs, targets, strict=True) for _ in own]
-            batch["labels"], real = text.pad(list(itertools.chain(*targets)), -100)
-            batch["label_positions"] = real.flatten().nonzero()[:, 0]
-            if not rows.training:
-                batch["references"] = rows.values("references")
-                batch["keys"] = rows.array("key").tolist()  # Equal prompts have equal keys.
-                batch["first_sequences"] = [0, *itertools.accumulate(map(len, targets))][:-1]
-        batch["input_ids"], batch["attention_mask"] = text.pad(inputs, self.tokenizer.pad_token_id)
+        inputs, padding = rows.lists("input_ids"), self.tokenizer.pad_token_id
+        if rows.predicting:
+            tokens, mask = text.pad(inputs, padding)
+            return {"input_ids": tokens, "attention_mask": mask}
+        pairs = zip(rows.lists("targets"), rows.lists("sizes"), strict=True)
+        targets = [np.split(tokens, sizes.cumsum()[:-1]) for tokens, sizes in pairs]
+        inputs = [ids for ids, own in zip(inputs, targets, strict=True) for _ in own]
+        batch: Columns = text.pack_pairs(inputs, list(itertools.chain(*targets)), padding)
+        if not rows.training:
+            batch["references"] = rows.values("references")
+            batch["keys"] = rows.array("key").tolist()  # Equal prompts have equal keys.
+            batch["first_sequences"] = [0, *itertools.accumulate(map(len, targets))][:-1]
         return batch
 
 
@@ -100,7 +99,7 @@ class Seq2Seq(Task):
 
     def step(self, batch: Columns) -> Outputs:
         losses = self.model(batch)  # models/generative.py has the loss.
-        if not self.trainer.testing:
+        if self.training or not self.trainer.testing:
             return {"loss": losses.mean()}
         # Text is generated once for each of the batch's distinct prompts.
         firsts = dict(zip(batch["keys"], batch["first_sequences"], strict=True))

@@ -7,15 +7,17 @@ from .chat import Piece, marked_tokens, show_learnt, split_chat
 from .chat_forms import FORMS, chat_request, read_chat, turns_in
 from .generation import PackedCausalModel, TextGenerator, perplexity
 from .packed_model import PackedModel, enable_packing
-from .packing import pack, packed_positions, pad
+from .packing import pack, pack_pairs, packed_positions, pad
 from .passages import passage_readers
 from .tagged_words import TaggedWords, entities, forward_in_parts
 from .tokenizing import Tokenizing, load_tokenizer, references
+from .translating import PackedTranslator
 
 __all__ = [
     "FORMS",
     "PackedCausalModel",
     "PackedModel",
+    "PackedTranslator",
     "Piece",
     "TaggedWords",
     "TextGenerator",
@@ -30,6 +32,7 @@ __all__ = [
     "load_tokenizer",
     "marked_tokens",
     "pack",
+    "pack_pairs",
     "packed_positions",
     "pad",
     "passage_readers",

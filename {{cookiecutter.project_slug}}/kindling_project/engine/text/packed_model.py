@@ -206,7 +206,7 @@ class PackedModel(nn.Module):
         for offset in (0, self.text_config.pad_token_id + 1):
             setattr(self, name, offset)
             with suppress(*REFUSALS):
-                agrees = _are_close(logits_of(probe), expected)
+                agrees = are_close(logits_of(probe), expected)
                 in_line = name == "line_offset"
                 if agrees and probing.keeps_sequences_apart(network, logits_of, probe, in_line):
                     return
@@ -222,9 +222,9 @@ class PackedModel(nn.Module):
             return
         training = self.training
         expected = self.eval()._padded_logits(probe)
-        if self.offset is not None and not _are_close(self._packed_logits(probe), expected):
+        if self.offset is not None and not are_close(self._packed_logits(probe), expected):
             self.offset = None
-        if self.line_offset is not None and not _are_close(self._line_logits(probe), expected):
+        if self.line_offset is not None and not are_close(self._line_logits(probe), expected):
             self.line_offset = None
         self.train(training)
 
@@ -248,7 +248,7 @@ def enable_packing(model: Any, stats: Stats, first_token_only: bool = False) -> 
     return model
 
 
-def _are_close(logits: Tensor, expected: Tensor) -> bool:
+def are_close(logits: Tensor, expected: Tensor) -> bool:
     """Compares logits relative to their spread across rows, as a new head's are all small."""
     return bool((logits - expected).abs().max() < 2e-3 * expected.std(0).max())
 

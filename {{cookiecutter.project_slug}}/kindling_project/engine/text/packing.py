@@ -62,6 +62,53 @@ def pack(**columns: list[np.ndarray]) -> dict[str, Tensor]:
     return {name: torch.from_numpy(values) for name, values in arrays.items()}
 
 
+def pack_pairs(
+    sources: list[np.ndarray], targets: list[np.ndarray], pad_token_id: int
+) -> dict[str, Tensor]:
+    """Pads an encoder-decoder's inputs, and says how to pack them. Each pair gets the same row.
+
+    input_ids, attention_mask  [pairs, longest source]
+    labels                     [pairs, longest target], with -100 at the padding
+    label_positions            The places of the real labels in the flattened `labels`.
+    source_places              [rows, width]  Places in the flattened `input_ids`, or -1.
+    target_places              [rows, width]  The same for `labels`.
+    packed_label_positions     The places of the real labels in the flattened `target_places`.
+    """
+    batch = dict(zip(("input_ids", "attention_mask"), pad(sources, pad_token_id), strict=True))
+    batch["labels"], real_labels = pad(targets, -100)
+    batch["label_positions"] = real_labels.flatten().nonzero()[:, 0]
+    both = np.array([list(map(len, sources)), list(map(len, targets))])
+    sizes = both.sum(0).tolist()
+    longest_first = np.argsort(sizes, kind="stable")[::-1].tolist()
+
+    def cost(rows: np.ndarray) -> float:
+        widths = [np.bincount(rows, own).max() for own in both]
+        return sum(_Layout(rows.max() + 1, width, []).cost for width in widths)
+
+    counts = {max(1, sum(sizes) * 2 // (max(sizes) * halves)) for halves in (2, 3, 4, 6)}
+    layouts = [_assign(sizes, longest_first, count) for count in sorted(counts)]
+    choices = [np.array([row for _, row in layout.places]) for layout in layouts]
+    rows = min([*choices, np.arange(len(sizes))], key=cost)
+    batch["source_places"], _ = _places_in_rows(both[0], rows)
+    batch["target_places"], batch["packed_label_positions"] = _places_in_rows(both[1], rows)
+    return batch
+
+
+def _places_in_rows(sizes: np.ndarray, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Returns each packed token's place in the padded batch, and each real token's packed place."""
+    width = int(np.bincount(rows, sizes).max())
+    ends = (np.arange(rows.max() + 1) * width).tolist()
+    starts = []
+    for size, row in zip(sizes.tolist(), rows.tolist(), strict=True):
+        starts.append(ends[row])
+        ends[row] += size
+    sequences, positions = (np.arange(sizes.max()) < sizes[:, None]).nonzero()
+    taken = np.array(starts)[sequences] + positions
+    places = np.full(len(ends) * width, -1)
+    places[taken] = sequences * sizes.max() + positions
+    return torch.from_numpy(places.reshape(-1, width)), torch.from_numpy(taken)
+
+
 def bucket_step(count: int) -> int:
     """Returns the multiple to pad a count to. Beyond 1,024, that adds less than an eighth."""
     return max(128, 1 << max(0, count.bit_length() - 4))

@@ -13,6 +13,10 @@ from torch import nn
 from ..modules.blocks import blocks, computing_size
 from .networks import hooks_inside, networks
 
+#: T5 has this many kinds of block, and each is compiled by itself.
+MAX_KINDS = 4
+#: The lengths of texts and recordings vary, so they are compiled for any length at once.
+INPUTS_OF_ANY_LENGTH = ("input_ids", "input_values")
 #: For a model of at least so many parameters, the steps after which compiling has repaid its time.
 STEPS_TO_REPAY = ((500_000_000, 600), (50_000_000, 5_000), (1_000_000, 10_000))
 
@@ -32,27 +36,29 @@ class CompiledInTraining:
 
 def compile_model(model: nn.Module) -> None:
     """Compiles a transformer's blocks, which share one compilation, or else a whole network."""
-    # The lengths of texts vary, so they are compiled for any length at once.
-    dynamic = True if hasattr(model, "test_packing") else None
     for network in networks(model) or [model]:
+        dynamic = getattr(network, "main_input_name", None) in INPUTS_OF_ANY_LENGTH or None
         repeated = _repeated_blocks(network) if network is not model else []
         for part in repeated or [network]:
             # Blocks share their compiled code, which would not notice the hooks of one of them.
             if not (repeated and hooks_inside(part)):
                 part.forward = CompiledInTraining(part, "forward", dynamic)
     for name in getattr(model, "compiled_methods", ()):
-        setattr(model, name, CompiledInTraining(model, name, dynamic))
+        setattr(model, name, CompiledInTraining(model, name, dynamic=True))
 
 
 def _repeated_blocks(network: nn.Module) -> list[nn.Module]:
-    """Returns the blocks that are alike, if they hold most of the network's parameters."""
-    layers = [block for block in blocks(network) if type(block) is not nn.Sequential]
-    kinds = [(type(block), *(p.shape for p in block.parameters())) for block in layers]
-    counts = Counter(kinds)
-    repeated = [block for block, kind in zip(layers, kinds, strict=True) if counts[kind] > 1]
-    is_few_kinds = sum(count > 1 for count in counts.values()) <= 2
-    is_most = 3 * sum(map(computing_size, repeated)) > sum(map(computing_size, blocks(network))) * 2
-    return repeated if is_few_kinds and is_most else []
+    """Returns a transformer's blocks. A convolutional network's are unlike, and it gets none."""
+    layers = [block for block in blocks(network) if not _has_convolution(block)]
+    counts = Counter(map(type, layers))
+    repeated = [block for block in layers if counts[type(block)] > 1]
+    is_most = 2 * sum(map(computing_size, repeated)) > sum(map(computing_size, blocks(network)))
+    widths = {tuple(p.shape for p in block.parameters()) for block in repeated}
+    return repeated if is_most and len(widths) <= MAX_KINDS else []
+
+
+def _has_convolution(block: nn.Module) -> bool:
+    return any(isinstance(layer, nn.Conv1d | nn.Conv2d) for layer in block.modules())
 
 
 def is_worth_it(model: nn.Module, steps: float) -> bool:

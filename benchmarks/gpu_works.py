@@ -22,11 +22,11 @@ class Work(NamedTuple):
 
 
 def ours(experiment: str, *settings: str) -> Command:
-    return [str(PROJECT / "train.py"), f"+experiment={experiment}", *settings]
+    speed_ups = ("gpu.varlen_attention=auto", "gpu.cuda_graphs=auto")
+    return [str(PROJECT / "train.py"), f"+experiment={experiment}", *speed_ups, *settings]
 
 
 def both_ways(*arguments: str) -> dict[str, Command]:
-    """A long run compiles by default, and a short one does not."""
     return {
         "Kindling": ours(*arguments, "task.compile=false"),
         "Kindling, compiled": ours(*arguments, "task.compile=true"),

@@ -24,6 +24,7 @@ from .test_experiments import SAMPLES
 
 #: These experiments stand for the others in the checks of precisions, speed-ups and several ranks.
 EXAMPLES = ("text_classification", "causal_lm", "image_classification", "tabular", "custom")
+SPEED_UPS = ("gpu.varlen_attention=auto", "gpu.cuda_graphs=auto")
 #: SGD's momentum is a weighted sum of all the steps' gradients, so two runs can be compared by it.
 BY_GRADIENTS = ("optimizer=sgd", "optimizer.lr=1e-5", "trainer.max_steps=7")
 #: How far two runs' gradients may differ, as a fraction of their norm.
@@ -40,7 +41,7 @@ class Experiment:
         folder.mkdir(parents=True)
         self.settings = [self.device, "data.batch_size=13", "trainer.max_epochs=2"]
         self.settings += ["scheduler=constant", "scheduler.warmup=0", "trainer.devices=1"]
-        self.settings += harness.tiny_overrides(name, folder)
+        self.settings += [*SPEED_UPS, *harness.tiny_overrides(name, folder)]
         if name == "image_classification":
             from . import tiny
 

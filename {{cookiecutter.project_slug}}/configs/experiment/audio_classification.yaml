@@ -6,7 +6,7 @@ defaults:
 task:
   _target_: kindling_project.tasks.audio_classification.AudioClassification
   new_lr_factor: 30 # multiplies the learning rate of the new head
-  compile: auto
+  compile: false
   activation_checkpointing: false
 
 preprocessor:

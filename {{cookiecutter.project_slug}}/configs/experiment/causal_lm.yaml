@@ -6,7 +6,7 @@ defaults:
 task:
   _target_: kindling_project.tasks.causal_lm.CausalLM
   max_new_tokens: 256 # the most tokens that predict.py generates for a row
-  compile: auto
+  compile: false
   activation_checkpointing: false
 
 preprocessor:

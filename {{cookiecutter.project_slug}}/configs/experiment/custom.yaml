@@ -5,7 +5,7 @@ defaults:
 
 task:
   _target_: kindling_project.tasks.custom.Custom
-  compile: auto
+  compile: false
   activation_checkpointing: false
 
 data:

@@ -7,7 +7,7 @@ defaults:
 task:
   _target_: kindling_project.tasks.image_classification.ImageClassification
   new_lr_factor: 50 # multiplies the learning rate of the new head
-  compile: auto
+  compile: false
   activation_checkpointing: false
 
 preprocessor:

@@ -6,7 +6,7 @@ defaults:
 task:
   _target_: kindling_project.tasks.image_text.ImageText
   new_lr_factor: 10 # multiplies the learning rate of the new layers
-  compile: auto
+  compile: false
   activation_checkpointing: false
 
 preprocessor:

@@ -5,7 +5,7 @@ defaults:
 
 task:
   _target_: kindling_project.tasks.masked_lm.MaskedLM
-  compile: auto
+  compile: false
   activation_checkpointing: false
 
 preprocessor:

@@ -8,7 +8,7 @@ task:
   _target_: kindling_project.tasks.object_detection.ObjectDetection
   min_score: 0.05 # boxes with a lower score are left out of predictions and metrics
   new_lr_factor: 10 # multiplies the learning rate of the new head
-  compile: auto
+  compile: false
   activation_checkpointing: false
 
 preprocessor:

@@ -7,7 +7,7 @@ task:
   _target_: kindling_project.tasks.seq2seq.Seq2Seq
   max_new_tokens: 128
   beams: 1
-  compile: auto
+  compile: false
   activation_checkpointing: false
 
 preprocessor:

@@ -6,7 +6,7 @@ defaults:
 
 task:
   _target_: kindling_project.tasks.tabular.Tabular
-  compile: auto
+  compile: false
   activation_checkpointing: false
 
 preprocessor:

@@ -7,7 +7,7 @@ task:
   _target_: kindling_project.tasks.text_classification.TextClassification
   new_lr_factor: 10 # multiplies the learning rate of the new head
   label_smoothing: 0.1
-  compile: auto
+  compile: false
   activation_checkpointing: false
 
 preprocessor:

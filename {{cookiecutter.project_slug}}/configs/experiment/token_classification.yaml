@@ -6,7 +6,7 @@ defaults:
 task:
   _target_: kindling_project.tasks.token_classification.TokenClassification
   new_lr_factor: 10 # multiplies the learning rate of the new head
-  compile: auto
+  compile: false
   activation_checkpointing: false
 
 preprocessor:

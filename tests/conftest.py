@@ -38,6 +38,7 @@ SLOW = (
     r"test_cruft_updates_a_project_of_the_first_release\[own_model",
     r"test_one_two_and_three_processes_agree\[balanced",
     r"\[(mlflow|wandb)\]",
+    r"test_the_gpu_(check_passes_on_a_cpu\[causal_lm|benchmark_runs_on_a_cpu\[bert)",
 )
 
 

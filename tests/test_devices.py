@@ -192,3 +192,15 @@ def test_an_item_draws_the_same_from_any_generator_in_any_share(draw):
     whole = fetch(0, 1, 2, 3)
     assert whole[1] != whole[3]
     assert [*fetch(0), *fetch(1), *fetch(2, 3)] == whole
+
+
+def test_half_precision_scores_are_the_same_on_any_number_of_devices(tmp_path):
+    model = f"model.name={tiny.encoder(tmp_path / 'model')}"
+    options = ("trainer.precision=bf16-mixed", "trainer.max_steps=3", "data.eval_batch_size=5")
+    train(tmp_path, "text_classification", "run", model, *options)
+    scores = []
+    for devices in (1, 3):
+        layout = ("trainer.accelerator=cpu", f"trainer.devices={devices}")
+        Command(tmp_path, "evaluate", "run_dir=run", *layout).succeeds()
+        scores.append(read_scores(tmp_path / "run/evaluation.json"))
+    assert scores[0] == scores[1]

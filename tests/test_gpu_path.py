@@ -1,9 +1,12 @@
 """What the GPU path needs, as far as a CPU can show it. tests/gpu_check.py shows the rest."""
 
+import subprocess
+import sys
 from collections import Counter
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from lightning.pytorch.utilities import move_data_to_device
@@ -11,12 +14,15 @@ from torchvision.ops import generalized_box_iou_loss
 
 from kindling_project import engine
 from kindling_project.engine import text
+from kindling_project.engine.batches import evaluation
+from kindling_project.engine.gpu import micro_batches
+from kindling_project.engine.preprocessing.rows import Examples
 from kindling_project.engine.text import varlen
 from kindling_project.models.detection import _giou_loss
 from kindling_project.models.generative import CausalLanguageModel, Translator
 from kindling_project.models.text import MaskFiller
 from tests import tiny
-from tests.harness import tiny_overrides
+from tests.harness import ROOT, tiny_overrides
 from tests.test_experiments import SAMPLES
 
 
@@ -122,3 +128,61 @@ def test_the_box_loss_is_that_of_torchvision():
     corners = torch.rand(2, 500, 2, 2, generator=torch.Generator().manual_seed(0))
     first, second = corners.sort(2).values.flatten(2)
     torch.testing.assert_close(_giou_loss(first, second), generalized_box_iou_loss(first, second))
+
+
+def rehearse(folder, *command):
+    done = subprocess.run(
+        [sys.executable, *command, "--cpu"], cwd=folder, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    ("experiment", "skipped", "count"),
+    [("custom", "compiled|half|weights|resume", 9), ("causal_lm", "^$", 14)],
+)
+def test_the_gpu_check_passes_on_a_cpu(tmp_path, experiment, skipped, count):
+    options = (f"--skip={skipped}", f"--log={tmp_path}/log")
+    table = rehearse(ROOT, "-m", "tests.gpu_check", experiment, *options)
+    assert f"{count} of {count} checks passed" in table
+
+
+@pytest.mark.parametrize("works", ["table", "bert-short llama-lora resnet18 train predict"])
+def test_the_gpu_benchmark_runs_on_a_cpu(works):
+    table = rehearse(ROOT.parent, "benchmarks/gpu.py", *works.split())
+    assert all(f"| {work} | Kindling | " in table for work in works.split())
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("devices", [1, 2, 5])
+def test_evaluation_batches_stay_whole_on_any_number_of_devices(seed, devices):
+    lengths = np.random.default_rng(seed).integers(1, 3000, 37)
+    table = pa.table({"input_ids": [[1] * size for size in lengths], "key": range(37)})
+    batches = evaluation.cut_into_batches(Examples(table), np.arange(37), None, lambda _: {}, 4)
+    assert sorted(np.concatenate(batches)) == list(range(37))
+    assert all(len(batch) * lengths[batch].max() <= evaluation.MAX_TOKENS for batch in batches)
+    plans = [evaluation.EvaluationPlan(batches, None, rank, devices) for rank in range(devices)]
+    dealt = [
+        shard for shards in zip(*plans, strict=True) for shard in shards if not shard.is_filler
+    ]
+    assert [list(shard.index) for shard in dealt] == list(map(list, batches))
+
+
+@pytest.mark.parametrize(("most_rows", "parts"), [(32, 1), (9, 4), (0, None)])
+def test_automatic_accumulation_finds_the_fewest_parts(tmp_path, monkeypatch, most_rows, parts):
+    def try_steps(task, inputs, shard, dtype):
+        if len(shard.index) > most_rows:
+            raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(micro_batches, "_try_steps", try_steps)
+    config = engine.compose("tabular", f"data.cache_dir={tmp_path}", "data.batch_size=32")
+    datamodule = engine.build_datamodule(config)
+    datamodule.setup("fit")
+    task = engine.build_task(config, datamodule.data.stats)
+    find = partial(micro_batches.fewest_that_fit, task, datamodule.data, torch.device("cpu"), None)
+    if parts:
+        assert find() == parts
+    else:
+        with pytest.raises(engine.UserError, match="activation_checkpointing"):
+            find()

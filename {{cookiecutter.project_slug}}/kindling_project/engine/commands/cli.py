@@ -3,6 +3,7 @@
 Nothing that this module imports may import torch or NumPy, so that --help and errors show at once.
 """
 
+import argparse
 import gc
 import importlib.util
 import os
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
+from unittest import mock
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -101,7 +103,9 @@ def _run(job: launch.Job, needs_torch: bool = True) -> None:
                 if status:
                     sys.exit(status)
 
-    hydra.main(str(CONFIGS), config_name, version_base="1.3")(run)()
+    # From Python 3.14 on, argparse checks help texts, and refuses one of Hydra 1.3's (issue 3121).
+    with mock.patch.object(argparse.ArgumentParser, "_check_help", create=True):
+        hydra.main(str(CONFIGS), config_name, version_base="1.3")(run)()
     if sweep:
         sweep.finish()
 

@@ -5,6 +5,7 @@ import gc
 import importlib.util
 import io
 import logging
+import multiprocessing
 import os
 import re
 import signal
@@ -31,6 +32,10 @@ CHECKED_HERE = "LOAD REPORT|Token indices sequence length|we will NOT tie them"
 def set_up(trainer: RawConfig, rank: int, distributed: bool) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a character that we print.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) is None:
+        # From Python 3.14 on, each loader worker would otherwise import the libraries again, and
+        # could not be given a dataset that holds a lambda or an open file.
+        multiprocessing.set_start_method("fork")
     gc.disable()
     import datasets
     import torch

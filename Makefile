@@ -1,21 +1,23 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PROJECT := {{cookiecutter.project_slug}}
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python -c '$(PROJECT)/constraints.txt'
 
-.PHONY: bench demo test lint test-install test-slow test-slurm
+.PHONY: bench demo gpu-bench gpu-check test lint test-install test-slow test-slurm
 
 # The template's dependencies are installed without the template itself, whose package would
 # otherwise stand in for that of a generated project. cruft uses GitPython, whose latest releases
 # refuse a Git older than 2.52.
-$(VENV)/installed: $(PROJECT)/pyproject.toml $(PROJECT)/constraints.txt Makefile
+$(VENV)/installed: $(PROJECT)/pyproject.toml $(PROJECT)/constraints.txt .python-version Makefile
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
 	$(BIN)/python -c 'import sys, tomllib; p = tomllib.load(sys.stdin.buffer)["project"]; \
 		print(*p["dependencies"], *sum(p["optional-dependencies"].values(), []), sep="\n")' \
 		< '$(PROJECT)/pyproject.toml' > $(VENV)/requirements.txt
-	$(BIN)/pip install --quiet -c '$(PROJECT)/constraints.txt' -r $(VENV)/requirements.txt \
+	$(INSTALL) -r $(VENV)/requirements.txt \
 		cookiecutter cruft 'GitPython<3.2' hatchling ipykernel mlflow nbclient openpyxl \
-		pycocotools pytest-xdist seqeval wandb
+		pycocotools pytest-xdist seqeval trl wandb
 	touch $@
 
 demo: $(VENV)/installed
@@ -37,15 +39,23 @@ test-slow: $(VENV)/installed
 
 # DATA holds the public sets that docs/results.md names, each in a folder of its name.
 bench: $(VENV)/installed
-	$(BIN)/pip install --quiet -c '$(PROJECT)/constraints.txt' accelerate litdata trl
+	$(INSTALL) litdata
 	$(BIN)/python benchmarks/training.py '$(DATA)'
 	$(BIN)/python benchmarks/feeds.py '$(DATA)'
 	$(BIN)/python benchmarks/commands.py '$(DATA)'
 	$(BIN)/python benchmarks/scale.py
 
-# Needs actionlint, and a Python 3.13 that uv finds or can fetch.
+# ARGS=--cpu rehearses these two without a GPU. On a machine that has the libraries and no network,
+# run their last lines with its own Python.
+gpu-check: $(VENV)/installed
+	cd '$(PROJECT)' && $(BIN)/python -m tests.gpu_check --log '$(CURDIR)/build/gpu_check.log' $(ARGS)
+
+gpu-bench: $(VENV)/installed
+	$(INSTALL) liger-kernel
+	$(BIN)/python benchmarks/gpu.py $(ARGS)
+
+# Needs actionlint, and a Python 3.12 that uv finds or can fetch.
 test-install: $(VENV)/installed
-	$(BIN)/pip install --quiet uv
 	$(BIN)/pytest -m install -n auto -v
 
 # Installs Debian's SLURM, and runs a one-node cluster from a temporary folder. Needs root.

@@ -41,8 +41,8 @@ def test_a_task_runs_on_what_it_declares_spawned_in_ascii_under_a_space(tmp_path
     shell(project, "uv sync --extra dev; .venv/bin/pytest -q", VIRTUAL_ENV="")
 
 
-@pytest.mark.parametrize("options", ["--python 3.11 --resolution lowest-direct", "--python 3.13"])
-def test_the_oldest_and_the_newest_declared_versions(tmp_path, options):
+def test_the_oldest_declared_versions(tmp_path):
+    options = "--python 3.12 --resolution lowest-direct"
     project = generate(tmp_path, "tasks=all")
     shell(project, f"uv sync --extra dev {options}; .venv/bin/pytest -q", VIRTUAL_ENV="")
 

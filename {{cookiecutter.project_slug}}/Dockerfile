@@ -3,7 +3,7 @@
 #     kindling-project-train +experiment=NAME
 #
 # torch's wheel brings CUDA. The compiler is for task.compile.
-FROM python:3.11-slim
+FROM python:3.14-slim
 RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -r /var/lib/apt/lists
 
 # The largest download has its own layer, so that a change to the code does not repeat it.

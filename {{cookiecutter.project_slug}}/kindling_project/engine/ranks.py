@@ -7,15 +7,13 @@ import datetime
 import os
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import joblib
 import torch
 import torch.distributed as dist
 
 from .errors import UserError
-
-T = TypeVar("T")
 
 
 def rank() -> int:
@@ -56,7 +54,7 @@ def all_sum(*values: float) -> list[float]:
     return tensor.tolist()
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Returns every process's value on rank 0, and an empty list on the other ranks."""
     if world_size() == 1:
         return [value]
@@ -65,7 +63,7 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def all_gather(value: T) -> list[T]:
+def all_gather[T](value: T) -> list[T]:
     """Returns every process's value on every rank."""
     if world_size() == 1:
         return [value]
@@ -74,7 +72,7 @@ def all_gather(value: T) -> list[T]:
     return values
 
 
-def scatter(function: Callable[[], list[T]]) -> T:
+def scatter[T](function: Callable[[], list[T]]) -> T:
     """Calls `function` on rank 0 alone, and gives each rank its item of the result.
 
     If the function raises a UserError, every rank raises it.
@@ -94,6 +92,6 @@ def scatter(function: Callable[[], list[T]]) -> T:
     return received[0]
 
 
-def on_rank_zero(function: Callable[[], T]) -> T:
+def on_rank_zero[T](function: Callable[[], T]) -> T:
     """Calls `function` on rank 0 alone, and gives all processes its result."""
     return scatter(lambda: [function()] * world_size())

@@ -4,7 +4,6 @@ import pickle
 import random
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,9 +12,6 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 #: Lightning calls these on each batch, on the data module if it has them and else on the module.
 TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
-
-A = TypeVar("A")
-T = TypeVar("T")
 
 
 def seed_globals(seed: int) -> None:
@@ -38,7 +34,7 @@ def restore_cpu_generators(states: bytes) -> None:
     torch.set_rng_state(torch.from_numpy(of_torch))
 
 
-def draws_nothing(function: Callable[[A], T], argument: A) -> tuple[T, bool]:
+def draws_nothing[A, T](function: Callable[[A], T], argument: A) -> tuple[T, bool]:
     """Calls a function. Returns its result, and whether it left the global generators alone."""
     seed_globals(0)
     result = function(argument)
@@ -69,7 +65,7 @@ class Seeding(Callback):
             plugin = trainer.precision_plugin  # Lightning calls it just before those hooks.
             plugin.convert_input = partial(self._seed_transfer, trainer, plugin.convert_input)  # type: ignore[method-assign]
 
-    def _seed_transfer(self, trainer: Trainer, convert: Callable[[A], A], batch: A) -> A:
+    def _seed_transfer[A](self, trainer: Trainer, convert: Callable[[A], A], batch: A) -> A:
         if trainer.training:
             numbers = [trainer.current_epoch, trainer.fit_loop.batch_idx + 1, trainer.global_rank]
         else:

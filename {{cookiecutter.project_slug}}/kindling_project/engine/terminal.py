@@ -3,14 +3,12 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sized
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from .errors import listing
 
 if TYPE_CHECKING:
     from .preparation.checks import Findings
-
-Table = TypeVar("Table", bound=Sized)
 
 
 def say(text: str) -> None:
@@ -26,7 +24,7 @@ def is_first_process() -> bool:
     return "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"
 
 
-def with_progress(tables: Iterable[Table], wanted: bool | str) -> Iterator[Table]:
+def with_progress[Table: Sized](tables: Iterable[Table], wanted: bool | str) -> Iterator[Table]:
     """Yields the tables, and shows how many rows are done. `auto` shows that only in a terminal."""
     # This import is here because it would slow down --help.
     from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn

@@ -6,7 +6,7 @@ copy, and a batch touches only the chunks that hold its rows.
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +18,6 @@ from ..sources.base import no_reason
 Stats = dict[str, Any]
 #: Arrays, tensors or lists by name, such as encoded columns or a batch.
 Columns = dict[str, Any]
-
-T = TypeVar("T")
 
 
 class Examples:
@@ -55,7 +53,7 @@ class Examples:
             self._chunks[name] = starts, [_view(chunk) for chunk in chunks]
         return self._chunks[name]
 
-    def remember(self, name: str, compute: Callable[[], T]) -> T:
+    def remember[T](self, name: str, compute: Callable[[], T]) -> T:
         """Computes something from the whole table only once in each process."""
         if name not in self._remembered:
             self._remembered[name] = compute()

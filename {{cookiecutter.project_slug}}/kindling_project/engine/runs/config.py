@@ -1,7 +1,7 @@
 """The config of a training run, read once into typed sections. configs/train.yaml explains it."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from lightning_utilities import apply_to_collection
 from omegaconf import OmegaConf
@@ -10,8 +10,6 @@ from omegaconf.errors import OmegaConfBaseException
 from ..errors import UserError, check_choice, escape_interpolation
 from ..settings import DataSettings
 from .raw_config import RawConfig
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -164,7 +162,7 @@ class Config:
         )
 
 
-def _typed(kind: type[T], name: str, section: RawConfig) -> T:
+def _typed[T](kind: type[T], name: str, section: RawConfig) -> T:
     """Checks a section's values against the fields of a dataclass."""
     schema = OmegaConf.structured(kind)
     values = {key: section[key] for key in schema if key in section}

@@ -1,7 +1,7 @@
 """Implements a Task's `load_from_checkpoint`."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ..errors import UserError
 from ..modules.arguments import rebuild
@@ -14,10 +14,8 @@ from .plain_values import ARGUMENTS
 from .saved import open_config
 from .storage import ENTRY
 
-T = TypeVar("T", bound=BaseTask)
 
-
-def load_task(kind: type[T], file: Path, device: Any, changes: dict[str, Any]) -> T:
+def load_task[T: BaseTask](kind: type[T], file: Path, device: Any, changes: dict[str, Any]) -> T:
     """Builds the task from its run's config, or else from the arguments in the checkpoint.
 
     A run's folder has the pretrained model's files too, so it works on any machine.

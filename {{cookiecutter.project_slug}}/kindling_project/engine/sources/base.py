@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +31,6 @@ BATCH_BYTES = 1 << 26
 #: The memory that a cell is assumed to take in addition to its length.
 CELL_BYTES = 56
 
-Row = TypeVar("Row")
 
 _SPLIT_WORDS = {
     "train": "train training trainset",
@@ -177,7 +176,7 @@ Reshape = Callable[[Iterator[pa.Table], Request, ReadingSettings], Iterator[pa.T
 Layout = Callable[[Any, Path, list[str]], list[Part] | None]
 
 
-def in_batches(
+def in_batches[Row](
     rows: Iterable[Row], max_rows: int, size: Callable[[Row], int]
 ) -> Iterator[list[Row]]:
     """Yields lists of up to `max_rows` rows. A list ends early once it reaches BATCH_BYTES."""

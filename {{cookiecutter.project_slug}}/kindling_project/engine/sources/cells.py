@@ -7,7 +7,7 @@ Every function here takes either kind, and gives the same result for both.
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from .literals import parse_literal
 from .names import MISSING, category_key, column_key
 
-Cells: TypeAlias = pa.Array | pa.ChunkedArray
+type Cells = pa.Array | pa.ChunkedArray
 #: Rewrites each text of a list in its standard form.
 Respell = Callable[[list[str]], list[str]]
 

@@ -150,7 +150,7 @@ def _is_quantity(distinct: pa.Array, target: Target) -> bool:
     if len(distinct) < 3 or pc.any(pc.match_substring_regex(distinct, r"^0[0-9]")).as_py():
         return False
     numbers = target.numbers(distinct)
-    if not cells.mostly(np.isfinite(numbers).sum(), len(numbers)):
+    if not cells.mostly(int(np.isfinite(numbers).sum()), len(numbers)):
         return False
     numbers = np.unique(numbers[np.isfinite(numbers)])
     like_ids = numbers[0] in (0, 1) and (np.diff(numbers) == 1).all()

@@ -147,7 +147,7 @@ class Rows:
     @cached_property
     def seeds(self) -> list[int]:
         """One seed for each row, for code that draws from a generator of its own."""
-        seeds = np.random.SeedSequence(self.seed).generate_state(self.place.max() + 1)
+        seeds = np.random.SeedSequence(self.seed).generate_state(int(self.place.max()) + 1)
         return seeds[self.place].tolist()
 
 

@@ -54,7 +54,9 @@ def pack(**columns: list[np.ndarray]) -> dict[str, Tensor]:
     for number, values in enumerate((segments, positions, *map(np.concatenate, columns.values()))):
         packed[number, taken] = values
     names = ("segments", "positions", *columns)
-    arrays = dict(zip(names, packed.reshape(len(names), rows, width), strict=True))
+    arrays: dict[str, np.ndarray] = dict(
+        zip(names, packed.reshape(len(names), rows, width), strict=True)
+    )
     line = np.zeros(round_up(len(taken), bucket_step(len(taken))), np.int64)
     line[: len(taken)] = taken
     bounds = np.array([0, *itertools.accumulate(sizes), len(line)], np.int32)
@@ -82,8 +84,8 @@ def pack_pairs(
     longest_first = np.argsort(sizes, kind="stable")[::-1].tolist()
 
     def cost(rows: np.ndarray) -> float:
-        widths = [np.bincount(rows, own).max() for own in both]
-        return sum(_Layout(rows.max() + 1, width, []).cost for width in widths)
+        widths = [int(np.bincount(rows, own).max()) for own in both]
+        return sum(_Layout(int(rows.max()) + 1, width, []).cost for width in widths)
 
     counts = {max(1, sum(sizes) * 2 // (max(sizes) * halves)) for halves in (2, 3, 4, 6)}
     layouts = [_assign(sizes, longest_first, count) for count in sorted(counts)]

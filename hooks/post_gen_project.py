@@ -7,9 +7,11 @@ deterministic and offline, as `cruft update` needs.
 import json
 import re
 import shutil
+import tomllib
 from pathlib import Path
 
 ANSWERS = json.loads(r"""{{ cookiecutter | jsonify }}""")
+TABLE = tomllib.loads(Path("parts.toml").read_text("utf-8"))
 PACKAGE, SLUG = "kindling_project", "kindling-project"
 LOGGERS = {"tensorboard": "tensorboard>=2.19", "wandb": "wandb>=0.22", "mlflow": "mlflow>=3.5"}
 #: Left behind by working in the template's folder.
@@ -22,14 +24,14 @@ def needs(task: str, kind: str) -> set[str]:
     """A task's files or dependencies. Whatever no task lists belongs to every project."""
     own = [f"{PACKAGE}/tasks/{task}.py", f"configs/experiment/{task}.yaml"]
     own += [f"docs/tasks/{task}.md", f"tests/test_{task}.py"]
-    entry = ANSWERS["_tasks"][task]
-    entries = [entry, *(ANSWERS["_parts"][name] for name in entry["parts"])]
+    entry = TABLE["tasks"][task]
+    entries = [entry, *(TABLE["parts"][name] for name in entry["parts"])]
     listed = [item.replace("PACKAGE", PACKAGE) for part in entries for item in part.get(kind, [])]
     return {*listed, *(own if kind == "files" else [])}
 
 
 def unneeded(tasks: list[str], kind: str) -> set[str]:
-    everything = {item for task in ANSWERS["_tasks"] for item in needs(task, kind)}
+    everything = {item for task in TABLE["tasks"] for item in needs(task, kind)}
     return everything - {item for task in tasks for item in needs(task, kind)}
 
 
@@ -78,12 +80,12 @@ def toml(text: str) -> str:
 
 def main() -> None:
     asked = re.findall(r"[^,\s]+", ANSWERS["tasks"].lower().replace("-", "_"))
-    tasks = list(ANSWERS["_tasks"]) if "all" in asked else asked
+    tasks = list(TABLE["tasks"]) if "all" in asked else asked
     files, libraries = unneeded(tasks, "files"), unneeded(tasks, "dependencies")
     for path in [*map(Path, files), *(path for name in STRAY for path in Path().rglob(name))]:
         remove(path)
 
-    parts = {part for task in tasks for part in ANSWERS["_tasks"][task]["parts"]}
+    parts = {part for task in tasks for part in TABLE["tasks"][task]["parts"]}
     for page in Path().rglob("*.md"):
         prune_page(page, {*tasks, *parts})
 
@@ -100,6 +102,7 @@ def main() -> None:
     licence = ANSWERS["license"].replace("Proprietary", "LicenseRef-Proprietary")
     Path(f"licenses/{licence}.txt").rename("LICENSE")
     remove(Path("licenses"))
+    remove(Path("parts.toml"))
     edit("LICENSE", {"COPYRIGHT_HOLDER": author or f"the authors of {ANSWERS['project_name']}"})
     description = "A PyTorch Lightning training project."
     edit(

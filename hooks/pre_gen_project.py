@@ -9,6 +9,11 @@ from pathlib import Path
 
 ANSWERS = json.loads(r"""{{ cookiecutter | jsonify }}""")
 
+#: The tasks of parts.toml, which has not been copied yet when this hook runs.
+TASKS = """
+    image_classification text_classification tabular custom causal_lm masked_lm
+    token_classification seq2seq object_detection image_text audio_classification forecasting
+""".split()  # noqa: SIM905
 #: A package of one of these names would hide, or be hidden by, something that the project imports.
 TAKEN = """
     audit cache compare configs docs evaluate export licenses outputs predict prepare samples
@@ -37,7 +42,7 @@ def problem() -> str | None:
         return f"The name {package!r} belongs to a module or file that the project uses. {remedy}"
     if re.sub(r"\W", "_", slug.lower()) in TAKEN[TAKEN.index("accelerate") :]:
         return f"{slug!r} is the name of a dependency. Set another project_slug."
-    known = ["all", *ANSWERS["_tasks"]]
+    known = ["all", *TASKS]
     tasks = re.findall(r"[^,\s]+", ANSWERS["tasks"].lower().replace("-", "_"))
     for task in tasks or [""]:
         if task not in known:

@@ -5,10 +5,13 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
+from tests.harness import ROOT
+
 REPOSITORY = Path(__file__).parents[1]
-TASKS = list(json.loads((REPOSITORY / "cookiecutter.json").read_text())["_tasks"])
+TASKS = list(tomllib.loads((ROOT / "parts.toml").read_text())["tasks"])
 
 
 def python(folder, *arguments, path=""):

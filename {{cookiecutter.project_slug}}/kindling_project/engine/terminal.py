@@ -1,4 +1,4 @@
-"""What the commands print. Only rank 0 prints."""
+"""What the commands print. Only rank 0 prints, apart from `warn`."""
 
 import os
 import sys
@@ -17,6 +17,11 @@ def say(text: str) -> None:
         encoding = sys.stdout.encoding or "utf-8"
         shown = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
         print(shown.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def warn(text: str) -> None:
+    """Prints on any rank, since the trouble may be this node's alone."""
+    print(f"Warning: {text}", file=sys.stderr, flush=True)
 
 
 def is_first_process() -> bool:

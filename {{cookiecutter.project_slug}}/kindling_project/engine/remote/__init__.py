@@ -1,0 +1,1 @@
+"""Object storage and the shared cache. Nothing here imports torch."""

@@ -16,7 +16,7 @@ $(VENV)/installed: $(PROJECT)/pyproject.toml $(PROJECT)/constraints.txt .python-
 		print(*p["dependencies"], *sum(p["optional-dependencies"].values(), []), sep="\n")' \
 		< '$(PROJECT)/pyproject.toml' > $(VENV)/requirements.txt
 	$(INSTALL) -r $(VENV)/requirements.txt \
-		cookiecutter cruft 'GitPython<3.2' hatchling ipykernel mlflow nbclient openpyxl \
+		cookiecutter cruft 'GitPython<3.2' hatchling ipykernel kubernetes-validate mlflow nbclient openpyxl \
 		pycocotools pytest-xdist seqeval trl wandb
 	touch $@
 

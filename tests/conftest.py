@@ -17,7 +17,7 @@ SLOW_IMPORTS = [
     "rouge_score.rouge_scorer",
 ]
 SLOW_IMPORTS += ["torch.onnx._internal.exporter._compat", "torch.utils.tensorboard"]
-harness.SERVER.set_forkserver_preload(harness.PRELOADED + SLOW_IMPORTS)
+harness.SERVER.set_forkserver_preload([*harness.PRELOADED, *SLOW_IMPORTS, "buckets"])
 
 
 #: The tests that `make test` leaves to `make test-slow`, so that it stays within a quarter of an

@@ -24,15 +24,15 @@ def test_two_jobs_with_one_output_each_write_a_whole_file(tmp_path):
 @pytest.mark.parametrize(
     "command",
     [
-        "train +experiment=custom run_dir=s3://bucket/run",
-        "train +experiment=custom run_dir=gs://bucket/sweep seed=0,1 --multirun",
+        "train +experiment=custom run_dir=hdfs://bucket/run",
+        "train +experiment=custom run_dir=https://bucket/sweep seed=0,1 --multirun",
         "prepare +experiment=custom data.cache_dir=az://bucket/cache",
-        "predict run_dir=run input=new.csv output=s3://bucket/out.csv",
+        "predict run_dir=run input=new.csv output=hdfs://bucket/out.csv",
         "export run_dir=run output=https://example.org/model",
     ],
 )
 def test_an_address_never_becomes_a_local_folder(tmp_path, command):
-    assert "this is an address" in Command(tmp_path, *command.split()).is_refused()
+    assert "cannot be an address" in Command(tmp_path, *command.split()).is_refused()
     assert not list(tmp_path.glob("[!.]*"))
 
 

@@ -22,6 +22,8 @@ from test_layers import NAMESPACES
 
 from tests.harness import QUIET, Command, tiny_overrides, write_csv
 
+EXTRAS = {"lmdb", "msgpack", "optuna", "redis"}
+
 
 def imported_libraries(project):
     nodes = [
@@ -74,7 +76,7 @@ def test_a_project_holds_only_its_tasks_and_passes_its_own_checks(tmp_path, task
             assert (page.parent / link).exists(), (page, link)
     declared = tomllib.loads((project / "pyproject.toml").read_text())["project"]["dependencies"]
     declared = {re.match(r"[\w-]+", item)[0] for item in declared}
-    assert imported_libraries(project) - declared == {"optuna"}  # an extra
+    assert imported_libraries(project) - declared <= EXTRAS
     assert ("transformers" in declared) == bool({*chosen} - {"tabular", "custom", "forecasting"})
     assert ("timm" in declared) == any(re.search("image|detection", name) for name in chosen)
     assert not [

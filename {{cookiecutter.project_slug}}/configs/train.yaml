@@ -11,6 +11,7 @@ defaults:
   - experiment: null
   - debug: null
 
+# A folder, or an address such as s3://bucket/run.
 run_dir: null # null makes a new folder under outputs/. Repeat a command with its run_dir to resume.
 seed: 0 # seeds the training. The splits depend only on data.split.seed.
 init_from: null # the folder of an earlier run, whose best weights this run starts from
@@ -58,7 +59,7 @@ gpu: # auto uses each of these wherever the model passes a test of it: see docs/
 
 data:
   # Where the rows are
-  path: null # a file, folder, glob, archive or Hub data set, or a list of these or of {path, map}
+  path: null # a file, folder, glob, archive, bucket or Hub data set, or a list of these
   validation_path: null
   test_path: null
   extra_validation: {} # further validation sets by name, such as {other_site: site_b.csv}
@@ -122,6 +123,7 @@ data:
   pin_memory: auto
   num_proc: auto # the number of processes that encode the rows
   cache_dir: .cache/data
+  shared_cache: null # a folder, bucket or redis:// address. One node prepares, and the others fetch.
 
   streaming: false
   # This many first rows give a stream's statistics and held-out splits. It is also the size of the

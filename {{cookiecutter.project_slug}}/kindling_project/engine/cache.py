@@ -19,14 +19,17 @@ from filelock import FileLock
 
 from .files import local_path, read_json, write_json, writing
 from .fingerprints import digest
+from .remote.shared_cache import fetch_or_build
 
 ENTRY_NAME = re.compile(r"[a-z]+-[0-9a-f]{32}(\.partial)?")
 MANIFEST = ".manifest.json"
 
 
 class Cache:
-    def __init__(self, folder: str | Path) -> None:
+    def __init__(self, folder: str | Path, shared: str | None = None) -> None:
         self.folder = local_path("data.cache_dir", folder).absolute()
+        #: This is `data.shared_cache`, through which nodes pass entries to each other.
+        self.shared = shared
 
     def entry(self, kind: str, key: object, build: Callable[[Path], object]) -> Path:
         """Returns the folder for `key`. If it is absent, `build` first fills an empty one."""
@@ -39,7 +42,10 @@ class Cache:
                 _discard(entry)
                 partial.mkdir()
                 try:
-                    build(partial)
+                    if self.shared:
+                        fetch_or_build(self.shared, entry.name, partial, build)
+                    else:
+                        build(partial)
                     write_json(partial / MANIFEST, _file_sizes(partial))
                     partial.rename(entry)
                 finally:

@@ -39,7 +39,7 @@ def setting(key: str, value: object) -> str:
 
 
 def _is_plain(text: str) -> bool:
-    return bool(re.fullmatch(r"[\w./-]+", text))
+    return bool(re.fullmatch(r"[\w./:-]+", text))
 
 
 def escape_interpolation(text: str) -> str:

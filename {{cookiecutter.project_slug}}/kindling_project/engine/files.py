@@ -19,8 +19,8 @@ def local_path(key: str, value: str | Path) -> Path:
     """Returns a setting's path, and refuses a URL. `Path` would read s3://x as the folder `s3:`."""
     if address := re.match(r"([A-Za-z][\w+.:-]+):/", str(value)):
         raise UserError(
-            f"{key} must be a path on this machine, and this is an address ({address[1]}://). "
-            "Give a local folder or a mounted disk."
+            f"{key} cannot be an address of this kind here ({address[1]}://). Give a local folder "
+            "or a mounted disk. docs/storage.md says where a bucket can be used."
         )
     return Path(value).expanduser()
 

@@ -5,11 +5,14 @@ import functools
 import importlib.util
 import json
 import os
+import re
 import sysconfig
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import xxhash
+
+IN_CACHE = re.compile(r"/(downloaded|unpacked)-[0-9a-f]{32}/.*", re.DOTALL)
 
 
 def digest(*parts: object) -> str:
@@ -21,9 +24,15 @@ def file_state(paths: Iterable[str | Path]) -> str:
 
     A tool can keep a file's size and modification time, but the system always advances its
     ctime. Windows has no such time, so the content counts there.
+
+    A file that was downloaded or unpacked into the cache has the same state on every node, since
+    the name of its cache entry stands for its content.
     """
     state = xxhash.xxh3_128()
     for path in paths:
+        if (cached := IN_CACHE.search(os.fspath(path))) and os.path.exists(path):
+            state.update(os.fsencode(cached[0]))
+            continue
         try:
             status = os.stat(path)
             change = Path(path).read_bytes() if os.name == "nt" else b"%d" % status.st_ctime_ns

@@ -60,10 +60,11 @@ class Run:
         config = build.check(config)
         trainers.check_trainer(config.trainer)
         self.config = config
-        self.folder = find_run(config)
-        #: The splits that this run has already, or that the run of `init_from` had.
-        self.earlier_splits = earlier_splits(config, self.folder)
-        self._exit_stack = ExitStack()
+        with ExitStack() as stack:
+            self.folder = stack.enter_context(find_run(config))
+            #: The splits that this run has already, or that the run of `init_from` had.
+            self.earlier_splits = earlier_splits(config, self.folder)
+            self._exit_stack = stack.pop_all()
         self._first_callbacks: list[Callback] = []
 
     def __enter__(self) -> Self:
@@ -87,7 +88,7 @@ class Run:
         self._exit_stack.enter_context(claim(folder, config, data))
         self.is_finished = ranks.on_rank_zero(lambda: folder.record["status"]) == "finished"
         if self.is_finished:
-            say(f"{folder.path} is finished already.")
+            say(f"{folder.name} is finished already.")
             self._say_result()
             return
         if isinstance(data, LoaderData):
@@ -205,6 +206,7 @@ class Run:
     def load_best_weights(self, task: LightningModule) -> LightningModule:
         """Returns the task with best.ckpt's weights. It is rebuilt if it was sharded or cast."""
         close_loaders()
+        self.folder.share(self.folder.best)
         for optimizer in task.trainer.optimizers:
             optimizer.state.clear()  # Testing has better uses for the memory.
         in_float32 = task.trainer.precision.endswith(("mixed", "32-true"))
@@ -215,7 +217,7 @@ class Run:
     def test_arguments(self) -> TrainerArguments:
         """Returns the arguments of a Trainer that tests on the same devices."""
         config, folder, task = self.config, self.folder, self._best_task
-        step = storage.load_entry(folder.last)["step"]
+        step = ranks.on_rank_zero(lambda: storage.load_entry(folder.last)["step"])
         callbacks = [ModuleLogs(step), *filter(has_test_hooks, self._user_callbacks)]
         loggers = chosen_loggers(config.logger, folder, step) if self.can_test(task) else []
         return scoring.test_arguments(config, folder, self.datamodule, task, callbacks, loggers)
@@ -238,7 +240,7 @@ class Run:
     def _say_result(self) -> None:
         if ranks.rank() == 0:
             say_scores(self.folder.scores)
-            say(f"Report: {self.folder.path / 'report.html'}")
+            say(f"Report: {self.folder.name}/report.html")
 
 
 def _is_refusal_by_trainer(error: BaseException | None) -> bool:

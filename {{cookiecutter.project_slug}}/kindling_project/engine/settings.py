@@ -104,6 +104,7 @@ class DataSettings(ReadingSettings):
     cache_dir: str
     sanity_checks: bool
     eval_batch_size: int | str = "auto"
+    shared_cache: str | None = None
     # A project's train.yaml has these only if one of its tasks can use them.
     corrections: Any = None
     pair: PairSettings = field(default_factory=PairSettings)

@@ -1,23 +1,26 @@
 """Implements audit.py, which lists the rows whose labels the model disputes."""
 
-from pathlib import Path
-
+from .. import ranks
 from ..errors import UserError, setting
+from ..remote.outputs import output_file
 from ..reports.disputes import find_disputes
+from ..runs.folder import folder_of_runs
 from ..runs.raw_config import RawConfig
 from ..table_files import check_format, write_table
 from ..terminal import say
 
 
 def audit(config: RawConfig) -> None:
-    folder = Path(config["run_dir"]).expanduser()
-    output = Path(config["output"] or folder / "disputed_labels.csv").expanduser()
-    check_format(output)
-    if output.exists():
-        raise UserError(f"{output} exists, and may hold your corrections. Choose another output.")
-    table = find_disputes(folder, config)
-    if table is not None:
+    name = config["output"] or f"{config['run_dir'].rstrip('/')}/disputed_labels.csv"
+    with output_file(name, writes=ranks.rank() == 0) as output:
+        check_format(output)
+        if output.exists():
+            raise UserError(f"{name} exists, and may hold your corrections. Choose another output.")
+        with folder_of_runs(config["run_dir"], "best") as folder:
+            table = find_disputes(folder, config)
+        if table is None:
+            return
         count = write_table(output, [table])
-        say(f"Wrote {count:,} disputed labels to {output}, the most confident disputes first.")
-        corrections = setting("data.corrections", output)
-        say(f"Fill in `corrected` or `drop`, and train a new run with {corrections}")
+    say(f"Wrote {count:,} disputed labels to {name}, the most confident disputes first.")
+    corrections = setting("data.corrections", name)
+    say(f"Fill in `corrected` or `drop`, and train a new run with {corrections}")

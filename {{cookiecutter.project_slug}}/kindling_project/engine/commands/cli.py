@@ -24,6 +24,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ..errors import UserError
 from ..files import local_path
+from ..remote.bucket import is_address
 from ..runs.config import Config
 from ..runs.raw_config import CONFIGS, ROOT, RawConfig, flatten
 from ..runs.references import find_references
@@ -89,7 +90,7 @@ def _run(job: launch.Job, needs_torch: bool = True) -> None:
         with exit_at_mistakes():  # Hydra would add a traceback to the message.
             config = _resolved(composed)
             for key in ("run_dir", "init_from", "output"):
-                if config.get(key):
+                if config.get(key) and not is_address(config[key]):
                     local_path(key, config[key])
             if config_name == "train":
                 config["origin"] = _origin(composed, config, HydraConfig.get().overrides.task)

@@ -40,6 +40,7 @@ def evaluate(overrides: RawConfig) -> None:
         details["checkpoint"] = run.weights.name
     say_scores(scores)
     ranks.on_rank_zero(lambda: write_json(run.path / "evaluation.json", scores | details))
+    ranks.on_rank_zero(lambda: run.publish("evaluation.json"))
 
 
 def _describe_rows(run: RunFolder, overrides: RawConfig) -> dict[str, object]:

@@ -1,8 +1,7 @@
 """Implements predict.py, which writes a run's predictions for new rows."""
 
-from pathlib import Path
-
 from .. import ranks
+from ..remote.outputs import output_file
 from ..runs.raw_config import RawConfig
 from ..runs.trained import TrainedModel
 from ..table_files import write_table
@@ -10,7 +9,6 @@ from ..terminal import say, say_truncated, with_progress
 
 
 def predict(config: RawConfig) -> None:
-    output = Path(config["output"]).expanduser()
     model = TrainedModel(
         config["run_dir"],
         config["trainer"],
@@ -18,14 +16,15 @@ def predict(config: RawConfig) -> None:
         config,
         checkpoint=config["checkpoint"],
     )
-    batches = model.batches(config["input"], output)
-    batches = with_progress(batches, config["trainer"]["enable_progress_bar"])
-    write = getattr(model.task, "writers", {}).get(output.suffix.lower(), write_table)
-    # The other ranks get no rows, but must do their part of the work.
-    rows = write(output, batches) if ranks.rank() == 0 else len(list(batches))
+    with output_file(config["output"], writes=ranks.rank() == 0) as output:
+        batches = model.batches(config["input"], output)
+        batches = with_progress(batches, config["trainer"]["enable_progress_bar"])
+        write = getattr(model.task, "writers", {}).get(output.suffix.lower(), write_table)
+        # The other ranks get no rows, but must do their part of the work.
+        rows = write(output, batches) if ranks.rank() == 0 else len(list(batches))
     for note in model.notes:
         say(note)
-    say(f"Wrote {output}. Rows: {rows:,}.")
+    say(f"Wrote {config['output']}. Rows: {rows:,}.")
     say_truncated(model.truncated)
     if model.failed:
         say(f"Warning: no prediction for {model.failed:,}, such as row {model.first_failure}")

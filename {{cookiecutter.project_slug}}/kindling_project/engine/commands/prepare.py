@@ -6,12 +6,17 @@ from ..runs import build
 from ..runs.ancestry import earlier_splits
 from ..runs.claim import claim, find_run
 from ..runs.config import Config
+from ..runs.folder import RunFolder
 from ..terminal import say
 
 
 def prepare(config: Config) -> None:
     config = build.check(config)
-    run = find_run(config)
+    with find_run(config) as run:
+        _prepare_in(run, config)
+
+
+def _prepare_in(run: RunFolder, config: Config) -> None:
     datamodule = build.set_up(build.build_datamodule(config, earlier_splits(config, run)))
     data = build.data_of(datamodule)
     with claim(run, config, data, status="prepared"):
@@ -20,4 +25,4 @@ def prepare(config: Config) -> None:
             return
         loader = None if config.data.streaming else datamodule.train_dataloader()
         report_data(data, run.path, config.export_splits, loader)
-        say(f"Report: {run.path / 'data_report.html'}")
+        say(f"Report: {run.name}/data_report.html")

@@ -9,6 +9,8 @@ from hydra.core.hydra_config import HydraConfig
 
 from ..errors import UserError
 from ..files import local_path
+from ..remote.bucket import is_address
+from ..runs.folder import folder_of_runs
 from ..runs.raw_config import MACHINE_KEYS, RawConfig, short_hash, within
 from ..terminal import is_first_process
 from . import launch
@@ -17,7 +19,11 @@ from .overrides import Override, quoted, unquoted, without_secrets
 
 class Sweep:
     def __init__(self, typed: list[Override], in_files: RawConfig) -> None:
-        self.folder = sweep_folder(typed, "sweep")
+        given = [unquoted(override.value) for override in typed if override.key == "run_dir"]
+        #: The trials' folder in object storage, if they have one. Hydra's own is always local.
+        self.address = given[-1].rstrip("/") if given and is_address(given[-1]) else None
+        local = [override for override in typed if not self.address or override.key != "run_dir"]
+        self.folder = sweep_folder(local, "sweep")
         self.swept = [override.key for override in typed if len(override.choices) > 1]
         self.failed: list[str] = []
         #: The overrides that Hydra gets in addition to those on the command line.
@@ -32,7 +38,9 @@ class Sweep:
         hydra = HydraConfig.get()
         self._remove_hydras_record()
         config["origin"]["references"].pop("run_dir", None)
-        config["run_dir"] = str(Path(hydra.sweep.dir) / self._trial_name(hydra.overrides.task))
+        name = self._trial_name(hydra.overrides.task)
+        local = str(Path(hydra.sweep.dir) / name)
+        config["run_dir"] = f"{self.address}/{name}" if self.address else local
         if launch.run(job, config, isolate=True):
             self.failed.append(config["run_dir"])
             # A launcher plugin runs the trial in another process, whose `failed` no one reads.
@@ -58,13 +66,18 @@ class Sweep:
         (self.folder / "multirun.yaml").unlink(missing_ok=True)
 
     def finish(self) -> None:
-        if is_first_process() and len(list(self.folder.glob("*/metrics.json"))) > 1:
-            from ..reports.comparison import compare  # At the top, this would slow down --help.
-
+        if is_first_process():
             with suppress(UserError):  # The sweep has not failed if its trials cannot be compared.
-                compare(self.folder)
+                self._compare()
         if self.failed:
             sys.exit(f"Error: these trials failed: {', '.join(self.failed)}")
+
+    def _compare(self) -> None:
+        from ..reports.comparison import compare  # At the top, this would slow down --help.
+
+        with folder_of_runs(self.address or str(self.folder)) as folder:
+            if len(list(folder.glob("*/metrics.json"))) > 1:
+                compare(folder)
 
 
 def sweep_folder(typed: list[Override], kind: str) -> Path:

@@ -89,7 +89,7 @@ def split_and_fit(
     """Splits the examples and fits the statistics, unless a trained model's `stats` are given."""
     source = encoded.rows.source
     settings, preprocessor = source.settings, source.preprocessor
-    cache = Cache(settings.cache_dir)
+    cache = Cache(settings.cache_dir, settings.shared_cache)
     table = encoded.rows.dataset.data.table
     examples = Examples(encoded.dataset.data)
     identities = Identities(table, preprocessor, source.request, cache, encoded.folder)

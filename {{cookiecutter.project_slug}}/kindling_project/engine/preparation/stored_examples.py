@@ -73,7 +73,7 @@ def store_examples(rows: StoredRows, stats: Stats | None) -> StoredExamples:
         "preprocessor": [type(preprocessor).__name__, preprocessor.cache_key()],
         "code": code_state(store_examples, preprocessor),
     }
-    folder = Cache(settings.cache_dir).entry("encoded", key, build)
+    folder = Cache(settings.cache_dir, settings.shared_cache).entry("encoded", key, build)
     return StoredExamples(open_entry(folder), folder, rows)
 
 

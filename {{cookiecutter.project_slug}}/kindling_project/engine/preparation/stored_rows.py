@@ -88,7 +88,7 @@ def store_rows(source: Source, origin: object) -> StoredRows:
         "head": settings.streaming and settings.stream_head,
         "corrections": file_state(corrections),
     }
-    folder = Cache(settings.cache_dir).entry("rows", key, build)
+    folder = Cache(settings.cache_dir, settings.shared_cache).entry("rows", key, build)
     return StoredRows(open_entry(folder), folder, source)
 
 

@@ -11,8 +11,9 @@ from ..pipeline import PreparedData
 from ..preparation.earlier import Ancestors, OwnSplits, read_listing, split_numbers
 from ..preparation.identities import hash_texts
 from ..preparation.lineage import BY_ID, Lineage, entries
+from ..remote.bucket import is_address
 from .config import Config
-from .folder import RunFolder
+from .folder import RunFolder, open_run
 from .saved import open_config, open_data, own_splits
 
 FILE = "lineage.parquet"
@@ -29,9 +30,12 @@ def earlier_splits(config: Config, run: RunFolder) -> OwnSplits | Ancestors | No
     if not config.init_from:
         return None
     if not weights_file(config.init_from).is_file():
-        raise UserError(f"init_from: {weights_file(config.init_from)} does not exist.")
+        missing = (
+            config.init_from if is_address(config.init_from) else weights_file(config.init_from)
+        )
+        raise UserError(f"init_from: {missing} does not exist.")
     parent = _folder_of(config.init_from)
-    if parent.path.resolve() == run.path.resolve():
+    if parent.path.resolve() == run.path.resolve() or config.init_from.rstrip("/") == run.address:
         raise UserError("init_from names this run's own folder. Choose another run_dir.")
     fold = {f"data.split.{key}": getattr(config.data.split, key) for key in ("folds", "fold")}
     same_fold = parent.exists() and fold.items() <= parent.settings.items()
@@ -55,6 +59,8 @@ def record_lineage(config: Config, run: RunFolder, data: PreparedData | LoaderDa
 
 
 def weights_file(init_from: str) -> Path:
+    if is_address(init_from):
+        return open_run(init_from).weights
     path = Path(init_from).expanduser()
     return RunFolder(path).best if path.is_dir() else path
 

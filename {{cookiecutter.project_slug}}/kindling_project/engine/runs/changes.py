@@ -18,7 +18,7 @@ TRAINING_ONLY = (
 _READING = """columns column_names sheet encoding decimal day_first hub_config hub_revision files_in
     separator name_pattern pair map filter dataset batch_size eval_batch_size cache_dir"""
 _SCORING = """path validation_path test_path subset corrections max_dropped streaming num_workers
-    num_proc pin_memory splits"""
+    num_proc pin_memory splits shared_cache"""
 #: The `data` keys that each use of a run reads.
 DATA_KEYS = {
     "export": [],

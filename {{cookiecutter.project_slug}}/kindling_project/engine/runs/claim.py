@@ -6,7 +6,7 @@ All ranks call `claim`. Rank 0 alone writes, except that any rank records its ow
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from .. import ranks
@@ -17,6 +17,7 @@ from ..pipeline import PreparedData
 from ..preprocessing.request import check_settings
 from ..preprocessing.torch_dataset import TorchRows
 from ..pretrained import FOLDER_KEYS, copy_description, model_folder
+from ..remote.bucket import is_address
 from ..secrets import hide
 from ..signals import Stopped
 from ..terminal import say
@@ -24,6 +25,7 @@ from . import continuing, naming, provenance, references, storage
 from .code import change_warning, record_code
 from .config import Config
 from .folder import FORMAT, RESULTS, RunFolder, RunRecord
+from .remote_run import open_remote
 
 #: The files that training writes. They are removed when a run starts over.
 TRAINING_FILES = ("history.csv", "dropped.jsonl", "tensorboard", "lineage.parquet", *RESULTS)
@@ -39,9 +41,12 @@ RUN_FILES = (
 )
 
 
-def find_run(config: Config) -> RunFolder:
-    """Returns the job's folder, which need not exist yet. All ranks get the same one."""
-    return RunFolder(ranks.on_rank_zero(lambda: naming.run_dir(config)))
+@contextmanager
+def find_run(config: Config) -> Iterator[RunFolder]:
+    """Yields the job's folder, which need not exist yet. All ranks get the same one."""
+    path = ranks.on_rank_zero(lambda: naming.run_dir(config))
+    with open_remote(path) if is_address(path) else nullcontext(RunFolder(path)) as run:
+        yield run
 
 
 @contextmanager
@@ -50,6 +55,8 @@ def claim(
 ) -> Iterator[None]:
     """Locks the folder for a `with` block, and records in run.json if the job stops or fails."""
     fingerprint = data.fingerprint
+    if isinstance(data, PreparedData) and len(set(ranks.all_gather(fingerprint))) > 1:
+        raise UserError("The nodes have read different data. Give each the same files.")
     with ExitStack() as stack:
 
         def take() -> None:
@@ -58,10 +65,13 @@ def claim(
             stack.enter_context(locked(run.path / ".lock", busy))
             remove_partial_files(run.last.parent)
             _begin(run, config, data, fingerprint, status)
+            run.back_up(wait=True)
 
         ranks.on_rank_zero(take)
-        if not run.exists():
-            raise UserError(f"This node cannot see {run.path}. Put run_dir on a shared disk.")
+        if not run.address and not run.exists():
+            raise UserError(
+                f"This node cannot see {run.path}. Put run_dir on a shared disk or in a bucket."
+            )
         try:
             yield
         except (Stopped, KeyboardInterrupt) as stop:
@@ -69,7 +79,7 @@ def claim(
                 if ranks.rank() == 0 and run.record["status"] == "running":
                     run.update(status="stopped")
             if stop.args:
-                folder = setting("run_dir", run.path)
+                folder = setting("run_dir", run.name)
                 stop.args = (f"{stop} To go on, repeat the command with {folder}",)
             raise
         except BaseException as error:
@@ -86,7 +96,7 @@ def _check_nothing_is_overwritten(run: RunFolder, config: Config, inputs: list[P
     written = [(run.path / name).resolve() for name in names if (run.path / name).exists()]
     if written and not run.exists():
         raise UserError(
-            f"{run.path} holds {listing(path.name for path in written)}, which a run would "
+            f"{run.name} holds {listing(path.name for path in written)}, which a run would "
             "overwrite. Choose another run_dir."
         )
     for file in inputs:

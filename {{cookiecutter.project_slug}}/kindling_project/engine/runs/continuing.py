@@ -30,7 +30,7 @@ def check_same(run: RunFolder, config: Config, fingerprint: str) -> bool:
     if not others and (only_longer or not changes):
         return bool(changes)
     raise UserError(
-        f"{run.path} holds a run that differs from this one:\n" + "\n".join(lines + others) + "\n"
+        f"{run.name} holds a run that differs from this one:\n" + "\n".join(lines + others) + "\n"
         "Choose another run_dir, with init_from=DIR to start from this run's weights. "
         "If only the length differs, extend=true trains the run for longer."
     )
@@ -41,11 +41,11 @@ def check_resumable(run: RunFolder) -> None:
     if run.last.exists():
         return
     if run.best.exists():
-        remedy = f"add {setting('init_from', run.path)} and choose another run_dir"
+        remedy = f"add {setting('init_from', run.name)} and choose another run_dir"
         remedy = f"To go on from its best weights, {remedy}."
     else:
         remedy = "Its best.ckpt is gone too, so choose another run_dir."
-    raise UserError(f"{run.path} cannot continue, as it has lost checkpoints/last.ckpt. {remedy}")
+    raise UserError(f"{run.name} cannot continue, as it has lost checkpoints/last.ckpt. {remedy}")
 
 
 def _changed_settings(run: RunFolder, config: Config) -> dict[str, tuple[object, object]]:

@@ -2,8 +2,9 @@
 
 import csv
 import re
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ import yaml
 
 from ..errors import UserError, listing, nearest
 from ..files import local_path, read_json, write_json, write_text
+from ..remote.bucket import Bucket, is_address
+from ..remote.mirror import Mirror
 from ..secrets import MASK, hide
 from .migrations import migrate_config
 from .raw_config import RawConfig, flatten
@@ -25,12 +28,32 @@ RunRecord = dict[str, Any]
 
 
 class RunFolder:
-    def __init__(self, path: str | Path, weights: Path | None = None) -> None:
+    def __init__(
+        self, path: str | Path, weights: Path | None = None, address: str | None = None
+    ) -> None:
         self.path = local_path("run_dir", path)
+        #: The folder in object storage that `path` is a copy of, if there is one.
+        self.address = address
+        #: What the user calls the folder.
+        self.name = address or str(self.path)
         self.last = self.path / "checkpoints/last.ckpt"
         self.best = self.path / "checkpoints/best.ckpt"
         #: The checkpoint to evaluate, to predict with or to export.
         self.weights = weights or self.best
+
+    def back_up(self, wait: bool = False) -> None:
+        """Starts to upload a run in object storage, and with `wait` also finishes. Rank 0 does."""
+
+    def share(self, checkpoint: Path) -> None:
+        """Gives the nodes that have their own disk the run's files. All ranks call it."""
+
+    def send_shards(self, files: list[Path], folder: Path) -> None:
+        """Uploads this rank's files for a checkpoint's `folder`, if rank 0 cannot see them."""
+
+    def publish(self, name: str) -> None:
+        """Uploads a file that a command has added to its copy of the run."""
+        if self.address:
+            Bucket(self.address).upload(self.path / name, name)
 
     def at_step(self, step: int) -> Path:
         return self.path / f"checkpoints/step-{step}.ckpt"
@@ -62,7 +85,7 @@ class RunFolder:
             close = nearest(self.path.name, others - {self.path.name})
             hint = f" Did you mean {self.path.with_name(close)}?" if close else ""
             raise UserError(
-                f"{self.path} is not a run's folder: it has no readable run.json.{hint}"
+                f"{self.name} is not a run's folder: it has no readable run.json.{hint}"
             ) from error
         check_version(record, self.path)
         return self._from_format_1(record) if record.get("format", 0) < 2 else record
@@ -125,6 +148,15 @@ class RunFolder:
 
 def open_run(path: str | Path, checkpoint: str | None = None) -> RunFolder:
     """Takes a run's folder and the name of one of its checkpoints, or a checkpoint's own path."""
+    if is_address(path):
+        address = str(path)
+        if address.endswith(".ckpt") and not checkpoint:
+            address, _, checkpoint = address.rsplit("/", 2)
+        mirror = Mirror(address, "reading")
+        mirror.fetch(partial(needed_with, checkpoint or "best"))
+        run = RunFolder(mirror.folder, address=address)
+        run.weights = open_run(run.path, checkpoint).weights
+        return run
     run = RunFolder(path)
     if run.path.is_file():
         if checkpoint or not (folder := run_holding(run.path)):
@@ -139,6 +171,26 @@ def open_run(path: str | Path, checkpoint: str | None = None) -> RunFolder:
             return RunFolder(path, file)
     names = listing([file.stem for file in files], 20)
     raise UserError(f"{path} has no checkpoint {checkpoint!r}. It has: {names}.")
+
+
+def needed_with(checkpoint: str, name: str) -> bool:
+    """Says whether a run's file is needed for using one checkpoint. The others are large."""
+    stem = Path(checkpoint).name.removesuffix(".ckpt")
+    if re.search(r"\.ckpt$|\.shards/", name):
+        return bool(re.search(rf"(^|/){re.escape(stem)}\.(ckpt$|\w+\.shards/)", name))
+    return not name.startswith(("tensorboard/", "wandb/"))
+
+
+@contextmanager
+def folder_of_runs(path: str, checkpoint: str = "") -> Iterator[Path]:
+    """Yields a local folder. For one in object storage, files written in it are uploaded."""
+    if not is_address(path):
+        yield local_path("run_dir", path)
+        return
+    mirror = Mirror(path, "reading")
+    mirror.fetch(partial(needed_with, checkpoint))
+    with mirror.uploading_changes() as folder:
+        yield folder
 
 
 def run_holding(checkpoint: Path) -> Path | None:

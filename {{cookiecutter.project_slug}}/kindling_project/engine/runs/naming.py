@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import UserError
+from ..remote.bucket import is_address
 from .config import Config
 from .folder import RunFolder
 from .raw_config import MACHINE_KEYS, RawConfig, short_hash, within
@@ -26,7 +27,7 @@ def run_dir(config: Config) -> str:
 
 def folder_of_job(config: RawConfig) -> RunFolder | None:
     """Finds the folder that this launch has claimed. The parent of the ranks is not told it."""
-    if "origin" not in config:
+    if "origin" not in config or is_address(config["run_dir"]):
         return None
     paths = [config["run_dir"]] if config["run_dir"] else Path("outputs").glob("*")
     for run in map(RunFolder, paths):

@@ -25,6 +25,7 @@ MACHINE_KEYS = (
     "data.num_proc",
     "data.pin_memory",
     "data.cache_dir",
+    "data.shared_cache",
     "datamodule.num_workers",
     "datamodule.persistent_workers",
     "datamodule.pin_memory",

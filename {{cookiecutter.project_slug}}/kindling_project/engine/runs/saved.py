@@ -53,7 +53,7 @@ def open_config(run: RunFolder, overrides: RawConfig, use: str = "evaluate") -> 
     """
     record = run.record
     if not record or not run.weights.exists():
-        raise UserError(f"{run.path} has no checkpoints/best.ckpt yet. Train it first.")
+        raise UserError(f"{run.name} has no checkpoints/best.ckpt yet. Train it first.")
     check_changes(overrides, run.settings, record, use)
     saved = run.config
     config = defaults() | {name: saved[name] for name in ("seed", "experiment", *MODEL_SECTIONS)}
@@ -189,7 +189,7 @@ def open_data(config: Config, run: RunFolder, test_rows: TestRows = "test split"
     same_stats = all(_agrees(stats.get(key), saved_stats[key], key) for key in compared)
     if not (same_stats and run.was_trained_on(data.fingerprint)):
         raise UserError(
-            f"The data or its preprocessing has changed since {run.path} was trained, so its "
+            f"The data or its preprocessing has changed since {run.name} was trained, so its "
             "splits are not known. Restore it, or name the rows to score with data.path."
         )
     return datamodule

@@ -154,6 +154,8 @@ class Part:
     endless: bool = False
     #: The suffixes to try on the file names in its rows, if those have none.
     suffixes: tuple[str, ...] = ()
+    #: Its size in bytes, or a guess at that. A stream's lanes are balanced by it.
+    size: int = 1 << 20
 
 
 @dataclass

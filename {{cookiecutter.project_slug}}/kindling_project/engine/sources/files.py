@@ -15,7 +15,7 @@ from ..cache import Cache
 from ..errors import UserError, listing
 from ..fingerprints import file_state
 from ..settings import DataSettings
-from . import archives, arrow, decoding, grids, records, split_names, spreadsheets
+from . import archives, arrow, decoding, grids, key_values, records, split_names, spreadsheets
 from .base import Part, Reader, Request, split_named
 
 READERS: dict[str, Reader] = {
@@ -23,6 +23,7 @@ READERS: dict[str, Reader] = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), spreadsheets.read_spreadsheet),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), records.read_records),
     **dict.fromkeys((".parquet", ".pq"), arrow.read_parquet),
+    **dict.fromkeys(key_values.SUFFIXES, key_values.read_lmdb),
 }
 
 
@@ -80,6 +81,10 @@ class Finder:
         self.settings = settings
         self.request = request
         self.cache = Cache(settings.cache_dir)
+        #: The local folder of `data.files_in`.
+        self.files_in = (
+            Path(settings.files_in).expanduser().absolute() if settings.files_in else None
+        )
         self.readers = {**READERS, **request.readers}
         self.notes: list[str] = []
         #: Questions that a new run must have answered.
@@ -90,7 +95,7 @@ class Finder:
             return parts
         if not path.name.lower().endswith(archives.SUFFIXES):
             reader = self.readers.get(suffix(path.name), self.readers[".txt"])
-            is_text = reader not in (spreadsheets.read_spreadsheet, arrow.read_parquet)
+            is_text = reader in (grids.read_delimited, records.read_records, self.readers[".txt"])
             is_text = is_text and (suffix(path.name) in READERS or reader is self.readers[".txt"])
             if is_text and not self.settings.encoding:
                 self._note_encoding(path)
@@ -105,13 +110,16 @@ class Finder:
                 if inner.is_dir():
                     return self.folder(inner)
             return self.folder(folder)
-        return [Part(str(path), read, file_state([path]), folder=path.parent)]
+        return [
+            Part(str(path), read, file_state([path]), folder=path.parent, size=path.stat().st_size)
+        ]
 
     def folder(self, folder: Path, files: list[str] | None = None) -> list[Part]:
         """Returns a folder's parts. `files` limits them to those that a glob pattern matched."""
         if files is None and _is_saved_dataset(folder):
             return self.dataset(datasets.load_from_disk(str(folder)), str(folder))
         files = list_files(folder) if files is None else files
+        files = [file for file in files if not file.endswith(("lock.mdb", "mdb-lock"))]
         if parts := self._in_layout(folder, files):
             return parts
         tables = [file for file in files if suffix(file) in self.readers]
@@ -166,8 +174,8 @@ class Finder:
         That is `data.files_in` if it is set. Otherwise the subfolders beside a table are searched,
         because a table often names files without the subfolder that holds them all.
         """
-        if self.settings.files_in:
-            part = replace(part, folder=Path(self.settings.files_in).expanduser().absolute())
+        if self.files_in:
+            part = replace(part, folder=self.files_in)
         is_table = os.path.isfile(part.name) and suffix(part.name) in self.readers
         if not (is_table and self.request.file_roles):
             return part
@@ -197,7 +205,7 @@ class Finder:
                 return replace(part, folder=holders[0], suffixes=tuple(suffixes))
         return part
 
-    def note_unused(self, folder: Path, files: list[str], used: Iterable[str]) -> None:
+    def note_unused(self, folder: Path | str, files: list[str], used: Iterable[str]) -> None:
         if unused := sorted(set(files) - set(used)):
             self.notes.append(f"Not read in {folder}: {listing(unused)}.")
 

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError, nearest
+from ..remote.bucket import is_address
 from ..settings import DataSettings
 from . import archives
 from .arrow import load_from_hub
 from .base import Part, Request
+from .buckets import bucket_parts, download_folder
 from .files import Finder, suffix
 from .split_names import split_of_file
 
@@ -24,6 +26,8 @@ def find_parts(
     A `dataset` takes the place of `data.path`.
     """
     finder = Finder(settings, request)
+    if settings.files_in and is_address(settings.files_in):
+        finder.files_in = download_folder(finder, settings.files_in)
     if dataset is None:
         parts = _from_setting(finder, "path", settings.path)
     else:
@@ -63,6 +67,8 @@ def _from_setting(finder: Finder, key: str, paths: Any) -> list[Part]:
 
 def at_path(finder: Finder, text: str) -> list[Part]:
     """Returns the parts of a file, a folder, a glob pattern or a Hub data set."""
+    if is_address(text):
+        return bucket_parts(finder, text)
     path = Path(text).expanduser().absolute()
     if path.is_file():
         return finder.file(path)

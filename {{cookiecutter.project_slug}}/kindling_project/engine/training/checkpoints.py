@@ -9,7 +9,7 @@ import signal
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from lightning import Callback, LightningModule, Trainer
@@ -116,7 +116,12 @@ class Checkpoints(Callback):
         if stop or (step > self.saved_step and (is_due or starts_epoch)):
             self._save_last(trainer)
         if stop:
-            raise Stopped(stop, step)
+            self._stop(stop, step)
+
+    def _stop(self, received: signal.Signals, step: int) -> NoReturn:
+        """Waits for the uploads while further signals are still harmless."""
+        ranks.on_rank_zero(lambda: self.run.back_up(wait=True))
+        raise Stopped(received, step)
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: object, batch: object, index: int
@@ -144,7 +149,7 @@ class Checkpoints(Callback):
         if stop and self._restore_trained_weights(trainer, trainer.lightning_module):
             self.position = self.position._replace(validation_due=True)
             self._save_last(trainer)
-            raise Stopped(stop, steps_done(trainer))
+            self._stop(stop, steps_done(trainer))
 
     def _restore_trained_weights(self, trainer: Trainer, module: LightningModule) -> bool:
         """Undoes Lightning's weight averaging, which swaps other weights in for a validation.
@@ -179,9 +184,9 @@ class Checkpoints(Callback):
             self._save_best(trainer)
         self._save_last(trainer)
         stop, _is_due = self._agree()
-        self.handlers.close()
         if stop:
-            raise Stopped(stop, steps_done(trainer))
+            self._stop(stop, steps_done(trainer))
+        self.handlers.close()
 
     def on_exception(self, *_: object) -> None:
         self.handlers.close()
@@ -202,6 +207,7 @@ class Checkpoints(Callback):
         if trainer.is_global_zero and self.settings.keep_best > 1:
             # Until now, a resumed run would have gone back to a ranking that still had these.
             self.run.keep_steps([step for _, step in self.best.ranking])
+        ranks.on_rank_zero(self.run.back_up)
         self.saved_step, self.saved_at = steps_done(trainer), time.monotonic()
 
     def _save_best(self, trainer: Trainer) -> None:

@@ -10,6 +10,7 @@ import signal
 import time
 from pathlib import Path
 
+import datasets
 import lightning
 import torch
 from torch.utils.data import Dataset
@@ -146,6 +147,12 @@ def feed(**_):
     while True:
         yield {"x": number, "label": "ab"[number % 2]}
         number += 1
+
+
+def sharded(**_):
+    """Like a data set that is streamed from the Hub."""
+    rows = [{"x": number, "label": "ab"[number % 2]} for number in range(900)]
+    return datasets.Dataset.from_list(rows).to_iterable_dataset(num_shards=9)
 
 
 def seen(folder, name="seen"):

@@ -25,11 +25,12 @@ def shards(lab):
     return "data.path=shards"
 
 
-def test_ranks_workers_and_resumes_see_the_batches_of_one_process(lab, shards):
-    one = train(lab, "tabular", "one", *STREAM, shards, LOG="one")
+def test_one_reader_gives_any_ranks_workers_and_resumes_the_same_batches(lab, shards):
+    stream = (*STREAM, shards, "data.stream_lanes=1")
+    one = train(lab, "tabular", "one", *stream, LOG="one")
     layout = ("trainer.devices=3", "data.num_workers=2")
-    assert start(lab, "tabular", "run", *STREAM, shards, *layout, AT="9:1:SIGTERM").wait() == 143
-    assert train(lab, "tabular", "run", *STREAM, shards, "trainer.devices=2") == pytest.approx(
+    assert start(lab, "tabular", "run", *stream, *layout, AT="9:1:SIGTERM").wait() == 143
+    assert train(lab, "tabular", "run", *stream, "trainer.devices=2") == pytest.approx(
         one, abs=1e-4
     )
     assert batches(lab) == batches(lab, "one")

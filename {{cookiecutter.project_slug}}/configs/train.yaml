@@ -126,7 +126,8 @@ data:
   shared_cache: null # a folder, bucket or redis:// address. One node prepares, and the others fetch.
 
   streaming: false
-  # This many first rows give a stream's statistics and held-out splits. It is also the size of the
-  # shuffle buffer.
+  # A sample of this many rows gives a stream's statistics and held-out splits. It is also the size
+  # of a shuffle buffer.
   stream_head: 10000
+  stream_lanes: auto # files are read in this many lanes. 1 has rank 0 read them in order.
   replayable: true # set false for a live feed, so that a resumed run skips no rows

@@ -1,11 +1,13 @@
 """The stages that a data module calls, from a path to the parts of a DataLoader."""
 
 import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 import torch
 from datasets import Dataset, DatasetDict
 
@@ -13,9 +15,11 @@ from . import ranks
 from .batches.batch import Shard
 from .batches.dataset import BatchDataset
 from .batches.evaluation import EvaluationPlan, cut_into_batches, in_order
+from .batches.held_out import HeldOut
+from .batches.lane_reading import Bookmarks, LaneReader
 from .batches.loader import choose_workers
 from .batches.plan import BatchPlan
-from .batches.stream import StreamBatches, StreamPlan, StreamShard, check_streaming
+from .batches.stream import ScatteringPlan, StreamBatches, StreamPlan, StreamShard, check_streaming
 from .batches.views import example_numbers, view_splits
 from .errors import UserError
 from .fingerprints import digest, function_state
@@ -30,7 +34,10 @@ from .preparation.stored_rows import StoredRows, store_rows
 from .preprocessing.preprocessor import Preprocessor
 from .preprocessing.rows import Rows, Stats
 from .preprocessing.torch_dataset import TorchRows
+from .remote.bucket import is_address
 from .settings import DataSettings
+from .sources.base import Part
+from .sources.lanes import plan_lanes
 from .sources.standard import read_rows
 
 #: Which rows the test loader gives. evaluate.py scores "all" rows of other data, and audit.py
@@ -75,6 +82,7 @@ class DataPipeline:
         source = find_source(self.settings, self.preprocessor, self.make_dataset, self.stats)
         if self.settings.streaming and self.stats is None:
             check_streaming(self.settings, source.request)
+            source = self._with_lanes(source)
         if self.test_rows == "all":
             source = replace(source, parts=[replace(part, split="test") for part in source.parts])
         origin = None
@@ -83,6 +91,17 @@ class DataPipeline:
             # A dataset's own fingerprint covers its arguments, but a stream has no fingerprint.
             origin = function_state(make if self.settings.streaming else make.func)
         return store_rows(source, origin)
+
+    def _with_lanes(self, source: Source) -> Source:
+        """A run that has begun keeps its number of lanes, since its batches depend on that."""
+        earlier = self.earlier_splits
+        count = (
+            earlier.stream_lanes if isinstance(earlier, OwnSplits) else self.settings.stream_lanes
+        )
+        if not plan_lanes(source.parts, source.request, self.settings, count):
+            return source
+        source = find_source(self.settings, self.preprocessor, self.make_dataset, for_lane=True)
+        return replace(source, lanes=plan_lanes(source.parts, source.request, self.settings, count))
 
     def encode(self, rows: StoredRows) -> StoredExamples:
         """Runs the preprocessor's `survey`, and then its `encode` inside `Dataset.map`."""
@@ -105,7 +124,9 @@ class DataPipeline:
         reset: Any = dict.fromkeys(
             ("validation_path", "test_path", "subset", "corrections", "files_in")
         )
-        settings = replace(self.settings, extra_validation={}, streaming=False, **reset)
+        settings = replace(
+            self.settings, extra_validation={}, streaming=False, stream_lanes="auto", **reset
+        )
         other = replace(self, settings=settings, earlier_splits=None, stats=stats, test_rows="all")
         make = self.make_dataset
         pipelines = {}
@@ -137,6 +158,8 @@ class PreparedData:
         self.batching = pipeline.batching
         self.source = source
         self.prepared = prepared
+        #: Where a stream's lanes are. training/streams.py saves and restores them.
+        self.bookmarks: Bookmarks = {}
         #: The further validation sets, by the names of their splits. Each is its data's test split.
         self.extra: dict[str, PreparedData] = {}
         if pipeline.stats is None:
@@ -164,7 +187,7 @@ class PreparedData:
     def batches(self, training: bool) -> BatchDataset | StreamBatches:
         """Returns a torch Dataset that maps each of the sampler's shards to a collated batch."""
         if training and self.settings.streaming:
-            return StreamBatches(self.prepared)
+            return StreamBatches(self.prepared, self._lane_reader())
         augment = training and not self.settings.overfit
         return BatchDataset(self.prepared.examples, self.prepared.encoder, augment)
 
@@ -231,19 +254,40 @@ class PreparedData:
         return np.flatnonzero(inside), labels.within(inside).rarest(int(inside.sum()))
 
     def _stream_plan(self, first_step: int) -> StreamPlan:
-        parts = [part for part in self.source.parts if part.split == "train"]
-        request = replace(self.source.request, dialect=self.stats["dialect"])
-        earlier = self.pipeline.earlier_splits
-        return StreamPlan(
-            read=partial(read_rows, parts, request, self.settings, as_stream=True),
-            head=self.prepared,
-            settings=self.settings,
-            seed=self.batching.seed,
-            steps=self.batching.stream_steps,
-            micro_batches=self.batching.micro_batches,
-            first=first_step,
-            held_out_before=earlier.held_out_hashes() if earlier else {},
+        settings, batching = self.settings, self.batching
+        plan = StreamPlan(
+            settings.batch_size,
+            batching.seed,
+            batching.stream_steps,
+            batching.micro_batches,
+            first_step,
         )
+        if self.source.lanes:
+            return plan
+        parts = [part for part in self.source.parts if part.split == "train"]
+        return ScatteringPlan(plan, partial(self._read_stream, parts), self._held_out(), settings)
+
+    def _lane_reader(self) -> LaneReader | None:
+        if not self.source.lanes:
+            return None
+        return LaneReader(
+            self.source.lanes,
+            self._read_stream,
+            self._held_out().drop,
+            self.batching.seed,
+            self.settings.batch_size,
+            self.settings.stream_head,
+            self.bookmarks,
+        )
+
+    @property
+    def _read_stream(self) -> Callable[[list[Part]], Iterator[pa.Table]]:
+        request = replace(self.source.request, dialect=self.stats["dialect"])
+        return partial(read_rows, request=request, settings=self.settings, as_stream=True)
+
+    def _held_out(self) -> HeldOut:
+        earlier = self.pipeline.earlier_splits
+        return HeldOut(self.prepared, earlier.held_out_hashes() if earlier else {})
 
     def num_workers(self, batches: BatchDataset | StreamBatches, sampler: Plan) -> int:
         """Returns `data.num_workers`. For `auto`, it times a batch and counts the free cores."""
@@ -252,8 +296,10 @@ class PreparedData:
         on_cpu = self._accelerator == "cpu"
         if isinstance(batches, BatchDataset):
             return choose_workers(batches, sampler, on_cpu)
-        # A stream is scattered by collectives, so all ranks must prefetch equally far.
         spare_cores = ranks.cores() // 4 if on_cpu else ranks.cores() - 1
+        if self.source.lanes:  # With a power of two, each worker needs only some of the lanes.
+            return max(count for count in (0, 1, 2, 4, 8) if count <= spare_cores)
+        # The rows are scattered by collectives, so all ranks must prefetch equally far.
         return ranks.on_rank_zero(lambda: min(8, spare_cores))
 
     @property
@@ -276,9 +322,11 @@ class PreparedData:
         """Changes with the rows, their labels or their splits, but not with where they are kept."""
         fingerprint = self.prepared.report["fingerprint"]
         if self.settings.streaming:
-            names = [part.name for part in self.source.parts if part.split == "train"]
-            sizes = [os.path.getsize(name) for name in names if os.path.isfile(name)]
+            parts = [part for part in self.source.parts if part.split == "train"]
+            sizes = [p.size for p in parts if os.path.isfile(p.name) or is_address(p.name)]
             fingerprint = digest(fingerprint, sizes)
+            if self.source.lanes:  # The weights are part of data.path, which may change.
+                fingerprint = digest(fingerprint, self.source.lanes.shares)
         if self.extra:
             fingerprint = digest(fingerprint, {k: v.fingerprint for k, v in self.extra.items()})
         if isinstance(self.source.preprocessor, TorchRows):
@@ -293,7 +341,7 @@ class PreparedData:
         return int((matches.trained & ~matches.guessed).sum())
 
     def row_ids(self, shard: Shard) -> list[str]:
-        """Returns the ids of all rows in the global batch that a shard belongs to."""
+        """Returns the ids of the rows in a shard's global batch. From lanes, only its own."""
         return shard.ids if isinstance(shard, StreamShard) else self.prepared.ids(shard.batch)
 
 

@@ -23,6 +23,7 @@ from .gpu.micro_batches import fewest_that_fit
 from .modules.heads import label_names
 from .modules.task import BaseTask
 from .ordinary.datamodule import LoaderData
+from .pipeline import PreparedData
 from .reports.data import report_data, report_loaders
 from .reports.run import report_run
 from .runs import build, devices, precision, storage
@@ -47,7 +48,7 @@ from .training.pace import RecordPace
 from .training.recipes import recipes
 from .training.resuming import ResumedState
 from .training.scores import Scores
-from .training.stream_faults import StreamFaults
+from .training.streams import StreamBookmarks, StreamFaults
 from .training.trainers import TrainerArguments
 from .training.user_callbacks import fitted_callbacks, has_test_hooks, in_order
 from .training.watchdog import watchdogs
@@ -201,6 +202,8 @@ class Run:
         ]
         if config.data.streaming:
             callbacks.append(StreamFaults(folder.path / "dropped.jsonl", config.data.max_dropped))
+        if isinstance(data, PreparedData) and data.source.lanes:
+            callbacks.append(StreamBookmarks(data.bookmarks))
         return in_order(callbacks, self._user_callbacks, best)
 
     def load_best_weights(self, task: LightningModule) -> LightningModule:

@@ -104,6 +104,7 @@ class DataSettings(ReadingSettings):
     cache_dir: str
     sanity_checks: bool
     eval_batch_size: int | str = "auto"
+    stream_lanes: int | str = "auto"
     shared_cache: str | None = None
     # A project's train.yaml has these only if one of its tasks can use them.
     corrections: Any = None
@@ -119,7 +120,9 @@ class DataSettings(ReadingSettings):
         check_choice("data.sampler", self.sampler, ("shuffle", "balanced"))
         check_choice("data.target", self.target, ("auto", "classes", "multi_label", "regression"))
         least = {"batch_size": 1, "subset": 1, "stream_head": 1, "num_workers": 0, "num_proc": 0}
-        least["eval_batch_size"] = 1
+        least |= {"eval_batch_size": 1, "stream_lanes": 1}
+        if self.stream_lanes != "auto" and not self.streaming:
+            raise UserError("data.stream_lanes needs data.streaming=true.")
         for key, limit in least.items():
             value = getattr(self, key)
             if value not in (None, "auto") and (isinstance(value, str) or value < limit):

@@ -1,13 +1,14 @@
 """torch's DataLoader, made safe for stop signals, and the number of workers for this machine."""
 
 import atexit
+import itertools
 import math
 import signal
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import torch.utils.data
 
@@ -15,7 +16,7 @@ from .. import ranks
 from ..signals import blocked
 from .batch import Batch, Shard
 from .dataset import BatchDataset
-from .stream import StreamShard
+from .stream import StreamShard, weigh_among_ranks
 
 #: Each worker holds batches in shared memory, so `auto` chooses no more than these.
 MAX_WORKERS = 16
@@ -59,10 +60,8 @@ class DataLoader(torch.utils.data.DataLoader):
 
     def _timed(self, batches: Iterator[Batch]) -> Iterator[object]:
         asked = time.perf_counter()
-        for batch in batches:
+        for batch in _weighed(batches):
             self.waited += time.perf_counter() - asked
-            if isinstance(batch.shard, StreamShard):
-                batch.shard.weigh_among_ranks()
             self.latest_shard = batch.shard
             yield batch.inputs if self.plain_batches else batch
             asked = time.perf_counter()
@@ -71,6 +70,16 @@ class DataLoader(torch.utils.data.DataLoader):
         if self._iterator is not None:
             self._iterator._shutdown_workers()  # type: ignore[attr-defined]
             self._iterator = None
+
+
+def _weighed(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Holds back a stream's micro-batches until a whole step's have come, and weighs them."""
+    for batch in batches:
+        step = [batch]
+        if isinstance(batch.shard, StreamShard):
+            step += itertools.islice(batches, batch.shard.parts // ranks.world_size() - 1)
+            weigh_among_ranks([cast(StreamShard, each.shard) for each in step])
+        yield from step
 
 
 @atexit.register

@@ -1,9 +1,11 @@
 """Training on a source that is too large to store, or endless.
 
 Only the head of the stream is prepared. It gives the statistics, and the validation and test rows
-if the data has none. Rank 0 alone reads the rest and scatters each global batch, and the loaders'
-workers encode it. So no row comes twice, all ranks end together whatever the sizes of the files,
-and a resumed run skips exactly the batches that are done. A stream that ends starts again.
+if the data has none. The rest is encoded batch by batch, in the loaders' workers. A stream that
+ends starts again, so all ranks end together whatever the sizes of the files.
+
+Files are read in lanes, and each worker reads its own: see lane_reading.py. A live feed, or a
+single file that cannot be cut, is read by rank 0, which scatters each global batch.
 """
 
 import itertools
@@ -15,16 +17,16 @@ from torch.utils.data import Dataset
 
 from .. import ranks
 from ..errors import UserError
-from ..preparation.lineage import are_held_out
 from ..preparation.prepare import Prepared
-from ..preparation.splits import TEST, VALIDATION
-from ..preprocessing.encoding import Encoder, file_identity, hash_cells, input_keys
+from ..preprocessing.encoding import Encoder
 from ..preprocessing.mapping import MapPreprocessor, count_loss_terms
 from ..preprocessing.rows import Rows
 from ..settings import DataSettings
-from ..sources.base import LEFT_OUT, Request, add_reason, is_left_out, no_reason
-from ..sources.cells import FILE, concatenate, to_names, with_column
+from ..sources.base import Request, no_reason
+from ..sources.cells import concatenate
 from .batch import Batch, Shard
+from .held_out import HeldOut
+from .lane_reading import Bookmarks, LaneReader
 
 
 def check_streaming(settings: DataSettings, request: Request) -> None:
@@ -45,18 +47,21 @@ def check_streaming(settings: DataSettings, request: Request) -> None:
 
 
 class StreamShard(Shard):
-    """A Shard that carries its rows to a worker, which encodes them."""
+    """A Shard whose rows a worker encodes. It gets them from rank 0, or reads them from lanes."""
 
     may_lack_rows = True
     #: The id and the reason of each row that could not be used. `encode` sets it.
     dropped: list[tuple[str, str]]
 
-    def __init__(
-        self, rows: pa.Table, ids: list[str], seed: tuple[int, ...], part: int, parts: int
-    ) -> None:
-        super().__init__(np.arange(len(rows)), np.ones(len(rows)), seed, part, parts)
-        self.ids = ids
-        self.table: pa.Table = rows.take(self.place)
+    def __init__(self, size: int, seed: int, step: int, part: int, parts: int) -> None:
+        super().__init__(np.arange(size), np.ones(size), (seed, 0, step, 1), part, parts)
+        self.step = step
+        self.table: pa.Table = None
+        #: The ids of its rows, or of the whole batch's if rank 0 has read them.
+        self.ids: list[str] = []
+        self.bookmarks: Bookmarks = {}
+        #: How many rows of the whole batch could not be used. `weigh_among_ranks` sets it.
+        self.faults = 0
 
     def encode(self, encoder: Encoder) -> Rows | None:
         """Encodes its rows, and returns those that can be used. It is a filler if none can."""
@@ -74,57 +79,68 @@ class StreamShard(Shard):
         self.loss_terms = float(rows.array("loss_terms").sum() if has_terms else len(rows))
         return rows
 
-    def weigh_among_ranks(self) -> None:
-        """Sets the weight. Only after encoding is it known how many loss terms each rank has."""
-        [total] = ranks.all_sum(self.loss_terms)
-        self.weight = self.loss_terms * ranks.world_size() / max(total, 1)
+
+def weigh_among_ranks(shards: list[StreamShard]) -> None:
+    """Sets the weights of one step's shards. Their loss terms are known only after encoding."""
+    terms = sum(shard.loss_terms for shard in shards)
+    total, faults = ranks.all_sum(terms, sum(len(shard.dropped) for shard in shards))
+    for shard in shards:
+        shard.weight = shard.loss_terms * shard.parts / max(total, 1)
+        shard.faults = int(faults)
 
 
 class StreamPlan:
-    """One long epoch of `steps` global batches, shuffled within blocks of `stream_head` rows."""
+    """One long epoch of `steps` global batches. A resumed run continues at the step `first`."""
 
-    def __init__(
-        self,
-        read: Callable[[], Iterator[pa.Table]],
-        head: Prepared,
-        settings: DataSettings,
-        seed: int,
-        steps: int,
-        micro_batches: int,
-        first: int,
-        held_out_before: dict[str, np.ndarray],
-    ) -> None:
-        self.held_out_before = held_out_before
-        self.read = read
-        self.settings = settings
+    def __init__(self, size: int, seed: int, steps: int, micro_batches: int, first: int) -> None:
+        self.size = size
         self.seed = seed
         self.steps = steps
         self.micro_batches = micro_batches
-        #: The step at which a resumed run continues.
         self.first = first
-        index = head.examples.column("index").to_numpy()
-        self.answer_roles = head.encoder.preprocessor.answer_roles
-        self.shared_role = head.identities.request.shared_role
-        held_out = head.source.take(index[np.isin(head.splits, (VALIDATION, TEST))])
-        self.held_out = self._identities(held_out)
 
     def __len__(self) -> int:
         return self.steps * self.micro_batches
 
     def __iter__(self) -> Iterator[StreamShard]:
+        for step in range(self.first, self.steps):
+            yield from self.shards(step, ranks.rank())
+
+    def shards(self, step: int, rank: int) -> list[StreamShard]:
+        """Returns a rank's shard for each micro-batch of a step."""
+        parts = ranks.world_size() * self.micro_batches
+        own = range(rank, parts, ranks.world_size())
+        return [StreamShard(self.size, self.seed, step, part, parts) for part in own]
+
+
+class ScatteringPlan(StreamPlan):
+    """Rank 0 reads the rows, and shuffles them within blocks of `stream_head`."""
+
+    def __init__(
+        self,
+        plan: StreamPlan,
+        read: Callable[[], Iterator[pa.Table]],
+        held_out: HeldOut,
+        settings: DataSettings,
+    ) -> None:
+        super().__init__(plan.size, plan.seed, plan.steps, plan.micro_batches, plan.first)
+        self.read = read
+        self.held_out = held_out
+        self.settings = settings
+
+    def __iter__(self) -> Iterator[StreamShard]:
         done = self.first if self.settings.replayable else 0
         batches = itertools.islice(self._batches(), done, None)
         for step in range(self.first, self.steps):
-            yield from ranks.scatter(lambda: self._shards(next(batches), step))  # noqa: B023
+            yield from ranks.scatter(lambda: self._filled(next(batches), step))  # noqa: B023
 
-    def _shards(self, batch: pa.Table, step: int) -> list[list[StreamShard]]:
-        """Cuts a global batch into shards. Returns, for each rank, one for each micro-batch."""
-        world = ranks.world_size()
+    def _filled(self, batch: pa.Table, step: int) -> list[list[StreamShard]]:
+        """Returns every rank's shards of a step, with their rows."""
+        shards = [self.shards(step, rank) for rank in range(ranks.world_size())]
         ids = batch["row"].to_pylist()
-        parts = world * self.micro_batches
-        seed = (self.seed, 0, step, 1)
-        shards = [StreamShard(batch, ids, seed, part, parts) for part in range(parts)]
-        return [shards[rank::world] for rank in range(world)]
+        for shard in itertools.chain(*shards):
+            shard.table, shard.ids = batch.take(shard.place), ids
+        return shards
 
     def _batches(self) -> Iterator[pa.Table]:
         size = self.settings.batch_size
@@ -143,14 +159,10 @@ class StreamPlan:
                 yield from (shuffled.slice(start, size) for start in range(0, block, size))
 
     def _training_rows(self) -> Iterator[pa.Table]:
-        """Reads the stream over and over, skipping held-out rows, their copies and their groups."""
+        """Reads the stream over and over."""
         while True:
             count = 0
-            for table in self.read():
-                pairs = zip(self._identities(table), self.held_out, strict=True)
-                held = np.any([np.isin(ours, theirs) for ours, theirs in pairs], axis=0)
-                held |= are_held_out(table, self.held_out_before)
-                table = table.filter(~is_left_out(add_reason(table["reason"], held, LEFT_OUT)))
+            for table in map(self.held_out.drop, self.read()):
                 count += len(table)
                 yield table
             if not count:
@@ -158,29 +170,20 @@ class StreamPlan:
                     "The stream has no training rows left. Give it more, or fewer steps."
                 )
 
-    def _identities(self, rows: pa.Table) -> list[np.ndarray]:
-        """Hashes each row's input, shared file and group, by which held-out rows are recognised."""
-        files = [name for name in rows.column_names if rows[name].type == FILE]
-        for name in files:
-            cells = [file_identity(file) for file in rows[name].to_pylist()]
-            rows = with_column(rows, name, pa.array(cells, pa.string()))
-        keys = [input_keys(rows, self.answer_roles)]
-        if self.shared_role:
-            keys.append(hash_cells(rows, [self.shared_role]))
-        if "group" in rows.column_names:
-            keys.append(hash_cells(pa.table({"group": to_names(rows["group"])}), ["group"]))
-        return keys
-
 
 class StreamBatches(Dataset):
     """Encodes a StreamShard's rows. If none can be used, a row of the head stands in as filler."""
 
-    def __init__(self, head: Prepared) -> None:
+    def __init__(self, head: Prepared, reader: LaneReader | None) -> None:
+        self.reader = reader
         self.encoder = head.encoder
         self.head = head.examples
         self.spare = head.rows("train")[:1]
 
     def __getitem__(self, shard: StreamShard) -> Batch:
+        if self.reader:
+            shard.table, shard.bookmarks = self.reader.rows_at(shard.step, shard.place)
+            shard.ids = shard.table["row"].to_pylist()
         rows = shard.encode(self.encoder) or Rows(self.head, self.spare)
         batch = self.encoder.collate(rows)
         if isinstance(self.encoder.preprocessor, MapPreprocessor) and not shard.is_filler:

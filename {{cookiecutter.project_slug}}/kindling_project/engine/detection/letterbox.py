@@ -69,7 +69,9 @@ class Letterboxing(CachedImages):
         """Also asks for `coco`, the ids that a COCO file of results must carry."""
         optional = request.optional | {"coco": "coco"}
         reshape = partial(standard_objects, box_format=self.box_format)
-        return replace(request, optional=optional, metadata_roles=("coco",), reshape=reshape)
+        return replace(
+            request, optional=optional, metadata_roles=("coco",), reshape=reshape, joins_rows=True
+        )
 
     def survey(self, rows: pa.Table) -> Stats:
         """Infers the classes, their COCO ids and their order from rarest to commonest."""

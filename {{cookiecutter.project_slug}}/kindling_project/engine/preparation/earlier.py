@@ -28,6 +28,8 @@ class OwnSplits:
     warnings: list[str]
     #: Whether the run has an init_from.
     inherits: bool
+    #: The number of lanes that the run's stream has.
+    stream_lanes: int = 1
 
     @property
     def state(self) -> object:

@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -17,6 +17,7 @@ from ..secrets import hide
 from ..seeding import seed_globals
 from ..settings import DataSettings
 from ..sources.base import Part, Request
+from ..sources.lanes import Lanes
 from ..sources.locate import find_parts
 from ..sources.pairing import find_pairs
 
@@ -38,6 +39,8 @@ class Source:
     extra_splits: tuple[str, ...] = ()
     #: Questions about the files' splits, which a new run must have answered.
     doubts: tuple[str, ...] = ()
+    #: How a stream's training parts are read in parallel. None means that rank 0 reads them.
+    lanes: Lanes | None = None
 
     @property
     def files(self) -> list[Path]:
@@ -59,6 +62,7 @@ def find_source(
     make_dataset: MakeDataset | None,
     stats: Stats | None = None,
     predicting: bool = False,
+    for_lane: bool = False,
 ) -> Source:
     """Finds the data. With a trained model's `stats`, it asks for the columns of that model."""
     dataset = _call(make_dataset, settings, training=False) if make_dataset else None
@@ -72,6 +76,7 @@ def find_source(
     if preprocessor is None:
         raise UserError("The experiment needs a preprocessor, or a torch Dataset as data.dataset.")
     request = make_request(preprocessor, settings, stats, predicting)
+    request = replace(request, for_lane=for_lane)
     find = find_pairs if settings.pair.path else find_parts
     parts, notes, doubts = find(settings, request, dataset)
     notes = list(map(hide, notes))

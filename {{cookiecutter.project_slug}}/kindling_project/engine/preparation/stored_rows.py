@@ -21,6 +21,7 @@ from ..sources import custom
 from ..sources.base import LEFT_OUT, Observed, Part, Request, add_reason, no_reason
 from ..sources.cells import common_schema, convert, with_column
 from ..sources.decoding import given_names
+from ..sources.lanes import Lanes
 from ..sources.locate import find_parts
 from ..sources.standard import read_rows, with_whole_paths
 from .corrections import correct
@@ -48,7 +49,7 @@ def store_rows(source: Source, origin: object) -> StoredRows:
     corrections = [Path(name).expanduser() for name in names]
 
     def build(folder: Path) -> None:
-        read = _heads if settings.streaming else read_rows
+        read = partial(_heads, source.lanes) if settings.streaming else read_rows
         observed = Observed()
         _write(folder / "all.arrow", read(parts, request, settings, observed=observed))
         write_json(folder / "observed.json", asdict(observed))
@@ -86,6 +87,7 @@ def store_rows(source: Source, origin: object) -> StoredRows:
         "files": reads_files and _named_files(parts, request),
         "subset": settings.subset and (settings.subset, settings.split.seed),
         "head": settings.streaming and settings.stream_head,
+        "lanes": source.lanes and (source.lanes.count, source.lanes.shares),
         "corrections": file_state(corrections),
     }
     folder = Cache(settings.cache_dir, settings.shared_cache).entry("rows", key, build)
@@ -140,10 +142,17 @@ def _read_and_remove(path: Path) -> Iterator[pa.Table]:
 
 
 def _heads(
-    parts: list[Part], request: Request, settings: DataSettings, observed: Observed
+    lanes: Lanes | None,
+    parts: list[Part],
+    request: Request,
+    settings: DataSettings,
+    observed: Observed,
 ) -> Iterator[pa.Table]:
-    """Yields the first `stream_head` rows of each split, or all of a finite evaluation split."""
+    """Yields `stream_head` rows of each split, or all of a finite evaluation split."""
     for split, group in itertools.groupby(parts, lambda part: part.split):
+        if lanes and split == "train":
+            yield from lanes.sample(request, settings, observed)
+            continue
         split_parts = list(group)
         only_head = split == "train" or split_parts[0].endless
         remaining = settings.stream_head if only_head else sys.maxsize

@@ -61,7 +61,7 @@ def report_data(
     if data.settings.streaming:
         report["notes"] = [
             *data.source.notes,
-            "These counts cover only the stream's first rows (data.stream_head).",
+            "These counts cover only a sample of the stream (data.stream_head).",
         ]
     say_data(report)
     if loader is not None:

@@ -132,6 +132,8 @@ def _begin(
     record |= {"job": config.origin.job, "has_checkpoint": run.last.exists()}
     record["data_files"] = [hide(str(file)) for file in _input_files(data)]
     record["own_loaders"] = isinstance(data, LoaderData)
+    if isinstance(data, PreparedData) and data.source.lanes:
+        record["stream_lanes"] = data.source.lanes.count
     stored, secret_entries = references.stored_form(
         config.raw, config.origin.references, record["id"]
     )

@@ -35,6 +35,7 @@ SOURCE_KEYS = (
     "subset",
     "overfit",
     "streaming",
+    "stream_lanes",
     "hub_config",
     "hub_revision",
     "column_names",
@@ -175,7 +176,8 @@ def own_splits(run: RunFolder) -> OwnSplits | None:
     warnings = []
     with suppress(OSError, ValueError):
         warnings = read_json(run.path / "data_report.json").get("init_from", [])
-    return OwnSplits(file, warnings, inherits=bool(run.config["init_from"]))
+    lanes = run.record.get("stream_lanes", 1)
+    return OwnSplits(file, warnings, bool(run.config["init_from"]), lanes)
 
 
 def open_data(config: Config, run: RunFolder, test_rows: TestRows = "test split") -> DataModule:

@@ -1,6 +1,9 @@
 """Reads sources with typed columns: Parquet files, and Hugging Face datasets from any place."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,9 @@ from .cells import FILE, with_column
 from .names import column_key
 from .records import from_records
 from .split_names import split_of
+
+#: A guess at the size of a shard that is streamed from the Hub.
+HUB_SHARD_BYTES = 1 << 28
 
 
 def load_from_hub(
@@ -60,6 +66,10 @@ def dataset_parts(
         else:
             read = partial(_read_dataset, rows, request)
         parts.append(Part(f"{name} ({key})", read, state, split, Path.cwd(), endless=endless))
+        if not endless:
+            is_stored = isinstance(rows, datasets.Dataset)
+            parts[-1].size = rows.data.nbytes if is_stored else rows.num_shards * HUB_SHARD_BYTES
+            parts[-1].cut = partial(_cut_dataset, rows, request)
     return parts
 
 
@@ -96,7 +106,54 @@ def _with_packed_files(table: pa.Table) -> pa.Table:
     return table
 
 
-def read_parquet(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
+def cut_parquet(
+    path: Path, request: Request, settings: ReadingSettings, part: Part, size: int
+) -> list[Part]:
+    """Cuts a Parquet file between its row groups."""
+    try:
+        metadata = pq.read_metadata(path)
+    except (OSError, pa.ArrowInvalid):
+        return [part]  # Reading it reports the error.
+    counts = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
+    firsts = [0, *itertools.accumulate(counts)]
+    row_size = part.size / max(1, metadata.num_rows)
+    pieces = []
+    for _, run in itertools.groupby(range(len(counts)), lambda n: firsts[n] * row_size // size):
+        groups = list(run)
+        read = partial(read_parquet, path, request, settings, groups)
+        own_size = math.ceil(row_size * sum(counts[number] for number in groups))
+        place = f"{path.name}@row{firsts[groups[0]]}"
+        pieces.append(replace(part, read=read, size=own_size, place=place))
+    return pieces
+
+
+def _cut_dataset(
+    dataset: datasets.Dataset | datasets.IterableDataset, request: Request, part: Part, size: int
+) -> list[Part]:
+    if isinstance(dataset, datasets.Dataset):
+        count = max(1, min(len(dataset), part.size // size))
+    else:
+        count = dataset.num_shards
+    return [
+        replace(
+            part,
+            read=partial(_read_shard, dataset, request, count, number),
+            size=max(1, part.size // count),
+            place=f"shard{number}",
+        )
+        for number in range(count)
+    ]
+
+
+def _read_shard(
+    dataset: datasets.Dataset | datasets.IterableDataset, request: Request, count: int, number: int
+) -> Iterator[pa.Table]:
+    return _read_dataset(dataset.shard(count, number, contiguous=True), request)
+
+
+def read_parquet(
+    path: Path, request: Request, settings: ReadingSettings, row_groups: list[int] | None = None
+) -> Iterator[pa.Table]:
     with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
         schema = file.schema_arrow
         has_features = b"huggingface" in (schema.metadata or {})
@@ -104,7 +161,7 @@ def read_parquet(path: Path, request: Request, settings: ReadingSettings) -> Ite
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         row_sizes = [group.total_byte_size / (group.num_rows or 1) for group in groups]
         batch_rows = request.rows_per_batch(len(schema), max(row_sizes, default=0))
-        for batch in file.iter_batches(batch_rows):
+        for batch in file.iter_batches(batch_rows, row_groups):
             yield _name_classes(pa.table(batch), features, request)
 
 

@@ -73,6 +73,10 @@ class Request:
     native_roles: tuple[str, ...] = ()
     #: Whether a batch also reads rows outside it, so that the data cannot be streamed.
     needs_all_rows: bool = False
+    #: Whether `reshape` joins a file's rows, so that the file must be read from its start.
+    joins_rows: bool = False
+    #: Whether the rows are for one of a stream's lanes. Many are open, so their batches are small.
+    for_lane: bool = False
     #: Whether the rows are for a model that is trained already.
     for_trained_model: bool = False
     #: Whether the rows are to be predicted, and so need no answers.
@@ -100,6 +104,8 @@ class Request:
 
     @property
     def batch_rows(self) -> int:
+        if self.for_lane:
+            return 32 if self.file_roles else 2048
         return 256 if self.file_roles else 16384
 
     def rows_per_batch(self, cells: int, size: float = 0) -> int:
@@ -156,6 +162,13 @@ class Part:
     suffixes: tuple[str, ...] = ()
     #: Its size in bytes, or a guess at that. A stream's lanes are balanced by it.
     size: int = 1 << 20
+    #: Its share among the sources of a stream, and its source's place in `data.path`.
+    weight: float | None = None
+    source: int = 0
+    #: Cuts it into pieces of about so many bytes, each of which can be read by itself.
+    cut: "Callable[[Part, int], list[Part]] | None" = None
+    #: For such a piece, says where it begins. Its rows are numbered from there.
+    place: str = ""
 
 
 @dataclass

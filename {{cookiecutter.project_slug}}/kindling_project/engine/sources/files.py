@@ -1,9 +1,10 @@
 """Decides whether a file or a folder is in one of the task's layouts, or holds tables."""
 
+import codecs
 import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -110,9 +111,23 @@ class Finder:
                 if inner.is_dir():
                     return self.folder(inner)
             return self.folder(folder)
-        return [
-            Part(str(path), read, file_state([path]), folder=path.parent, size=path.stat().st_size)
-        ]
+        part = Part(str(path), read, file_state([path]), folder=path.parent)
+        return [replace(part, size=path.stat().st_size, cut=self._cutter(path))]
+
+    def _cutter(self, path: Path) -> Callable[[Part, int], list[Part]] | None:
+        """Returns `Part.cut` for a file whose format lets a reader start in the middle."""
+        reader = self.readers.get(path.suffix.lower())
+        if reader is arrow.read_parquet:
+            return partial(arrow.cut_parquet, path, self.request, self.settings)
+        if reader is records.read_records and path.suffix.lower() != ".json":
+            return partial(self._cut_json_lines, path)
+        return None
+
+    def _cut_json_lines(self, path: Path, part: Part, size: int) -> list[Part]:
+        encoding = self.settings.encoding or decoding.detect_encoding(path)
+        if codecs.lookup(encoding).name != "utf-8":
+            return [part]
+        return records.cut_json_lines(path, self.request, part, size)
 
     def folder(self, folder: Path, files: list[str] | None = None) -> list[Part]:
         """Returns a folder's parts. `files` limits them to those that a glob pattern matched."""

@@ -1,6 +1,7 @@
 """Finds the Parts of each split from `data.path`, `data.validation_path` and `data.test_path`."""
 
 import glob
+import math
 import os
 import re
 from dataclasses import replace
@@ -49,14 +50,23 @@ def find_parts(
 def _from_setting(finder: Finder, key: str, paths: Any) -> list[Part]:
     """Returns the parts at `paths`, which is the value of the setting `data.<key>`."""
     named_parts: list[tuple[Part, str | None]] = []
-    for entry in paths if isinstance(paths, list) else [paths]:
+    for number, entry in enumerate(paths if isinstance(paths, list) else [paths]):
         source = entry if isinstance(entry, dict) else {"path": entry}
-        if not source.get("path") or source.keys() - {"path", "map"}:
-            raise UserError(f"data.{key} takes a path, or a list of paths or of {{path, map}}.")
+        if not source.get("path") or source.keys() - {"path", "map", "weight"}:
+            raise UserError(
+                f"data.{key} takes a path, or a list of paths or of {{path, map, weight}}."
+            )
+        weight = source.get("weight")
+        if weight is not None and not finder.request.predicting:
+            if not finder.settings.streaming or key != "path":
+                raise UserError("Only a stream's training sources have weights. Leave them out.")
+            if not isinstance(weight, int | float) or not 0 < weight < math.inf:
+                raise UserError(f"data.path: the weight {weight!r} is not a number above 0.")
         text = str(source["path"])
         split = split_of_file(Path(text).name, finder.settings.splits)
         for part in at_path(finder, text):
-            named_parts.append((replace(part, map=source.get("map")), split))
+            own = replace(part, map=source.get("map"), weight=weight, source=number)
+            named_parts.append((own, split))
     # As in a folder, the names decide the splits only if one of them names the training split.
     by_name = any(split == "train" for _, split in named_parts)
     return [

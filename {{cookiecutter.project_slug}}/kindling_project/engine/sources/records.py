@@ -1,9 +1,13 @@
 """Turns Python dictionaries and JSON files into Arrow tables."""
 
+import codecs
 import io
+import itertools
 import json
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +15,7 @@ import pyarrow as pa
 
 from ..errors import UserError, listing
 from ..settings import ReadingSettings
-from .base import CELL_BYTES, REASON, Request, in_batches
+from .base import CELL_BYTES, MAX_CELL_CHARACTERS, REASON, Part, Request, in_batches
 from .cells import FILE
 from .decoding import open_text, read_lines, read_text
 from .names import column_key
@@ -99,24 +103,62 @@ def _text(value: object) -> str | None:
     return str(value)
 
 
-def read_records(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
-    """Reads JSON Lines, a JSON array of records, or a JSON object that wraps such an array.
-
-    Numbers stay the text that they are in the file, unless the request has native or verbatim
-    columns.
-    """
-    native = request.native_columns
-    number = None if native or request.verbatim_roles else str
-    parse = json.JSONDecoder(
+def _parser(request: Request) -> Callable[[str], object]:
+    """Numbers stay the text that they are in the file, unless a column is native or verbatim."""
+    number = None if request.native_columns or request.verbatim_roles else str
+    return json.JSONDecoder(
         parse_float=number, parse_int=number, parse_constant=lambda _: None, strict=False
     ).decode
 
-    def parse_line(line: str) -> object:
-        try:
-            return parse(line)
-        except (ValueError, RecursionError) as error:
-            return {REASON: f"invalid JSON: {error}"}
 
+def _parse_line(parse: Callable[[str], object], line: str) -> object:
+    try:
+        return parse(line)
+    except (ValueError, RecursionError) as error:
+        return {REASON: f"invalid JSON: {error}"}
+
+
+def cut_json_lines(path: Path, request: Request, part: Part, size: int) -> list[Part]:
+    """Cuts a JSON Lines file into ranges of bytes. Any other JSON file stays whole."""
+    with path.open("rb") as file:
+        if not file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+            return [part]
+    ends = np.linspace(0, part.size, 1 + max(1, round(part.size / size))).astype(int).tolist()
+    return [
+        replace(
+            part,
+            read=partial(_read_range, path, request, start, end),
+            size=end - start,
+            place=f"{path.name}@byte{start}",
+        )
+        for start, end in itertools.pairwise(ends)
+    ]
+
+
+def _read_range(path: Path, request: Request, start: int, end: int) -> Iterator[pa.Table]:
+    """Reads the lines that begin within a range of a UTF-8 file's bytes."""
+    longest = 4 * MAX_CELL_CHARACTERS
+    with path.open("rb") as file:
+        if start:
+            file.seek(start - 1)
+            file.readline(longest)
+        content = file.read(max(0, end - file.tell()))
+        if content and not content.endswith(b"\n"):
+            content += file.readline(longest)
+    try:
+        text = io.StringIO(content.decode("utf-8-sig"), newline="")
+    except UnicodeError as error:
+        raise UserError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
+    lines = filter(str.strip, read_lines(text, path))
+    records = map(partial(_parse_line, _parser(request)), lines)
+    yield from from_records(map(_as_record, records), request.batch_rows, request.native_columns)
+
+
+def read_records(path: Path, request: Request, settings: ReadingSettings) -> Iterator[pa.Table]:
+    """Reads JSON Lines, a JSON array of records, or a JSON object that wraps such an array."""
+    native = request.native_columns
+    parse = _parser(request)
+    parse_line = partial(_parse_line, parse)
     head = read_text(path, settings.encoding, 1 << 20).lstrip()
     has_lines_suffix = path.suffix.lower() in (".jsonl", ".ndjson")
     first = [parse_line(line) for line in head.splitlines()[:20] if line.startswith("{")]

@@ -72,6 +72,8 @@ def read_rows(
         file = hide(part.name[common_folder_length:])
         tables = _tables(part, request, settings, [key for key, _, _ in conditions])
         head = next(tables, None)
+        if head is None and part.place:
+            continue
         if head is None:
             raise UserError(f"{part.name} has no rows.")
         first = _Batch(head, part)
@@ -331,6 +333,8 @@ class _Batch:
                 reason = add_reason(reason, values[role].is_null(), f"missing {role}")
 
         numbers = pa.array(np.arange(first_row, first_row + count)).cast(pa.string())
+        if self.part.place:
+            numbers = pc.binary_join_element_wise(self.part.place, numbers, "+")
         row = pc.coalesce(values.pop("id", ids[0]), *ids, numbers)
         files = pa.repeat(file, count)
         split = pa.repeat(self.part.split, count)

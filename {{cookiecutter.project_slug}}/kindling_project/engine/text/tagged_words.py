@@ -52,7 +52,7 @@ class TaggedWords(Tokenizing):
         return dict.fromkeys(conll.SUFFIXES, conll.read_tagged) | others
 
     def adjust_request(self, request: Request) -> Request:
-        return replace(request, reshape=as_words_and_tags)
+        return replace(request, reshape=as_words_and_tags, joins_rows=True)
 
     def survey(self, rows: pa.Table) -> Stats:
         names = {str(index): name for index, name in enumerate(given_names(self.tag_names or []))}

@@ -17,6 +17,7 @@ SLOW_IMPORTS = [
     "rouge_score.rouge_scorer",
 ]
 SLOW_IMPORTS += ["torch.onnx._internal.exporter._compat", "torch.utils.tensorboard"]
+SLOW_IMPORTS += ["kindling_project.engine.training.sharding", "torch._dynamo"]
 harness.SERVER.set_forkserver_preload([*harness.PRELOADED, *SLOW_IMPORTS, "buckets"])
 
 

@@ -11,4 +11,5 @@ trainer:
   accelerator: auto
   devices: auto
   num_nodes: auto
+  strategy: auto # fsdp spreads a model that is too large for one device over all of them
   enable_progress_bar: auto

@@ -57,6 +57,10 @@ gpu: # auto uses each of these wherever the model passes a test of it: see docs/
   varlen_attention: false # FlashAttention on texts that lie end to end, with no padding or mask
   cuda_graphs: false # replays a small step's kernels. true also does so for a model of your own.
 
+fsdp: # for trainer=fsdp: see docs/clusters.md
+  across_nodes: false # false shards within each node, and makes the nodes replicas
+  sharded_checkpoints: auto # each rank writes its shards. auto does from 250 million parameters.
+
 data:
   # Where the rows are
   path: null # a file, folder, glob, archive, bucket or Hub data set, or a list of these

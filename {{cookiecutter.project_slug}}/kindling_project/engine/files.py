@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -59,7 +60,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def remove_partial_files(folder: Path) -> None:
     """Removes the temporary files of killed jobs. No other job may be writing in `folder`."""
     for partial in folder.glob(".*.partial"):
-        partial.unlink(missing_ok=True)
+        if partial.is_dir():
+            shutil.rmtree(partial)
+        else:
+            partial.unlink(missing_ok=True)
 
 
 @contextmanager

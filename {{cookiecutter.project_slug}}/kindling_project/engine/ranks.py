@@ -39,6 +39,10 @@ def cores(shared: bool = True) -> int:
 
 @cache
 def host_group() -> "dist.ProcessGroup":
+    return new_host_group()
+
+
+def new_host_group() -> "dist.ProcessGroup":
     # The timeout is long, since a rank may wait here while another prepares the data. A dead rank
     # is still noticed, because its connections close. training/watchdog.py notices a stuck one.
     group = dist.new_group(backend="gloo", timeout=datetime.timedelta(days=30))

@@ -21,6 +21,7 @@ from .errors import UserError, listing
 from .files import write_json
 from .gpu.micro_batches import fewest_that_fit
 from .modules.heads import label_names
+from .modules.spreading import wait_for_others
 from .modules.task import BaseTask
 from .ordinary.datamodule import LoaderData
 from .pipeline import PreparedData
@@ -214,6 +215,10 @@ class Run:
             optimizer.state.clear()  # Testing has better uses for the memory.
         in_float32 = task.trainer.precision.endswith(("mixed", "32-true"))
         is_reusable = in_float32 and self.config.trainer.get("strategy") != "fsdp"
+        if build.is_sharded(self.config):
+            for parameter in task.parameters():  # The caller still refers to the sharded task.
+                parameter.grad = None
+                getattr(parameter, "to_local", parameter.detach)().untyped_storage().resize_(0)
         self._best_task = open_model(self.config, self.folder, task if is_reusable else None)
         return self._best_task
 
@@ -238,6 +243,7 @@ class Run:
             task.to(devices.own_device(self.config.raw["trainer"]))
             report_run(folder, self.data, task)
             folder.update(status="finished", monitor=storage.load_entry(folder.best)["monitor"])
+        wait_for_others(task)
         self._say_result()
 
     def _say_result(self) -> None:

@@ -12,6 +12,7 @@ from ..modules.blocks import computing_size
 from ..preprocessing.rows import Stats
 from ..pretrained import has_weights
 from ..terminal import say
+from . import memory
 
 #: Arguments of a model's config, by name.
 Options = dict[str, Any]
@@ -59,7 +60,7 @@ def load_transformer(
     kernels = {name: options.pop(name) for name in KERNELS if name in options}
     config = _configured(folder, config, options, fixed)
     if not pretrained:
-        model = auto_class.from_config(config, dtype=torch.float32, **kernels)
+        model = memory.from_config(auto_class, config, **kernels)
         model.register_load_state_dict_pre_hook(_untie_as_saved)
         return Loaded(model.train(), set())
     if not has_weights(folder):
@@ -67,11 +68,10 @@ def load_transformer(
             f"{folder} has no weights, or lacks some of their files. Copy them there, or set "
             "model.pretrained=false to train from scratch."
         )
-    # A file's own dtype may be bfloat16, in which most small updates would round to nothing.
     model, loading_info = auto_class.from_pretrained(
         folder,
         config=config,
-        dtype=torch.float32,
+        dtype=memory.stored_dtype(folder),
         ignore_mismatched_sizes=True,
         output_loading_info=True,
         trust_remote_code=False,
@@ -80,6 +80,8 @@ def load_transformer(
     new = set(loading_info["missing_keys"])
     new.update(name for name, *_ in loading_info["mismatched_keys"])
     _check_body_was_loaded(model, new, folder)
+    # In bfloat16, most small updates would round to nothing.
+    memory.to_float32(model, auto_class, new)
     kept_labels = labels if len(labels) == outputs else None
     return Loaded(model.train(), {f"network.{name}" for name in new}, kept_labels)
 

@@ -10,8 +10,11 @@ import torch
 from datasets import DatasetDict
 from lightning import LightningDataModule, LightningModule
 
+from .. import ranks
 from ..batches.loader import DataLoader
 from ..errors import UserError
+from ..modules import deferred
+from ..modules.task import BaseTask
 from ..ordinary.datamodule import LoaderData, OrdinaryDataModule
 from ..pipeline import Batching, DataPipeline, PreparedData, TestRows
 from ..preparation.earlier import Ancestors, OwnSplits
@@ -143,12 +146,23 @@ def dataset_factory(config: Config) -> Callable[..., object] | None:
     return None
 
 
-def build_task(config: Config, stats: Stats) -> LightningModule:
-    """Instantiates the `task` section, which may name a Task or any LightningModule."""
+def is_sharded(config: Config) -> bool:
+    return config.trainer.get("strategy") == "fsdp" and ranks.world_size() > 1
+
+
+def build_task(config: Config, stats: Stats, for_checkpoint: bool = False) -> LightningModule:
+    """Instantiates the `task` section, which may name a Task or any LightningModule.
+
+    Set `for_checkpoint` if a checkpoint's weights are about to replace the task's own.
+    """
     seed_globals(config.seed)
     torch.manual_seed(config.seed)
     make = as_partial(config.task)
-    task = make(**_sections_for(make, config, stats))
+    purpose: deferred.Purpose = "whole"
+    if is_sharded(config) and inspect.isclass(make.func) and issubclass(make.func, BaseTask):
+        purpose = "replaced" if for_checkpoint else "sharded"
+    with deferred.building(purpose):
+        task = make(**_sections_for(make, config, stats))
     _check_kind(task, LightningModule, "task")
     if config.trainer.get("accelerator") == "cuda" and config.gpu.varlen_attention:
         for module in task.modules():

@@ -24,7 +24,7 @@ from ..terminal import say
 from . import continuing, naming, provenance, references, storage
 from .code import change_warning, record_code
 from .config import Config
-from .folder import FORMAT, RESULTS, RunFolder, RunRecord
+from .folder import FORMAT, RESULTS, RunFolder, RunRecord, remove_shards
 from .remote_run import open_remote
 
 #: The files that training writes. They are removed when a run starts over.
@@ -154,6 +154,7 @@ def _start_over(run: RunFolder, record: RunRecord) -> RunRecord:
     """
     with writing(run.path):
         run.keep_steps([])
+        remove_shards(run.best)
         for path in (run.best, *(run.path / name for name in TRAINING_FILES)):
             if path.is_dir():
                 shutil.rmtree(path)

@@ -73,6 +73,16 @@ class GpuSettings:
 
 
 @dataclass
+class FsdpSettings:
+    across_nodes: bool
+    sharded_checkpoints: bool | str
+
+    def __post_init__(self) -> None:
+        if self.sharded_checkpoints not in ("auto", True, False):
+            raise UserError("fsdp.sharded_checkpoints must be auto, true or false.")
+
+
+@dataclass
 class EarlyStoppingSettings:
     patience: int | None
 
@@ -115,6 +125,7 @@ class Config:
     freeze: FreezeSettings
     averaging: AveragingSettings
     gpu: GpuSettings
+    fsdp: FsdpSettings
 
     datamodule: Section
     preprocessor: Section
@@ -155,6 +166,7 @@ class Config:
             freeze=_typed(FreezeSettings, "freeze", raw["freeze"]),
             averaging=_typed(AveragingSettings, "averaging", raw["averaging"]),
             gpu=_typed(GpuSettings, "gpu", raw["gpu"]),
+            fsdp=_typed(FsdpSettings, "fsdp", raw["fsdp"]),
             dataset=Section("data.dataset", raw["data"]["dataset"]),
             origin=Origin(**raw.get("origin", {})),
             raw={name: value for name, value in raw.items() if name != "origin"},

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
@@ -64,6 +65,7 @@ class RunFolder:
         for file in self.last.parent.glob("step-*.ckpt"):
             if re.fullmatch(r"step-\d+", file.stem) and file not in kept:
                 file.unlink()
+                remove_shards(file)
 
     def exists(self) -> bool:
         return (self.path / "run.json").exists()
@@ -171,6 +173,14 @@ def open_run(path: str | Path, checkpoint: str | None = None) -> RunFolder:
             return RunFolder(path, file)
     names = listing([file.stem for file in files], 20)
     raise UserError(f"{path} has no checkpoint {checkpoint!r}. It has: {names}.")
+
+
+def remove_shards(checkpoint: Path, but: str | None = None) -> None:
+    """Removes the folders of a checkpoint file's earlier contents."""
+    pattern = re.escape(checkpoint.stem) + r"\.[0-9a-f]{12}\.shards"
+    for folder in checkpoint.parent.glob("*.shards"):
+        if folder.name != but and re.fullmatch(pattern, folder.name):
+            shutil.rmtree(folder)
 
 
 def needed_with(checkpoint: str, name: str) -> bool:

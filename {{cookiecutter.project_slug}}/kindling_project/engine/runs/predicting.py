@@ -18,6 +18,7 @@ from .. import ranks
 from ..batches.evaluation import cut_into_batches, in_order
 from ..errors import UserError
 from ..memory import Trimmer
+from ..modules.spreading import wait_for_others
 from ..modules.task import BaseTask
 from ..ordinary.datamodule import OrdinaryDataModule
 from ..preprocessing.encoding import Encoded, Encoder
@@ -79,6 +80,7 @@ def predict_loaders(module: LightningModule, datamodule: OrdinaryDataModule) -> 
             for index, batch in one_for_each_rank[ranks.rank() :][:1]:
                 batch = after(transfer(before(batch, number), module.device, number), number)
                 done.append(predict_batch(module, batch, index, number))
+            wait_for_others(module)
             for table in itertools.chain(*ranks.gather(done)):
                 rows = np.arange(first_row, first_row + len(table)).astype(str)
                 first_row += len(table)

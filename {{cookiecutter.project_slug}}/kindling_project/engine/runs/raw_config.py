@@ -21,6 +21,7 @@ MACHINE_KEYS = (
     "trainer.devices",
     "trainer.num_nodes",
     "trainer.strategy",
+    "fsdp",
     "data.num_workers",
     "data.num_proc",
     "data.pin_memory",

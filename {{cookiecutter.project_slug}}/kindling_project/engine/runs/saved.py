@@ -6,7 +6,7 @@ resolved are those to environment variables.
 
 from contextlib import suppress
 
-from ..errors import UserError
+from ..errors import UserError, check_choice
 from ..files import read_json
 from ..pipeline import TestRows
 from ..preparation.earlier import OwnSplits
@@ -79,6 +79,7 @@ def open_config(run: RunFolder, overrides: RawConfig, use: str = "evaluate") -> 
     if micro_batches == "auto":
         micro_batches = record.get("micro_batches", 1)
     micro_batches = min(micro_batches, config["data"]["batch_size"])
+    check_choice("trainer.strategy", overrides["trainer"].get("strategy", "auto"), ("auto", "fsdp"))
     config["trainer"] = overrides["trainer"] | {"accumulate_grad_batches": micro_batches}
     for key in config["task"].keys() & {"compile", "activation_checkpointing"}:
         config["task"][key] = False

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,10 +12,11 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from torch import nn
 
 from ..errors import UserError
-from ..files import replacing
-from ..modules import heads
-from .folder import check_version
+from ..files import replacing, writing
+from ..modules import deferred, heads
+from .folder import check_version, remove_shards
 from .plain_values import plain_checkpoint, with_arrays
+from .shards import SHARDS, with_saved_tensors
 
 #: The entry that this project adds to Lightning's checkpoints.
 ENTRY = "run"
@@ -48,6 +50,8 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         #: The arguments that came from the environment, and so may be secrets.
         self.private = private
         self.error: UserError | None = None
+        #: The sharded checkpoints that are being written in the background.
+        self.unfinished: dict[Path, Future[None]] = {}
 
     def describe_with(self, entry: Callable[[], dict[str, object]]) -> None:
         """Sets the function that makes ENTRY. No callback is asked when only weights are saved."""
@@ -56,22 +60,41 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: Checkpoint, path: str | Path, storage_options: Checkpoint | None = None
     ) -> None:
-        if storage_options and storage_options["weights_only"]:
-            checkpoint = {k: v for k, v in checkpoint.items() if k not in TRAINING_STATE}
         try:
-            checkpoint = plain_checkpoint(checkpoint, self.private) | {ENTRY: self.entry()}
-            with replacing(Path(path)) as file:
-                try:
-                    torch.save(checkpoint, file)
-                except RuntimeError as error:  # torch reports an incomplete write in this way.
-                    if isinstance(error.__context__, OSError):
-                        raise error.__context__ from None
-                    raise
+            self.write(self.complete(checkpoint, storage_options), Path(path))
         except UserError as error:
             self.error = error
 
-    def load_checkpoint(self, path: str | Path, *args: object, **kwargs: object) -> Checkpoint:
-        checkpoint = with_arrays(load(Path(path)))
+    def complete(self, checkpoint: Checkpoint, options: Checkpoint | None) -> Checkpoint:
+        """Returns what the file is to hold."""
+        if options and options["weights_only"]:
+            checkpoint = {k: v for k, v in checkpoint.items() if k not in TRAINING_STATE}
+        return plain_checkpoint(checkpoint, self.private) | {ENTRY: self.entry()}
+
+    def write(self, checkpoint: Checkpoint, path: Path) -> None:
+        with replacing(path) as file:
+            try:
+                torch.save(checkpoint, file)
+            except RuntimeError as error:  # torch reports an incomplete write in this way.
+                if isinstance(error.__context__, OSError):
+                    raise error.__context__ from None
+                raise
+        with writing(path):
+            remove_shards(path, but=checkpoint.get(SHARDS))
+
+    def wait(self) -> None:
+        """Returns when the sharded checkpoints that were begun are on the disk, or have failed."""
+        for path in list(self.unfinished):
+            self.unfinished.pop(path).result()
+
+    @property
+    def is_writing(self) -> bool:
+        return not all(future.done() for future in self.unfinished.values())
+
+    def load_checkpoint(
+        self, path: str | Path, *args: object, mmap: bool = False, **kwargs: object
+    ) -> Checkpoint:
+        checkpoint = with_arrays(load(Path(path), mmap))
         epoch, step, _ = checkpoint[ENTRY]["position"]
         checkpoint.setdefault(self.datamodule_name, {}).update(epoch=epoch, step=step)
         return checkpoint
@@ -82,7 +105,10 @@ def checkpoint_io(trainer: Trainer) -> AtomicCheckpointIO:
 
 
 def load(path: Path, mmap: bool = False) -> Checkpoint:
-    """Reads a checkpoint onto the CPU. With `mmap`, tensors are read only when they are used."""
+    """Reads a checkpoint onto the CPU. With `mmap`, tensors are read only when they are used.
+
+    The tensors of a sharded checkpoint are then SavedTensors.
+    """
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
@@ -92,6 +118,8 @@ def load(path: Path, mmap: bool = False) -> Checkpoint:
         ) from error
     entry = saved.get(ENTRY, {})
     check_version(entry, path)
+    if SHARDS in saved:
+        saved = with_saved_tensors(saved, path, read=not mmap)
     if entry and "step" not in entry:  # Older checkpoints count only by Lightning's global_step.
         entry |= {"step": saved["global_step"], "batches": saved["global_step"], "ended": False}
         if "optimizer_states" in saved:  # This last.ckpt has the scores of best.ckpt.
@@ -123,7 +151,7 @@ def load_matching(module: nn.Module, path: Path, labels: list[str]) -> list[str]
             head = current[key]
             expected_shape = (len(head) - len(labels) + len(saved_labels), *head.shape[1:])
             if key in saved and saved[key].shape == expected_shape:
-                saved[key] = heads.reorder(saved[key], head, saved_labels, labels, first_row)
+                saved[key] = heads.reorder(saved[key][:], head, saved_labels, labels, first_row)
     fitting = {
         key: saved[key]
         for key, tensor in current.items()
@@ -133,4 +161,6 @@ def load_matching(module: nn.Module, path: Path, labels: list[str]) -> list[str]
         raise UserError(
             f"init_from: {path} is of another model. Use the model that it was trained with."
         )
-    return module.load_state_dict(fitting, strict=False).missing_keys
+    if any(deferred.source_of(parameter) is not None for parameter in module.parameters()):
+        return deferred.load_later(module, fitting, strict=False)
+    return module.load_state_dict(deferred.whole(fitting), strict=False).missing_keys

@@ -15,6 +15,7 @@ import torch
 from .. import ranks
 from ..errors import UserError
 from ..memory import Trimmer
+from ..modules.spreading import wait_for_others
 from ..preparation.source import Source, find_source
 from ..preprocessing.encoding import Encoded, Encoder
 from ..preprocessing.rows import Rows
@@ -88,9 +89,9 @@ class TrainedModel:
         saved = storage.load(self.run.weights, mmap=True)
         self.stats = saved[ENTRY]["stats"]
         self.scores = _scores_of(saved, self.run)
-        self.task: Any = build.build_task(self.config, self.stats)
+        self.task: Any = build.build_task(self.config, self.stats, for_checkpoint=True)
         set_up_for_predicting(self.task, self.config, self.run.record.get("own_loaders", False))
-        load_weights(self.task, saved)
+        load_weights(self.task, saved, self.config)
         self.task.to(devices.own_device(trainer)).eval()
         #: The type that autocast computes in, or None for float32.
         self.dtype = precision.for_predicting(bfloat16, saved, self.task)
@@ -175,6 +176,7 @@ class TrainedModel:
                 encoded = Encoded(prepared.examples, own, pa.nulls(len(own), pa.string()))
                 table = self._predict_piece(prepared.encoder, encoded, predicting=False)
                 done.append(table.add_column(0, "row", pa.array(prepared.ids(own), pa.string())))
+            wait_for_others(self.task)
             yield from itertools.chain(*ranks.gather(done))
 
     @property
@@ -226,6 +228,7 @@ class TrainedModel:
                 table = self._predict_piece(encoder, encoded, predicting=True)
                 table = table.add_column(0, "row", rows["row"])
                 done.append(table.append_column("file", rows["file"]) if several_files else table)
+            wait_for_others(self.task)
             yield from itertools.chain(*ranks.gather(done))
             trim()
         self.truncated = int(ranks.all_sum(truncated)[0])

@@ -6,8 +6,10 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 
+from ..modules import deferred
+from ..modules.spreading import spread
 from ..modules.task import BaseTask
-from . import build, storage
+from . import build, devices, storage
 from .config import Config
 from .folder import RunFolder
 from .plain_values import with_arrays
@@ -17,14 +19,23 @@ from .storage import ENTRY
 COMPILED = "_orig_mod."
 
 
-def load_weights(module: LightningModule, saved: storage.Checkpoint) -> None:
-    """Loads a checkpoint as Lightning does. A part may have been compiled then, or now."""
+def load_weights(
+    module: LightningModule, saved: storage.Checkpoint, config: Config | None = None
+) -> None:
+    """Loads a checkpoint as Lightning does. A part may have been compiled then, or now.
+
+    If `config` asks for FSDP, a Task's weights are spread over the ranks.
+    """
     module.on_load_checkpoint(with_arrays(saved))
     names = {name.replace(COMPILED, ""): name for name in module.state_dict()}
     weights = saved["state_dict"]
     for name in list(weights):
         weights[names.get(name.replace(COMPILED, ""), name)] = weights.pop(name)
-    module.load_state_dict(weights, strict=module.strict_loading)
+    if config and build.is_sharded(config) and isinstance(module, BaseTask):
+        deferred.load_later(module, weights, module.strict_loading)
+        spread(module, devices.own_device(config.raw["trainer"]))
+    else:
+        module.load_state_dict(deferred.whole(weights), strict=module.strict_loading)
 
 
 def open_model(
@@ -36,9 +47,9 @@ def open_model(
     """
     saved = storage.load(run.weights, mmap=True)
     is_set_up = module is not None
-    module = module or build.build_task(config, saved[ENTRY]["stats"])
+    module = module or build.build_task(config, saved[ENTRY]["stats"], for_checkpoint=True)
     if is_set_up or isinstance(module, BaseTask):
-        load_weights(module, saved)
+        load_weights(module, saved, config)
     return module
 
 

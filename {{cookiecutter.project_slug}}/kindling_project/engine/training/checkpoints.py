@@ -29,6 +29,7 @@ from .loggers import save_logs
 from .loss import TrainingLoss
 from .position import Position, batches_done, steps_done, write_counters
 from .resuming import ResumedState
+from .votes import Votes
 
 
 class Checkpoints(Callback):
@@ -60,6 +61,9 @@ class Checkpoints(Callback):
         #: The first stop signal that this process received.
         self.received: int | None = None
         self.handlers = ExitStack()
+        #: The best steps that the latest last.ckpt knows, until `_settle` has acted on that save.
+        self.saved_ranking: list[tuple[float, int]] | None = None
+        self.votes = Votes()
 
     def entry(self, trainer: Trainer) -> dict[str, object]:
         """Returns what this project adds to a checkpoint, whichever callback saves it."""
@@ -109,7 +113,8 @@ class Checkpoints(Callback):
     def _save_or_stop(self, trainer: Trainer) -> None:
         """Runs between two optimizer steps. Saves if that is due, and stops after a signal."""
         step = steps_done(trainer)
-        stop, is_due = self._agree()
+        self._settle()
+        stop, is_due = self._agree() if self.votes.is_due() else (None, False)
         if self.settings.every_n_steps:
             is_due = step % self.settings.every_n_steps == 0
         starts_epoch = self.position.step == 0
@@ -120,6 +125,7 @@ class Checkpoints(Callback):
 
     def _stop(self, received: signal.Signals, step: int) -> NoReturn:
         """Waits for the uploads while further signals are still harmless."""
+        self._finish_saving()
         ranks.on_rank_zero(lambda: self.run.back_up(wait=True))
         raise Stopped(received, step)
 
@@ -183,6 +189,7 @@ class Checkpoints(Callback):
         if self.best.step is None:
             self._save_best(trainer)
         self._save_last(trainer)
+        self._finish_saving()
         stop, _is_due = self._agree()
         if stop:
             self._stop(stop, steps_done(trainer))
@@ -195,20 +202,39 @@ class Checkpoints(Callback):
         """Returns the stop signal that any rank received, and whether any rank's save is due."""
         is_due = time.monotonic() - self.saved_at > 60 * self.settings.every_n_minutes
         received = [self.received == number for number in STOP_SIGNALS]
-        *votes, due_votes = ranks.all_sum(*received, is_due)
+        *votes, due_votes = self.votes.count(*received, is_due)
         stops = [number for number, vote in zip(STOP_SIGNALS, votes, strict=True) if vote]
         stop = stops[0] if stops else None
         return stop, bool(due_votes)
 
     def _save_last(self, trainer: Trainer) -> None:
         self._save(trainer, self.run.last, weights_only=False)
-        if trainer.is_global_zero and not self.run.record["has_checkpoint"]:
-            self.run.update(has_checkpoint=True)
-        if trainer.is_global_zero and self.settings.keep_best > 1:
-            # Until now, a resumed run would have gone back to a ranking that still had these.
-            self.run.keep_steps([step for _, step in self.best.ranking])
-        ranks.on_rank_zero(self.run.back_up)
         self.saved_step, self.saved_at = steps_done(trainer), time.monotonic()
+        self.saved_ranking = self.best.ranking.copy()
+        self._settle()
+
+    def _settle(self) -> None:
+        """Does what must wait until last.ckpt is on the disk. A sharded one takes its time."""
+        if self.saved_ranking is None or self.files.is_writing or self.files.error:
+            return
+        ranking, self.saved_ranking = self.saved_ranking + self.best.ranking, None
+        if ranks.rank() > 0:
+            return
+        if not self.run.record["has_checkpoint"]:
+            self.run.update(has_checkpoint=True)
+        if self.settings.keep_best > 1:
+            # Until now, a resumed run would have gone back to a ranking that still had these.
+            self.run.keep_steps([step for _, step in ranking])
+        self.run.back_up()
+
+    def _finish_saving(self) -> None:
+        self.files.wait()
+        self._raise_any_error()
+        self._settle()
+
+    def _raise_any_error(self) -> None:
+        if error := ranks.on_rank_zero(lambda: self.files.error):
+            raise error
 
     def _save_best(self, trainer: Trainer) -> None:
         self._save(trainer, self.run.best, weights_only=True)
@@ -225,10 +251,9 @@ class Checkpoints(Callback):
         # Weight averaging and pruning put their result into a checkpoint through a hook, which
         # Lightning calls only for a full one. The rest of it is then dropped as it is written.
         is_full = not weights_only or any(map(_edits_checkpoints, trainer.callbacks))  # type: ignore[attr-defined]
-        options = {"weights_only": weights_only}
+        options = {"weights_only": weights_only, "send": self.run.send_shards}
         trainer.save_checkpoint(path, weights_only=not is_full, storage_options=options)
-        if error := ranks.on_rank_zero(lambda: self.files.error):
-            raise error
+        self._raise_any_error()
 
     def on_load_checkpoint(
         self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]

@@ -22,6 +22,7 @@ from torch import nn
 from .. import ranks
 from ..errors import UserError
 from ..gpu.speed_ups import speed_ups, takes_images
+from ..modules.spreading import wait_for_others
 from ..modules.task import BaseTask
 from ..ordinary.several_loaders import SeveralLoaders
 from ..runs import precision
@@ -67,7 +68,7 @@ def for_training(
     arguments = dict(arguments)
     if arguments["precision"] == "auto":
         arguments["precision"] = precision.for_training(arguments["accelerator"], module)
-    arguments["strategy"] = _strategy(arguments["strategy"])
+    arguments["strategy"] = _strategy(arguments["strategy"], config)
 
     # These are the arguments, such as task.login, that hold a value from the environment.
     private = {".".join(key.split(".")[:2]) for key in config.origin.references}
@@ -99,7 +100,7 @@ def for_training(
 def for_testing(
     config: Config, module: LightningModule, datamodule: DataModule, callbacks: list[Callback]
 ) -> TrainerArguments:
-    """Returns the arguments for a test, which is always unsharded."""
+    """Returns the arguments for a test. A model that is spread over the ranks needs no strategy."""
     section = config.trainer
     loaders = datamodule.test_dataloader()
     limit = evaluation_limit(config, "limit_test_batches", loaders, datamodule, module)
@@ -129,7 +130,7 @@ def _common_arguments(
             callbacks = [SeveralLoaders(), *callbacks]
     if ranks.world_size() > 1:
         alone = [] if isinstance(module, BaseTask) else [EvaluateAlone()]
-        callbacks = [CheckedGather(), *alone, *callbacks]
+        callbacks = [_SharingWeights(), CheckedGather(), *alone, *callbacks]
     has_bar = config.trainer.get("enable_progress_bar")
     if has_bar == "auto":
         has_bar = sys.stdout.isatty() or _has(callbacks, ProgressBar)
@@ -172,6 +173,13 @@ class _WithoutSignalBroadcast(Callback):
         trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
 
 
+class _SharingWeights(Callback):
+    def on_test_batch_end(
+        self, trainer: Trainer, module: LightningModule, *_: Any, **__: Any
+    ) -> None:
+        wait_for_others(module)
+
+
 class _PlainTermination(Callback):
     """Lets SIGTERM kill a test, which has nothing to save.
 
@@ -182,13 +190,13 @@ class _PlainTermination(Callback):
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _strategy(name: str | Strategy) -> str | Strategy:
+def _strategy(name: str | Strategy, config: Config) -> str | Strategy:
     if ranks.world_size() == 1:
         return "auto"
     if name == "fsdp":
         from .sharding import ShardedStrategy  # Its imports take half a second.
 
-        return ShardedStrategy()
+        return ShardedStrategy(config.fsdp)
     if name == "auto":
         # Without find_unused_parameters, a parameter that a step leaves unused is an error.
         return DDPStrategy(find_unused_parameters=True, gradient_as_bucket_view=True)

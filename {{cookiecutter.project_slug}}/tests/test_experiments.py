@@ -62,6 +62,14 @@ def test_evaluate_repeats_the_test_scores(trained):
     assert scores == pytest.approx(read_json(folder / "one/metrics.json"), rel=1e-5)
 
 
+def test_without_an_input_the_test_rows_are_predicted(trained):
+    folder, _, _ = trained
+    Command(folder, "predict", "run_dir=one", "output=test.csv").succeeds()
+    tested = {row["row"] for row in read_csv(folder / "one/splits.csv") if row["split"] == "test"}
+    rows = read_csv(folder / "test.csv")
+    assert {row["row"] for row in rows} <= tested and any(not row["error"] for row in rows)
+
+
 def test_predict_gives_a_row_for_each_row(trained):
     folder, name, _ = trained
     arguments = ("run_dir=one", f"input={ROOT / SAMPLES[name]}", "output=out.csv")

@@ -16,8 +16,10 @@ from .. import ranks
 from ..errors import UserError
 from ..memory import Trimmer
 from ..modules.spreading import wait_for_others
+from ..preparation.prepare import Prepared
 from ..preparation.source import Source, find_source
 from ..preprocessing.encoding import Encoded, Encoder
+from ..preprocessing.preprocessor import Preprocessor
 from ..preprocessing.rows import Rows
 from ..sources.standard import read_rows
 from . import build, devices, precision, storage
@@ -173,11 +175,23 @@ class TrainedModel:
         for first in range(0, len(parts), ranks.world_size()):
             done = []
             for own in parts[first + ranks.rank() :][:1]:
-                encoded = Encoded(prepared.examples, own, pa.nulls(len(own), pa.string()))
-                table = self._predict_piece(prepared.encoder, encoded, predicting=False)
+                table = self._predict_prepared(prepared, own)
                 done.append(table.add_column(0, "row", pa.array(prepared.ids(own), pa.string())))
             wait_for_others(self.task)
             yield from itertools.chain(*ranks.gather(done))
+
+    def _predict_prepared(self, prepared: Prepared, rows: np.ndarray) -> pa.Table:
+        """A row whose encoding holds its answer, as a language model's does, is encoded again."""
+        preprocessor = prepared.encoder.preprocessor
+        is_same = type(preprocessor).encode_for_prediction is Preprocessor.encode_for_prediction
+        if is_same or prepared.identities.request.needs_all_rows:
+            encoded = Encoded(prepared.examples, rows, pa.nulls(len(rows), pa.string()))
+            return self._predict_piece(prepared.encoder, encoded, predicting=False)
+        source = prepared.source.take(Rows(prepared.examples, rows).array("index"))
+        answers = [name for name in preprocessor.answer_roles if name in source.column_names]
+        encoder = Encoder(preprocessor, self.stats, predicting=True)
+        encoded = encoder.encode_now(source.drop_columns(answers))
+        return self._predict_piece(encoder, encoded, predicting=True)
 
     @property
     def _batch_size(self) -> int:

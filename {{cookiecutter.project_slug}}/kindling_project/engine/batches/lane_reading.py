@@ -64,17 +64,21 @@ class LaneReader:
         self.bookmarks = bookmarks
         self._open: dict[tuple[int, int], tuple[Iterator[_Window], list[_Window]]] = {}
 
-    def rows_at(self, step: int, places: np.ndarray) -> tuple[pa.Table, Bookmarks]:
-        """Returns the rows at some places of a step's batch, and bookmarks of the lanes used."""
+    def rows_at(self, step: int, places: np.ndarray, turns: int = 1) -> tuple[pa.Table, Bookmarks]:
+        """Returns the rows at some places of a step's batch, and bookmarks of the lanes used.
+
+        With more `turns`, the rows of the next steps that use the same lanes follow.
+        """
         turn, group = divmod(step, self.lanes.groups)
         width = self.lanes.count // self.lanes.groups
-        positions, columns = np.divmod(turn * self.batch_size + places, width)
+        firsts = np.arange(turn, turn + turns)[:, None] * self.batch_size
+        positions, columns = np.divmod((firsts + places).ravel(), width)
         tables, order, bookmarks = [], [], {}
         for column in np.unique(columns).tolist():
             lane, own = group * width + column, np.flatnonzero(columns == column)
             # Another micro-batch of this step may yet ask for rows back to the step's first.
             first = turn * self.batch_size // width
-            before = self.lanes.counts(np.array([first, *positions[own]]), lane)
+            before = self.lanes.counts(np.append(first, positions[own]), lane)
             is_from = self.lanes.counts(positions[own] + 1, lane) > before[:, 1:]
             for source in np.flatnonzero(is_from.any(1)).tolist():
                 wanted = before[source, 1:][is_from[source]]

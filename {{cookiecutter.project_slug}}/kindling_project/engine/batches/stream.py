@@ -10,23 +10,26 @@ single file that cannot be cut, is read by rank 0, which scatters each global ba
 
 import itertools
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, get_worker_info
 
 from .. import ranks
 from ..errors import UserError
 from ..preparation.prepare import Prepared
-from ..preprocessing.encoding import Encoder
 from ..preprocessing.mapping import MapPreprocessor, count_loss_terms
-from ..preprocessing.rows import Rows
+from ..preprocessing.rows import Examples, Rows
 from ..settings import DataSettings
 from ..sources.base import Request, no_reason
 from ..sources.cells import concatenate
 from .batch import Batch, Shard
 from .held_out import HeldOut
 from .lane_reading import Bookmarks, LaneReader
+
+#: Each call of `encode` has a fixed cost, so lanes are encoded about this many rows at a time.
+ROWS_AHEAD = 1024
 
 
 def check_streaming(settings: DataSettings, request: Request) -> None:
@@ -50,7 +53,7 @@ class StreamShard(Shard):
     """A Shard whose rows a worker encodes. It gets them from rank 0, or reads them from lanes."""
 
     may_lack_rows = True
-    #: The id and the reason of each row that could not be used. `encode` sets it.
+    #: The id and the reason of each row that could not be used. `take` sets it.
     dropped: list[tuple[str, str]]
 
     def __init__(self, size: int, seed: int, step: int, part: int, parts: int) -> None:
@@ -63,14 +66,14 @@ class StreamShard(Shard):
         #: How many rows of the whole batch could not be used. `weigh_among_ranks` sets it.
         self.faults = 0
 
-    def encode(self, encoder: Encoder) -> Rows | None:
-        """Encodes its rows, and returns those that can be used. It is a filler if none can."""
-        table, self.table = self.table, None  # The rows need not travel back from the worker.
-        examples, usable, reasons = encoder.encode_now(table)
-        good = no_reason(reasons)
-        bad_ids = table["row"].filter(~good).to_pylist()
-        faults = zip(bad_ids, reasons.drop_null().to_pylist(), strict=True)
-        self.dropped = [] if self.is_filler else list(faults)
+    def take(
+        self, examples: Examples, usable: np.ndarray, reasons: list[str | None]
+    ) -> Rows | None:
+        """Returns those of its encoded rows that can be used. It is a filler if none can."""
+        good = np.array([reason is None for reason in reasons])
+        own_ids = self.ids if len(self.ids) == len(reasons) else [self.ids[n] for n in self.place]
+        faults = [(row, reason) for row, reason in zip(own_ids, reasons, strict=True) if reason]
+        self.dropped = [] if self.is_filler else faults
         if self.is_filler or not len(usable):
             self.is_filler, self.loss_terms = True, 0.0
             return None
@@ -171,23 +174,56 @@ class ScatteringPlan(StreamPlan):
                 )
 
 
+class _Ready(NamedTuple):
+    ids: list[str]
+    bookmarks: Bookmarks
+    examples: Examples
+    usable: np.ndarray
+    reasons: list[str | None]
+
+
 class StreamBatches(Dataset):
     """Encodes a StreamShard's rows. If none can be used, a row of the head stands in as filler."""
 
     def __init__(self, head: Prepared, reader: LaneReader | None) -> None:
         self.reader = reader
         self.encoder = head.encoder
+        #: The rows that were encoded ahead, by step and part.
+        self.ready: dict[tuple[int, int], _Ready] = {}
         self.head = head.examples
         self.spare = head.rows("train")[:1]
 
     def __getitem__(self, shard: StreamShard) -> Batch:
         if self.reader:
-            shard.table, shard.bookmarks = self.reader.rows_at(shard.step, shard.place)
-            shard.ids = shard.table["row"].to_pylist()
-        rows = shard.encode(self.encoder) or Rows(self.head, self.spare)
+            if (shard.step, shard.part) not in self.ready:
+                self._read_ahead(self.reader, shard)
+            ready = self.ready.pop((shard.step, shard.part))
+            shard.ids, shard.bookmarks, examples, usable, reasons = ready
+        else:
+            table, shard.table = shard.table, None  # The rows need not travel back from the worker.
+            examples, usable, errors = self.encoder.encode_now(table)
+            reasons = errors.to_pylist()
+        rows = shard.take(examples, usable, reasons) or Rows(self.head, self.spare)
         batch = self.encoder.collate(rows)
         if isinstance(self.encoder.preprocessor, MapPreprocessor) and not shard.is_filler:
             terms = count_loss_terms(batch)
             if terms is not None:
                 shard.loss_terms = float(terms.sum())
         return Batch(batch, shard)
+
+    def _read_ahead(self, reader: LaneReader, shard: StreamShard) -> None:
+        """Encodes the rows of several steps in one call, if this worker will get those steps."""
+        groups, size = reader.lanes.groups, len(shard.place)
+        worker = get_worker_info()
+        is_mine = not worker or groups % worker.num_workers == 0
+        is_light = not self.encoder.preprocessor.file_roles
+        turns = max(1, ROWS_AHEAD // size) if is_mine and is_light else 1
+        table, bookmarks = reader.rows_at(shard.step, shard.place, turns)
+        examples, usable, errors = self.encoder.encode_now(table)
+        ids, reasons = table["row"].to_pylist(), errors.to_pylist()
+        usable_before = np.append(0, no_reason(errors).cumsum())
+        for turn in range(turns):
+            start, end = turn * size, (turn + 1) * size
+            own = usable[usable_before[start] : usable_before[end]]
+            ready = _Ready(ids[start:end], bookmarks, examples, own, reasons[start:end])
+            self.ready[shard.step + turn * groups, shard.part] = ready

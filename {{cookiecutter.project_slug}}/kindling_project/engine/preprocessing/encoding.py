@@ -44,10 +44,12 @@ class Encoder:
         self.predicting = predicting
         self.target = Target(**stats["target"]) if "target" in stats else None
 
-    def encode(self, rows: pa.Table, index: Sequence[int] | None = None) -> pa.Table | None:
+    def encode(
+        self, rows: pa.Table, index: Sequence[int] | None = None, with_hashes: bool = True
+    ) -> pa.Table | None:
         """Encodes the rows that have no `reason` yet, and adds the column `index` to them.
 
-        Returns None if there are no such rows.
+        Returns None if there are no such rows. Only splitting and fingerprints need the hashes.
         """
         usable = no_reason(rows["reason"])
         if not usable.any():
@@ -62,9 +64,9 @@ class Encoder:
         if self.target and "label" in rows.column_names:
             columns["label"], faults = self.target.encode(rows["label"])
             reasons.append(pa.array(faults, pa.string()))
-        if "key" not in columns:
+        if with_hashes and "key" not in columns:
             columns["key"] = input_keys(rows, self.preprocessor.answer_roles)
-        if not self.target:  # The data's fingerprint must cover the answers too.
+        if with_hashes and not self.target:  # The data's fingerprint must cover the answers too.
             answers = [name for name in self.preprocessor.answer_roles if name in rows.column_names]
             columns["answer"] = hash_cells(rows, answers)
         columns["index"] = np.flatnonzero(usable) if index is None else np.array(index)[usable]
@@ -73,7 +75,7 @@ class Encoder:
     def encode_now(self, rows: pa.Table) -> Encoded:
         """Encodes rows without the cache, for streams and for prediction."""
         reasons = rows["reason"].combine_chunks()
-        encoded = self.encode(rows)
+        encoded = self.encode(rows, with_hashes=False)
         if encoded is None:
             return Encoded(Examples(pa.table({})), np.zeros(0, int), reasons)
         new_reasons = encoded["reason"].combine_chunks()
@@ -101,8 +103,12 @@ def _column(values: object) -> object:
 
 def input_keys(rows: pa.Table, answers: tuple[str, ...]) -> np.ndarray:
     """Returns a hash of what the model is given in each row."""
+    return hash_cells(rows, input_names(rows, answers))
+
+
+def input_names(rows: pa.Table, answers: tuple[str, ...]) -> list[str]:
     skipped = (*BOOKKEEPING, *answers, "group", "time")
-    return hash_cells(rows, [name for name in rows.column_names if name not in skipped])
+    return [name for name in rows.column_names if name not in skipped]
 
 
 def file_identity(file: FileCell | None) -> str | None:

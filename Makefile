@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 PROJECT := {{cookiecutter.project_slug}}
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python -c '$(PROJECT)/constraints.txt'
 
-.PHONY: bench demo gpu-bench gpu-check test lint test-install test-slow test-slurm
+.PHONY: bench demo gpu-bench gpu-check test lint test-hosts test-install test-slow test-slurm test-storage
 
 # The template's dependencies are installed without the template itself, whose package would
 # otherwise stand in for that of a generated project. cruft uses GitPython, whose latest releases
@@ -39,11 +39,13 @@ test-slow: $(VENV)/installed
 
 # DATA holds the public sets that docs/results.md names, each in a folder of its name.
 bench: $(VENV)/installed
-	$(INSTALL) litdata
+	$(INSTALL) litdata polars
 	$(BIN)/python benchmarks/training.py '$(DATA)'
 	$(BIN)/python benchmarks/feeds.py '$(DATA)'
 	$(BIN)/python benchmarks/commands.py '$(DATA)'
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/streams.py '$(DATA)'
+	$(BIN)/python benchmarks/sharding.py
 
 # ARGS=--cpu rehearses these two without a GPU. On a machine that has the libraries and no network,
 # run their last lines with its own Python.
@@ -62,3 +64,11 @@ test-install: $(VENV)/installed
 test-slurm: $(VENV)/installed
 	command -v slurmctld || (apt-get update && apt-get install -y slurmctld slurmd slurm-client munge)
 	$(BIN)/pytest -m slurm -v
+
+# Needs SeaweedFS's `weed` and `redis-server` on the PATH. conda-forge has both.
+test-storage: $(VENV)/installed
+	$(BIN)/pytest -m storage -v
+
+# Needs `weed`, iproute2 and root, to make network namespaces.
+test-hosts: $(VENV)/installed
+	$(BIN)/pytest -m hosts -v

@@ -7,7 +7,9 @@ import tomllib
 import zipfile
 from importlib.metadata import packages_distributions
 
+import kubernetes_validate
 import pytest
+import yaml
 from generating import (
     REPOSITORY,
     TASKS,
@@ -20,7 +22,7 @@ from generating import (
 )
 from test_layers import NAMESPACES
 
-from tests.harness import QUIET, Command, tiny_overrides, write_csv
+from tests.harness import QUIET, ROOT, Command, tiny_overrides, write_csv
 
 EXTRAS = {"lmdb", "msgpack", "optuna", "redis"}
 
@@ -232,6 +234,16 @@ def test_cruft_updates_a_project_of_the_first_release(tmp_path, guide):
         header = ("patient", "pulse", "pressure", "stage", "days")
         write_csv(project / "visits.csv", [header, *rows])
         assert "Test (" in succeeds(project, "train.py", "+experiment=two_heads", "debug=one_batch")
+
+
+def test_the_kubernetes_manifest_follows_its_schema():
+    documents = list(yaml.safe_load_all((ROOT / "scripts/kubernetes.yaml").read_text()))
+    assert [document["kind"] for document in documents] == ["Service", "Job"]
+    for document in documents:
+        kubernetes_validate.validate(document, "1.34", strict=True)
+    documents[1]["spec"]["paralelism"] = 2
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(documents[1], "1.34", strict=True)
 
 
 def test_a_long_name_leaves_a_project_clean_for_pre_commit(tmp_path):

@@ -10,7 +10,9 @@ RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -r /v
 COPY constraints.txt /project/
 RUN pip install --no-cache-dir -c /project/constraints.txt torch
 COPY . /project
-RUN pip install --no-cache-dir -c /project/constraints.txt /project
+# Add --build-arg EXTRAS=s3 for a bucket.
+ARG EXTRAS=""
+RUN pip install --no-cache-dir -c /project/constraints.txt "/project[$EXTRAS]"
 
 # Runs, prepared data and downloads go to the mounted folder.
 ENV HOME=/job USER=job

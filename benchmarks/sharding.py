@@ -100,16 +100,15 @@ def _vote(rank: int, count: int, file: str) -> None:
     dist.init_process_group("gloo", f"file://{file}", rank=rank, world_size=count)
     votes = torch.zeros(6, dtype=torch.float64)
     dist.barrier()
-    start = time.process_time()
+    start = time.perf_counter()
     for _ in range(300):
         dist.all_reduce(votes)
     if rank == 0:
-        row(count, f"{(time.process_time() - start) / 0.3:.2f}")
+        row(count, f"{(time.perf_counter() - start) / 0.3:.2f}")
 
 
 def votes() -> None:
-    """CPU time is reported, since the ranks outnumber the cores."""
-    header("Ranks", "A rank's CPU time for one vote, ms")
+    header("Ranks", "One vote, ms")
     for count in (2, 4, 8, 16):
         with tempfile.TemporaryDirectory() as folder:
             arguments = count, os.path.join(folder, "store")

@@ -73,7 +73,8 @@ class LaneReader:
         width = self.lanes.count // self.lanes.groups
         firsts = np.arange(turn, turn + turns)[:, None] * self.batch_size
         positions, columns = np.divmod((firsts + places).ravel(), width)
-        tables, order, bookmarks = [], [], {}
+        tables: list[pa.Table] = []
+        order, bookmarks = [], {}
         for column in np.unique(columns).tolist():
             lane, own = group * width + column, np.flatnonzero(columns == column)
             # Another micro-batch of this step may yet ask for rows back to the step's first.

@@ -61,7 +61,7 @@ def deferrable(model: nn.Module) -> list[nn.Parameter]:
 def stop_borrowing(model: nn.Module) -> None:
     for block in model.modules():
         borrowing = vars(block).pop("_borrowing", None)
-        if borrowing and block.forward is borrowing:
+        if borrowing and vars(block)["forward"] == borrowing:
             block.forward = borrowing.forward
             if getattr(borrowing.forward, "__self__", None) is block:
                 del block.forward

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -170,7 +171,7 @@ def read_records(path: Path, request: Request, settings: ReadingSettings) -> Ite
             records = map(parse_line, filter(str.strip, read_lines(text, path)))
         else:
             try:
-                content = parse(text.read())
+                content: Any = parse(text.read())
             except (json.JSONDecodeError, RecursionError) as error:
                 raise UserError(f"{path} is not valid JSON or JSON Lines: {error}.") from error
             records = _unwrap(content, path, request) if isinstance(content, dict) else content

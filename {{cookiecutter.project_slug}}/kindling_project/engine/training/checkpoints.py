@@ -62,7 +62,7 @@ class Checkpoints(Callback):
         self.received: int | None = None
         self.handlers = ExitStack()
         #: The best steps that the latest last.ckpt knows, until `_settle` has acted on that save.
-        self.saved_ranking: list[tuple[float, int]] | None = None
+        self.saved_ranking: list[tuple[tuple[float, float], int]] | None = None
         self.votes = Votes()
 
     def entry(self, trainer: Trainer) -> dict[str, object]:

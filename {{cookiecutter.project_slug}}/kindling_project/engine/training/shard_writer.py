@@ -100,6 +100,6 @@ def _take_shards(value: Any, place: str, tensors: dict[str, Any], keys: dict[int
         return value.detach().cpu()
     if isinstance(value, dict | list):
         value = copy.copy(value)
-        for key in value if isinstance(value, dict) else range(len(value)):
-            value[key] = _take_shards(value[key], f"{place}.{key}".lstrip("."), tensors, keys)
+        for name in value if isinstance(value, dict) else range(len(value)):
+            value[name] = _take_shards(value[name], f"{place}.{name}".lstrip("."), tensors, keys)
     return value

@@ -105,7 +105,7 @@ class ShardedStrategy(DDPStrategy):
         """Gathers each sharded tensor of a state dict onto the CPU of rank 0."""
 
         def gather(shard: DTensor) -> torch.Tensor | None:
-            whole = shard.detach().full_tensor()
+            whole = shard.full_tensor().detach()
             return whole.cpu() if self.is_global_zero else None
 
         return apply_to_collection(state, DTensor, gather)

@@ -174,10 +174,8 @@ class _WithoutSignalBroadcast(Callback):
 
 
 class _SharingWeights(Callback):
-    def on_test_batch_end(
-        self, trainer: Trainer, module: LightningModule, *_: Any, **__: Any
-    ) -> None:
-        wait_for_others(module)
+    def on_test_batch_end(self, trainer: Trainer, *_: object, **__: object) -> None:
+        wait_for_others(trainer.lightning_module)
 
 
 class _PlainTermination(Callback):

@@ -8,6 +8,8 @@ import psutil
 
 #: How many bytes a process may grow by before its free memory is returned to the system.
 SLACK = 1 << 26
+#: These constants are from malloc.h.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 @cache
@@ -16,12 +18,17 @@ def _glibc() -> ctypes.CDLL | None:
     return library if hasattr(library, "malloc_trim") else None
 
 
+def return_freed_memory() -> None:
+    """Has glibc give each large block back at once. FSDP's buffers would otherwise fragment it."""
+    if library := _glibc():
+        library.mallopt(M_MMAP_THRESHOLD, 1 << 18)
+
+
 def keep_freed_memory() -> None:
     """Stops glibc from returning large freed blocks, which each step would page-fault in again."""
     if library := _glibc():
-        m_trim_threshold, m_mmap_threshold = -1, -3  # These constants are from malloc.h.
-        library.mallopt(m_trim_threshold, 1 << 30)
-        library.mallopt(m_mmap_threshold, 1 << 28)  # An embedding's gradient must be below this.
+        library.mallopt(M_TRIM_THRESHOLD, 1 << 30)
+        library.mallopt(M_MMAP_THRESHOLD, 1 << 28)  # An embedding's gradient must be below this.
 
 
 class Trimmer:

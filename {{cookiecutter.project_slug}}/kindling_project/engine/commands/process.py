@@ -60,7 +60,9 @@ def set_up(trainer: RawConfig, rank: int, distributed: bool) -> None:
     logging.getLogger("lightning.pytorch.profilers").setLevel(logging.INFO)
     if not sys.stderr.isatty():
         datasets.disable_progress_bars()
-    if trainer.get("accelerator") == "cpu":
+    if trainer.get("strategy") == "fsdp" and distributed:
+        memory.return_freed_memory()
+    elif trainer.get("accelerator") == "cpu":
         memory.keep_freed_memory()
     if "OMP_NUM_THREADS" not in os.environ and not distributed:  # torch ignores a CPU quota.
         torch.set_num_threads(min(torch.get_num_threads(), ranks.cores()))

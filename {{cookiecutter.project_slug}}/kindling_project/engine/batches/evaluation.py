@@ -63,7 +63,8 @@ def cut_into_batches(
     elif "loss_terms" in examples:
         costs = lengths + LOGITS_COST * examples.column("loss_terms").to_numpy()[rows].astype(int)
     # Equal inputs come to lie side by side, so that text is generated for them only once.
-    order = np.lexsort((examples.column("key").to_numpy()[rows], -lengths))
+    keys = examples.column("key").to_numpy()[rows] if "key" in examples else rows
+    order = np.lexsort((keys, -lengths))
     most_rows = max(1, min(most_rows, batch_size if generates else MAX_TEXTS))
     return list(_filled(order, costs[order], most_rows))
 

@@ -5,4 +5,4 @@ defaults:
 run_dir: ???
 checkpoint: null # a checkpoint's name, such as last or step-120. null uses the best.
 output: ??? # a new or empty folder
-format: auto # native (for transformers or timm) or onnx. auto prefers native.
+format: auto # native (for transformers or timm), onnx, or adapter (for peft). auto prefers native.

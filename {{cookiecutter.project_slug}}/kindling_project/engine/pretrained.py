@@ -3,12 +3,15 @@
 import importlib.util
 import shutil
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
+import xxhash
 from huggingface_hub import HfApi, snapshot_download
 
 from .errors import UserError
 from .files import read_json
+from .fingerprints import file_state
 
 #: Each key that names a pretrained model, with the run's subfolder for that model's description.
 FOLDER_KEYS = {"name": "model", "image_name": "image_model"}
@@ -16,7 +19,7 @@ DESCRIPTION_SUFFIXES = (".json", ".txt", ".model", ".jinja", ".codes", ".spm")
 WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
 
 
-def model_folder(name: str) -> Path:
+def model_folder(name: str, revision: str | None = None) -> Path:
     """Returns `name` if it is a folder, or else the Hub model's local copy, downloading it once."""
     folder = Path(name).expanduser()
     if folder.is_dir():
@@ -25,16 +28,17 @@ def model_folder(name: str) -> Path:
         return folder
     repository = _hub_id(name)
     patterns = [f"*{suffix}" for suffix in DESCRIPTION_SUFFIXES]
+    download = partial(snapshot_download, repository, revision=revision)
     with suppress(OSError, ValueError):
-        folder = Path(snapshot_download(repository, local_files_only=True, allow_patterns=patterns))
+        folder = Path(download(local_files_only=True, allow_patterns=patterns))
         if has_weights(folder):
             return folder
     try:
-        files = [Path(file) for file in HfApi().list_repo_files(repository)]
+        files = [Path(file) for file in HfApi().list_repo_files(repository, revision=revision)]
         weights = [pattern for pattern in WEIGHT_PATTERNS if any(f.match(pattern) for f in files)]
         # The weights come last, so that a download with all of them is known to be complete.
-        snapshot_download(repository, allow_patterns=patterns)
-        return Path(snapshot_download(repository, allow_patterns=patterns + weights[:1]))
+        download(allow_patterns=patterns)
+        return Path(download(allow_patterns=patterns + weights[:1]))
     except Exception as error:  # The Hub client's network failures have no common base class.
         raise UserError(
             f"model.name: {name!r} is not a folder, and could not be fetched from the Hugging Face "
@@ -62,6 +66,33 @@ def has_weights(folder: Path) -> bool:
         if files and index.exists() and set(read_json(index)["weight_map"].values()) <= files:
             return True
     return False
+
+
+def weights_digest(folder: Path) -> str:
+    """Returns a hash of the contents of a model's weight files."""
+    files = next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHT_PATTERNS)), [])
+    return _digest_of(tuple(files), file_state(files))
+
+
+@cache
+def _digest_of(files: tuple[Path, ...], state: str) -> str:
+    hashed = xxhash.xxh3_128()
+    for path in files:
+        with path.open("rb") as file:
+            while block := file.read(1 << 24):
+                hashed.update(block)
+    return hashed.hexdigest()
+
+
+def describe_base(name: str) -> dict[str, str | None]:
+    """Returns what a LoRA run records of its base model, in order to find it again."""
+    folder = model_folder(name)
+    is_local = Path(name).expanduser().is_dir()
+    return {
+        "name": str(folder.absolute()) if is_local else name,
+        "revision": None if is_local else folder.name,
+        "digest": weights_digest(folder),
+    }
 
 
 def description_files(folder: Path) -> list[Path]:

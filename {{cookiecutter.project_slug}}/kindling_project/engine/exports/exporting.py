@@ -1,5 +1,6 @@
 """Writes an export to a temporary folder, checks it against the checkpoint, and moves it in."""
 
+import math
 from pathlib import Path
 
 import torch
@@ -13,7 +14,9 @@ from ..preprocessing.targets import Target
 from ..runs import build
 from ..runs.raw_config import RawConfig
 from ..runs.trained import TrainedModel
+from . import adapters
 from .description import describe
+from .native import name_labels
 
 #: An export may differ from the checkpoint by this fraction of an output's range.
 TOLERANCE = 2e-3
@@ -24,12 +27,12 @@ def export(
     run_dir: str | Path, output: Path, format: str, overrides: RawConfig
 ) -> tuple[str, float]:
     """Returns the format, and the largest difference from the checkpoint's outputs."""
-    check_choice("format", format, ("auto", "native", "onnx"))
+    check_choice("format", format, ("auto", "native", "onnx", "adapter"))
     if output.exists() and (output.is_file() or any(output.iterdir())):
         raise UserError(f"{output} exists, and is not an empty folder. Choose another output.")
     on_cpu = {"accelerator": "cpu", "devices": 1, "num_nodes": 1}
     model = TrainedModel(
-        run_dir, on_cpu, overrides=overrides, use="export", checkpoint=overrides.get("checkpoint")
+        run_dir, on_cpu, False, overrides, use="export", checkpoint=overrides.get("checkpoint")
     )
     task = model.task
     libraries = _libraries(task)
@@ -37,10 +40,10 @@ def export(
         format = next(iter(libraries))
     if format not in libraries:
         raise UserError(f"This model has no {format} form. Choose format from: {list(libraries)}.")
-    if format == "native":
-        from .native import save_and_run
-    else:
+    if format == "onnx":
         from .onnx import save_and_run  # ONNX Runtime is slow to import, so only ONNX does it.
+    else:
+        from .native import save_and_run
 
     preprocessor = build.build_preprocessor(model.config)
     preprocessor = preprocessor and preprocessor.with_stats(model.stats)
@@ -53,9 +56,23 @@ def export(
         expected = {"logits": expected["logits"] * task.target.std + task.target.mean}
         _unstandardise_head(task.model, task.target)
 
+    rounding = 0.0
+    if adapters.has_adapters(task) and format != "adapter":
+        adapters.merge(task.model.network)
+        _difference(expected, task.portable(probe))
+        if format == "native":
+            adapters.round_to_stored_type(task.model.network)
+            exact, expected = expected, task.portable(probe)
+            rounding = _difference(exact, expected, tolerance=math.inf)
+
     with replacing_folder(output) as folder:
-        actual, signature = save_and_run(task, folder, traced, probe)
-        difference = _difference(expected, actual)
+        if format == "adapter":
+            name_labels(task)
+            base = model.run.record["base_model"], model.config.model.get("base_weights")
+            actual, signature = adapters.save_and_run(task, folder, *base, probe), {}
+        else:
+            actual, signature = save_and_run(task, folder, traced, probe)
+        difference = max(rounding, _difference(expected, actual))
         if preprocessor:
             preprocessor.save(folder)
         describe(model, folder, libraries[format], signature)
@@ -72,6 +89,8 @@ def _libraries(task: BaseTask) -> dict[str, str]:
         libraries["native"] = "transformers"
     elif hasattr(network, "pretrained_cfg"):
         libraries["native"] = "timm"
+    if hasattr(network, "base_weights"):
+        libraries["adapter"] = "peft"
     if task.has_onnx:
         libraries["onnx"] = "onnx"
     return libraries
@@ -86,8 +105,10 @@ def _unstandardise_head(model: nn.Module, target: Target) -> None:
     head.bias.mul_(target.std).add_(target.mean)
 
 
-def _difference(expected: dict[str, Tensor], actual: dict[str, Tensor]) -> float:
-    """Returns the largest difference, relative to its output's range. Raises above TOLERANCE."""
+def _difference(
+    expected: dict[str, Tensor], actual: dict[str, Tensor], tolerance: float = TOLERANCE
+) -> float:
+    """Returns the largest difference, relative to its output's range. Raises above `tolerance`."""
     largest = 0.0
     for name, values in expected.items():
         values = values.double()
@@ -100,7 +121,7 @@ def _difference(expected: dict[str, Tensor], actual: dict[str, Tensor]) -> float
             errors[is_tied] = 0
             errors[:, -1] = 0  # The last item may be tied with one that was cut off.
         largest = max(largest, float(errors.max()))
-    if largest > TOLERANCE:
+    if largest > tolerance:
         raise UserError(
             f"The export's outputs differ from the checkpoint's by {largest:.2g} of their range, "
             "so nothing was written. Try the other format."

@@ -4,6 +4,7 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor, nn
 
 from ..modules.task import BaseTask
@@ -26,15 +27,18 @@ def save_and_run(
 
     The second result is the signature, which is empty because only ONNX has one.
     """
-    target = task.stats.get("target", {})
-    labels = task.stats.get("labels")
-    if target:
-        labels = target["names"] or ["value"]
     if hasattr(task.model.network, "save_pretrained"):
-        task.model.network = _through_transformers(task.model, folder, labels, target.get("kind"))
+        task.model.network = _through_transformers(task, folder)
     else:
-        task.model.network = _through_timm(task.model.network, folder, labels, task.stats["input"])
+        task.model.network = _through_timm(
+            task.model.network, folder, _labels(task), task.stats["input"]
+        )
     return task.portable(probe), {}
+
+
+def _labels(task: BaseTask) -> list[str] | None:
+    target = task.stats.get("target")
+    return (target["names"] or ["value"]) if target else task.stats.get("labels")
 
 
 def _through_timm(network: Any, folder: Path, labels: list[str] | None, image: Stats) -> nn.Module:
@@ -46,27 +50,23 @@ def _through_timm(network: Any, folder: Path, labels: list[str] | None, image: S
     return timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
 
 
-def _through_transformers(
-    model: Any, folder: Path, labels: list[str] | None, kind: str | None
-) -> "PreTrainedModel":
-    """Saves a model's transformers network with its labels, and reloads it."""
-    network = model.network
-    _merge_lora(network)
-    if labels:
-        network.config.id2label = dict(enumerate(labels))
-        network.config.label2id = {name: index for index, name in enumerate(labels)}
-    if kind:
-        network.config.problem_type = PROBLEM_TYPES[kind]
-    if hasattr(model, "set_up_generation"):
-        model.set_up_generation()
+def name_labels(task: BaseTask) -> None:
+    """Puts the labels and their kind into a transformers network's config."""
+    config = task.model.network.config
+    if labels := _labels(task):
+        config.id2label = dict(enumerate(labels))
+        config.label2id = {name: index for index, name in enumerate(labels)}
+    if kind := task.stats.get("target", {}).get("kind"):
+        config.problem_type = PROBLEM_TYPES[kind]
+
+
+def _through_transformers(task: BaseTask, folder: Path) -> "PreTrainedModel":
+    """Saves a task's transformers network with its labels, and reloads it."""
+    network = task.model.network
+    name_labels(task)
+    if hasattr(task.model, "set_up_generation"):
+        task.model.set_up_generation()
+    for parameter in network.parameters():
+        parameter.data = parameter.data.to(getattr(network, "stored_dtype", parameter.dtype))
     network.save_pretrained(folder)
-    return type(network).from_pretrained(folder)
-
-
-def _merge_lora(network: "PreTrainedModel") -> None:
-    for parent in list(network.modules()):
-        for name, layer in parent.named_children():
-            if hasattr(layer, "get_base_layer"):
-                layer.merge()
-                setattr(parent, name, layer.get_base_layer())
-    vars(network).pop("peft_config", None)
+    return type(network).from_pretrained(folder, dtype=torch.float32)

@@ -25,7 +25,22 @@ def settings() -> Row:
 @cache
 def load(name: str) -> Any:
     """Loads a tokenizer or a model from the export, with the named Auto class of transformers."""
-    return getattr(importlib.import_module("transformers"), name).from_pretrained(FOLDER)
+    auto_class = getattr(importlib.import_module("transformers"), name)
+    if not name.startswith("AutoModel"):
+        return auto_class.from_pretrained(FOLDER)
+    if not (FOLDER / "adapter_config.json").exists():
+        return auto_class.from_pretrained(FOLDER, dtype="float32")
+    adapter = json.loads((FOLDER / "adapter_config.json").read_bytes())
+    base = auto_class.from_pretrained(
+        adapter["base_model_name_or_path"],
+        revision=adapter["revision"],
+        config=load("AutoConfig"),
+        dtype="float32",
+        ignore_mismatched_sizes=True,
+    )
+    return (
+        importlib.import_module("peft").PeftModel.from_pretrained(base, FOLDER).merge_and_unload()
+    )
 
 
 @cache

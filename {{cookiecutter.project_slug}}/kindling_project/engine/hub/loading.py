@@ -10,9 +10,10 @@ from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel
 from ..errors import UserError, listing, suggestion
 from ..modules.blocks import computing_size
 from ..preprocessing.rows import Stats
-from ..pretrained import has_weights
+from ..pretrained import has_weights, weights_digest
 from ..terminal import say
 from . import memory
+from .lora import LoraSettings, add_lora, body_linears
 
 #: Arguments of a model's config, by name.
 Options = dict[str, Any]
@@ -37,14 +38,24 @@ class Loaded(NamedTuple):
 
 
 def fine_tuning_rate(model: nn.Module) -> float:
-    """Returns AdamW's rate by size: 2e-4 for MiniLM, 3e-5 for BERT-base, 1e-5 for BERT-large."""
+    """Returns AdamW's rate by size: 2e-4 for MiniLM, 3e-5 for BERT-base, 1e-5 for BERT-large.
+
+    LoRA's adapters get 3e-4 at any size.
+    """
+    if hasattr(model, "peft_config"):
+        return 3e-4
     return min(5e-4, max(1e-5, 2e-4 * (11e6 / computing_size(model)) ** 0.9))
 
 
 def load_transformer(
     auto_class: Any, folder: Path, pretrained: bool, options: Options, outputs: int | None = None
 ) -> Loaded:
-    """Loads a model in float32 and in training mode. `options` are arguments of its config."""
+    """Loads a model in float32 and in training mode. `options` are arguments of its config.
+
+    They may also be the fields of LoraSettings.
+    """
+    lora = LoraSettings.pop_from(options)
+    weights = Path(options.pop("base_weights", folder))
     fixed: Options = {"num_labels": outputs} if outputs else {}
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -60,18 +71,22 @@ def load_transformer(
     kernels = {name: options.pop(name) for name in KERNELS if name in options}
     config = _configured(folder, config, options, fixed)
     if not pretrained:
+        if lora.base_bits:
+            raise UserError("model.base_bits needs a pretrained model.")
         model = memory.from_config(auto_class, config, **kernels)
         model.register_load_state_dict_pre_hook(_untie_as_saved)
+        if lora.lora_rank:
+            add_lora(model, lora, set(), digest=None)
         return Loaded(model.train(), set())
-    if not has_weights(folder):
+    if not has_weights(weights):
         raise UserError(
             f"{folder} has no weights, or lacks some of their files. Copy them there, or set "
             "model.pretrained=false to train from scratch."
         )
     model, loading_info = auto_class.from_pretrained(
-        folder,
+        weights,
         config=config,
-        dtype=memory.stored_dtype(folder),
+        dtype=memory.stored_dtype(weights),
         ignore_mismatched_sizes=True,
         output_loading_info=True,
         trust_remote_code=False,
@@ -81,7 +96,16 @@ def load_transformer(
     new.update(name for name, *_ in loading_info["mismatched_keys"])
     _check_body_was_loaded(model, new, folder)
     # In bfloat16, most small updates would round to nothing.
-    memory.to_float32(model, auto_class, new)
+    linears = body_linears(model) if lora.lora_rank else {}
+    frozen = {
+        layer.weight
+        for name, layer in linears.items()
+        if type(layer) is nn.Linear and f"{name}.weight" not in new
+    }
+    memory.to_float32(model, auto_class, new, frozen)
+    if lora.lora_rank:
+        model.stored_dtype = memory.stored_dtype(weights)
+        add_lora(model, lora, new, weights_digest(weights))
     kept_labels = labels if len(labels) == outputs else None
     return Loaded(model.train(), {f"network.{name}" for name in new}, kept_labels)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
+from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.initialization import no_init_weights
 
@@ -37,10 +38,10 @@ def _uninitialised(auto_class: Any, config: PreTrainedConfig, **kernels: str) ->
     return model
 
 
-def to_float32(model: PreTrainedModel, auto_class: Any, new: set[str]) -> None:
+def to_float32(model: PreTrainedModel, auto_class: Any, new: set[str], frozen: set[Tensor]) -> None:
     """Converts a model from its files' type. For FSDP, the blocks' weights stay in the files.
 
-    `new` names the parameters that the files did not have.
+    `new` names the parameters that the files did not have. The `frozen` ones keep their type.
     """
     if deferred.purpose.get() != "whole":
         names = {parameter: name for name, parameter in model.named_parameters()}
@@ -48,7 +49,7 @@ def to_float32(model: PreTrainedModel, auto_class: Any, new: set[str]) -> None:
             if names[parameter] not in new:
                 deferred.defer(parameter, parameter.data)
     for parameter in model.parameters():
-        if parameter.is_floating_point():
+        if parameter.is_floating_point() and parameter not in frozen:
             parameter.data = parameter.data.float()
     _recompute_buffers(model, auto_class)
 

@@ -116,6 +116,7 @@ def load_later(module: nn.Module, weights: Mapping[str, Any], strict: bool) -> l
     for name, parameter in module.named_parameters():
         if parameter in large and name in rest and rest[name].shape == parameter.shape:
             defer(parameter, rest.pop(name))
+            parameter.is_replaced = True  # type: ignore[attr-defined]
     result = module.load_state_dict(whole(rest), strict=False)
     missing = [name for name in result.missing_keys if name not in weights]
     if strict and (missing or result.unexpected_keys):

@@ -38,6 +38,8 @@ def check_changes(changes: RawConfig, stored: RawConfig, record: RunRecord, use:
     # YOLO annotations give classes as numbers, so other files may need their own label_names.
     if use == "evaluate" and "data.columns.objects" in stored:
         honoured.append("data.label_names")
+    if record.get("base_model"):
+        honoured.append("model.name")
     known = {key for key, _ in flatten(defaults())}
     sections = {name: changes[name] for name in (*MODEL_SECTIONS, "data") if changes.get(name)}
     for key, value in flatten(sections):

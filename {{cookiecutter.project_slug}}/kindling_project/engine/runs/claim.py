@@ -16,7 +16,7 @@ from ..ordinary.datamodule import LoaderData
 from ..pipeline import PreparedData
 from ..preprocessing.request import check_settings
 from ..preprocessing.torch_dataset import TorchRows
-from ..pretrained import FOLDER_KEYS, copy_description, model_folder
+from ..pretrained import FOLDER_KEYS, copy_description, describe_base, model_folder
 from ..remote.bucket import is_address
 from ..secrets import hide
 from ..signals import Stopped
@@ -28,7 +28,14 @@ from .folder import FORMAT, RESULTS, RunFolder, RunRecord, remove_shards
 from .remote_run import open_remote
 
 #: The files that training writes. They are removed when a run starts over.
-TRAINING_FILES = ("history.csv", "dropped.jsonl", "tensorboard", "lineage.parquet", *RESULTS)
+TRAINING_FILES = (
+    "history.csv",
+    "precomputed.safetensors",
+    "dropped.jsonl",
+    "tensorboard",
+    "lineage.parquet",
+    *RESULTS,
+)
 RUN_FILES = (
     *TRAINING_FILES,
     *FOLDER_KEYS.values(),
@@ -46,6 +53,7 @@ def find_run(config: Config) -> Iterator[RunFolder]:
     """Yields the job's folder, which need not exist yet. All ranks get the same one."""
     path = ranks.on_rank_zero(lambda: naming.run_dir(config))
     with open_remote(path) if is_address(path) else nullcontext(RunFolder(path)) as run:
+        continuing.drop_added_keys(run, config)
         yield run
 
 
@@ -134,6 +142,11 @@ def _begin(
     record["own_loaders"] = isinstance(data, LoaderData)
     if isinstance(data, PreparedData) and data.source.lanes:
         record["stream_lanes"] = data.source.lanes.count
+    if config.model.get("lora_rank") and config.model.get("pretrained", True):
+        base = describe_base(str(config.model.get("name")))
+        # A run that began with the whole model in its checkpoints goes on in that way.
+        if not run.last.exists() or record.get("base_model", {}).get("digest") == base["digest"]:
+            record["base_model"] = base
     stored, secret_entries = references.stored_form(
         config.raw, config.origin.references, record["id"]
     )

@@ -11,8 +11,17 @@ from . import references
 from .config import Config
 from .folder import RunFolder
 from .instantiation import argument_defaults
+from .migrations import ADDED_KEYS
 from .raw_config import FREE_KEYS, LENGTH_KEYS, RawConfig, defaults, flatten, within
 from .unused import unused_keys
+
+
+def drop_added_keys(run: RunFolder, config: Config) -> None:
+    """Takes the keys out of a job's config that its run began without, unless they were typed."""
+    for key in ADDED_KEYS if run.has_begun() else ():
+        section, _, name = key.partition(".")
+        if key not in run.settings and key not in config.origin.typed and config.raw[section]:
+            config.raw[section].pop(name, None)
 
 
 def check_same(run: RunFolder, config: Config, fingerprint: str) -> bool:

@@ -9,6 +9,9 @@ MOVED_TARGETS = {
     "training.loggers.wandb": "engine.training.loggers.wandb",
     "training.loggers.mlflow": "engine.training.loggers.mlflow",
 }
+#: Keys whose value in the config files differs from what runs did before the key existed. A run
+#: that lacks such a key goes on without it, and so gets the constructor's default.
+ADDED_KEYS = ("preprocessor.keep_whole",)
 
 
 def migrate_config(config: RawConfig) -> RawConfig:

@@ -1,7 +1,6 @@
 """Chooses the precision of training, of scoring and of predicting."""
 
 import torch
-from lightning import LightningModule
 from torch import nn
 
 from ..errors import UserError
@@ -34,6 +33,15 @@ def for_training(accelerator: str, module: nn.Module) -> str:
     return "bf16-mixed" if has_bfloat16(accelerator) and not depthwise else "32-true"
 
 
+def hold_frozen(module: nn.Module, dtype: torch.dtype | None) -> None:
+    """Keeps a LoRA model's base in the type of autocast, or without one in float32."""
+    if dtype is None or getattr(module, "scores_in_float32", False):
+        dtype = torch.float32
+    for layer in module.modules():
+        if hold_in := getattr(layer, "hold_in", None):
+            hold_in(dtype)
+
+
 def for_scoring(saved: Checkpoint, accelerator: str, module: nn.Module) -> str:
     """Returns the precision that a checkpoint was trained in, if this hardware has it.
 
@@ -48,11 +56,11 @@ def for_scoring(saved: Checkpoint, accelerator: str, module: nn.Module) -> str:
 
 
 def for_predicting(
-    bfloat16: bool | str, saved: Checkpoint, module: LightningModule
+    bfloat16: bool | str, saved: Checkpoint, module: nn.Module, device: torch.device
 ) -> torch.dtype | None:
     """Turns predict.py's `bfloat16` into a type for autocast, or None for float32."""
     if bfloat16 == "auto":
-        return DTYPES.get(for_scoring(saved, module.device.type, module))
+        return DTYPES.get(for_scoring(saved, device.type, module))
     if not isinstance(bfloat16, bool):
         raise UserError("bfloat16 must be true, false or auto.")
     return torch.bfloat16 if bfloat16 else None

@@ -11,7 +11,7 @@ from ..files import read_json
 from ..pipeline import TestRows
 from ..preparation.earlier import OwnSplits
 from ..preprocessing.targets import Target
-from ..pretrained import FOLDER_KEYS
+from ..pretrained import FOLDER_KEYS, has_weights, model_folder
 from . import build, references, storage
 from .allow_list import check_code
 from .build import DataModule
@@ -61,6 +61,8 @@ def open_config(run: RunFolder, overrides: RawConfig, use: str = "evaluate") -> 
     config["gpu"] = saved.get("gpu", config["gpu"])
 
     data_changes = overrides.get("data", {})
+    if overrides.get("seed") is not None:
+        config["seed"] = overrides["seed"]
     other_rows = use != "evaluate" or "path" in data_changes
     config["data"] = _data_section(saved["data"], data_changes, other_rows)
     if "batch_size" in data_changes:  # No training follows, so it can only mean these batches.
@@ -86,6 +88,9 @@ def open_config(run: RunFolder, overrides: RawConfig, use: str = "evaluate") -> 
     for name in ("model", "preprocessor"):
         if config[name]:
             _use_saved_model(config[name], run)
+
+    if base := record.get("base_model"):
+        overrides = _use_base_model(config, base, overrides)
 
     model_changes = {name: overrides[name] for name in MODEL_SECTIONS if overrides.get(name)}
     config = references.restore(_merge(config, model_changes), record, dict(flatten(overrides)))
@@ -113,6 +118,23 @@ def _use_saved_model(section: RawConfig, run: RunFolder) -> None:
     for key in ("attn_implementation", "experts_implementation"):
         if key in section and section[key] not in BUILT_IN_KERNELS:
             del section[key]
+
+
+def _use_base_model(config: RawConfig, base: RawConfig, overrides: RawConfig) -> RawConfig:
+    """Points a LoRA run at its base's weights. Returns the overrides without `model.name`."""
+    changes = dict(overrides.get("model") or {})
+    name = changes.pop("name", None)
+    try:
+        folder = model_folder(name) if name else model_folder(base["name"], base["revision"])
+        if not has_weights(folder):
+            raise UserError(f"{folder} has no weights.")
+    except UserError as error:
+        raise UserError(
+            f"This run holds only LoRA adapters, and needs its base model {base['name']}. If that "
+            f"has moved, add model.name=FOLDER. {error}"
+        ) from error
+    config["model"] |= {"pretrained": True, "base_weights": str(folder)}
+    return overrides | {"model": changes}
 
 
 def with_path(config: Config, path: str | None) -> Config:

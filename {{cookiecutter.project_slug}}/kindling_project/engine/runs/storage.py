@@ -143,6 +143,23 @@ def load_matching(module: nn.Module, path: Path, labels: list[str]) -> list[str]
     checkpoint = load(path, mmap=True)
     saved = checkpoint["state_dict"]
     current = module.state_dict()
+    if _adapters(saved) and _adapters(saved) != _adapters(current):
+        raise UserError(
+            f"init_from: {path} has LoRA adapters. Give this run the same model.lora_rank and "
+            "model.lora_targets, or export that run and use the export as model.name."
+        )
+    needed = len(current) - len(_adapters(current))
+    # A LoRA model's state dict lacks its base, and has the base's layers under another name.
+    for key, parameter in module.named_parameters(remove_duplicate=False):
+        plain = key.replace(".base_layer.", ".")
+        if key not in current and (key in saved or plain in saved):
+            if not parameter.is_floating_point():
+                raise UserError(
+                    "With model.base_bits, init_from takes only adapters. Export that run, and use "
+                    "the export as model.name."
+                )
+            current[key], saved[key] = parameter, saved.get(key, saved.get(plain))
+            needed += 1
     saved_labels = heads.label_names(checkpoint.get(ENTRY, {}).get("stats", {}))
     if saved_labels and labels and saved_labels != labels:
         model = getattr(module, "model", module)
@@ -157,10 +174,16 @@ def load_matching(module: nn.Module, path: Path, labels: list[str]) -> list[str]
         for key, tensor in current.items()
         if key in saved and saved[key].shape == tensor.shape
     }
-    if 2 * len(fitting) < len(current):
+    if 2 * len(fitting) < needed:
         raise UserError(
             f"init_from: {path} is of another model. Use the model that it was trained with."
         )
     if any(deferred.source_of(parameter) is not None for parameter in module.parameters()):
-        return deferred.load_later(module, fitting, strict=False)
-    return module.load_state_dict(deferred.whole(fitting), strict=False).missing_keys
+        missing = deferred.load_later(module, fitting, strict=False)
+    else:
+        missing = module.load_state_dict(deferred.whole(fitting), strict=False).missing_keys
+    return [key for key in missing if ".lora_" not in key]
+
+
+def _adapters(state: dict[str, Any]) -> dict[str, torch.Size]:
+    return {key: value.shape for key, value in state.items() if ".lora_" in key}

@@ -94,9 +94,11 @@ class TrainedModel:
         self.task: Any = build.build_task(self.config, self.stats, for_checkpoint=True)
         set_up_for_predicting(self.task, self.config, self.run.record.get("own_loaders", False))
         load_weights(self.task, saved, self.config)
-        self.task.to(devices.own_device(trainer)).eval()
+        device = devices.own_device(trainer)
         #: The type that autocast computes in, or None for float32.
-        self.dtype = precision.for_predicting(bfloat16, saved, self.task)
+        self.dtype = precision.for_predicting(bfloat16, saved, self.task, device)
+        precision.hold_frozen(self.task, self.dtype)
+        self.task.to(device).eval()
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.task.device.type, self.dtype, enabled=self.dtype is not None)

@@ -68,6 +68,7 @@ def for_training(
     arguments = dict(arguments)
     if arguments["precision"] == "auto":
         arguments["precision"] = precision.for_training(arguments["accelerator"], module)
+    precision.hold_frozen(module, precision.DTYPES.get(arguments["precision"]))
     arguments["strategy"] = _strategy(arguments["strategy"], config)
 
     # These are the arguments, such as task.login, that hold a value from the environment.

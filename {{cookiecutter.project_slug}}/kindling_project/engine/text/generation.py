@@ -12,6 +12,8 @@ from transformers.utils import ModelOutput
 from ..hub.loading import Options
 from . import experts, varlen
 from .packed_model import Packed, PackedModel
+from .probing import FinalLogits
+from .sampling import Sampling
 from .tokenizing import load_tokenizer
 
 #: The most logits that a CPU holds at once. Beyond that, each chunk's logits are computed again
@@ -49,8 +51,15 @@ class TextGenerator:
         kept |= {"eos_token_id": sorted(ends), "pad_token_id": end}
         self.network.generation_config = GenerationConfig(**kept)
 
-    def generate(self, batch: dict[str, Tensor], **options: object) -> list[str]:
-        """Returns a new text for each row. `options` go to transformers' `generate`."""
+    def generate(
+        self, batch: dict[str, Tensor], sampling: Sampling | None = None, **options: object
+    ) -> list[str]:
+        """Returns a new text for each row. `options` go to transformers' `generate`.
+
+        Sampling needs a number for each row in the batch's `seeds`.
+        """
+        if sampling and sampling.temperature:
+            options["logits_processor"] = sampling.processors(batch["seeds"].tolist())
         if not hasattr(self, "tokenizer"):
             self.set_up_generation()
         inputs = {name: batch[name] for name in ("input_ids", "attention_mask")}
@@ -80,7 +89,11 @@ class PackedCausalModel(PackedModel, TextGenerator):
     def forward(self, batch: Packed) -> Tensor:
         if self._uses_line(batch):
             return self._chunked_losses(self._line_states(batch), batch["labels"])
-        if self.offset is None:
+        if self.offset is None and self.final_logits:
+            output = self.network.base_model(**self._padded_inputs(batch), use_cache=False)
+            states = self._at_label_positions(output[0], batch)
+            losses = self._chunked_losses(states, batch["labels"])
+        elif self.offset is None:
             output = self.network(**self._padded_inputs(batch), use_cache=False)
             logits = self._at_label_positions(output.logits, batch)
             losses = self.token_losses(logits.float(), batch["labels"])
@@ -124,11 +137,25 @@ class PackedCausalModel(PackedModel, TextGenerator):
             return self._head_losses(states, labels)
         count = math.ceil(len(labels) / size)
         chunks = zip(states.tensor_split(count), labels.tensor_split(count), strict=True)
+        head = self.network.get_output_embeddings()
+        if states.requires_grad and not any(p.requires_grad for p in head.parameters()):
+            return torch.cat([self._with_gradient_ahead(*chunk) for chunk in chunks])
         losses = [checkpoint(self._head_losses, *chunk, use_reentrant=False) for chunk in chunks]
         return torch.cat(losses)
 
     def _head_losses(self, states: Tensor, labels: Tensor) -> Tensor:
-        return self.token_losses(self.network.get_output_embeddings()(states).float(), labels)
+        logits = self.network.get_output_embeddings()(states).float()
+        return self.token_losses((self.final_logits or FinalLogits())(logits), labels)
+
+    def _with_gradient_ahead(self, states: Tensor, labels: Tensor) -> Tensor:
+        """With a frozen head, each loss depends on one state, so its gradient can be kept instead.
+
+        That spares computing the logits a second time.
+        """
+        detached = states.detach().requires_grad_()
+        losses = self._head_losses(detached, labels)
+        [gradient] = torch.autograd.grad(losses.sum(), detached)
+        return losses.detach() + ((states - states.detach()) * gradient).sum(1)
 
     def _balancing_losses(self, output: ModelOutput, batch: Packed) -> Tensor:
         """Gives each label the load-balancing loss of its sequence."""

@@ -69,6 +69,8 @@ class PackedModel(nn.Module):
         self.offset: int | None = None
         #: The same for a line, which takes the place of the rows where varlen.py is usable.
         self.line_offset: int | None = None
+        #: For a causal model, how its logits follow from its head's output, if that is known.
+        self.final_logits: probing.FinalLogits | None = None
         self._probe: Packed = {}
         self._max_length = 0
 
@@ -123,6 +125,10 @@ class PackedModel(nn.Module):
     def _packed_inputs(self, batch: Packed) -> dict[str, Tensor]:
         assert self.offset is not None
         segments = batch["segments"]
+        is_eager_cpu = segments.is_cpu and not torch.compiler.is_compiling()
+        has_own_rows = len(segments) == len(batch["starts"]) and batch["real"].shape[1] > 256
+        if self.causal and not self.offset and has_own_rows and is_eager_cpu:
+            return _tokens(batch)  # Without a mask, causal attention does half the work.
         is_blocked = segments[:, None, :, None] != segments[:, None, None, :]
         if self.causal:
             is_blocked |= torch.ones_like(is_blocked[0, 0]).triu(1)
@@ -167,10 +173,10 @@ class PackedModel(nn.Module):
         self.offset = self.line_offset = None
         self._max_length = max_length
         self._probe = {}
-        if not probing.mixes_tokens_by_attention_only(self.network, max_length):
-            return
         self.eval()
-        if not self.causal or probing.head_gives_final_logits(self.network):
+        self.final_logits = probing.final_logits(self.network) if self.causal else None
+        is_packable = probing.mixes_tokens_by_attention_only(self.network, max_length)
+        if is_packable and (not self.causal or self.final_logits == probing.FinalLogits()):
             self._probe = probe | {"input_ids": probe["input_ids"] % self.text_config.vocab_size}
         if self._probe and not probing.has_short_window(self.network, max_length):
             attention = self.network.config._attn_implementation

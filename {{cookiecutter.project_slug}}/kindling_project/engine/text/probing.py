@@ -4,7 +4,9 @@ Comparing outputs is not enough, since random or small weights hide a difference
 show. So these checks read the architecture, or test something that is exact for any weights.
 """
 
+import itertools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -32,17 +34,36 @@ def has_short_window(network: PreTrainedModel, max_length: int) -> bool:
     return (window or max_length) < max_length
 
 
-def head_gives_final_logits(network: PreTrainedModel) -> bool:
-    """Returns False for a language model that caps or rescales its logits, as Gemma 2 does."""
-    replaced: list[Tensor] = []
+class FinalLogits(NamedTuple):
+    """What a language model does to its head's output. Gemma 2 caps it, and Granite scales it."""
 
-    def replace_by_large_values(module: nn.Module, inputs: object, output: Tensor) -> Tensor:
-        replaced.append(torch.linspace(-1e3, 1e3, output.numel()).view_as(output))
-        return replaced[0].clone()
+    scale: float = 1.0
+    cap: float | None = None
 
+    def __call__(self, logits: Tensor) -> Tensor:
+        logits = logits if self.scale == 1 else logits * self.scale
+        return self.cap * torch.tanh(logits / self.cap) if self.cap else logits
+
+
+def final_logits(network: PreTrainedModel) -> FinalLogits | None:
+    """Finds how the logits follow from the body's output. None means that it is not known."""
+    seen: list[Tensor] = []
+
+    def replace_by_large_values(module: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        seen.extend([inputs[0], torch.linspace(-1e3, 1e3, output.numel()).view_as(output)])
+        return seen[1].clone()
+
+    inputs = {"input_ids": torch.tensor([[5, 6]]), "use_cache": False}
     with network.get_output_embeddings().register_forward_hook(replace_by_large_values):
-        logits = network(input_ids=torch.tensor([[5, 6]]), use_cache=False).logits
-    return bool(replaced) and torch.equal(logits, replaced[0])
+        logits = network(**inputs).logits
+    if not seen or not torch.equal(seen[0], network.base_model(**inputs)[0]):
+        return None
+    config = network.config.get_text_config()
+    scales = [1.0, 1 / (getattr(config, "logits_scaling", None) or 1)]
+    scales += [getattr(config, name, None) or 1.0 for name in ("logit_scale", "lm_head_multiplier")]
+    caps = [None, getattr(config, "final_logit_softcapping", None)]
+    forms = itertools.starmap(FinalLogits, itertools.product(scales, caps))
+    return next((form for form in forms if torch.allclose(form(seen[1]), logits, 1e-5, 1e-5)), None)
 
 
 def keeps_sequences_apart(

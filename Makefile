@@ -46,6 +46,7 @@ bench: $(VENV)/installed
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/streams.py '$(DATA)'
 	$(BIN)/python benchmarks/sharding.py
+	$(BIN)/python benchmarks/language_models.py '$(DATA)'
 
 # ARGS=--cpu rehearses these two without a GPU. On a machine that has the libraries and no network,
 # run their last lines with its own Python.

@@ -13,6 +13,7 @@ ANSWERS = json.loads(r"""{{ cookiecutter | jsonify }}""")
 TASKS = """
     image_classification text_classification tabular custom causal_lm masked_lm
     token_classification seq2seq object_detection image_text audio_classification forecasting
+    preference
 """.split()  # noqa: SIM905
 #: A package of one of these names would hide, or be hidden by, something that the project imports.
 TAKEN = """

@@ -20,7 +20,8 @@ CASES = {
     ),
     "text_classification": ([{"text": text} for text in TEXTS], ("native", "onnx")),
     "tabular": (read_csv(SAMPLES / "subscribers.csv")[:40], ("onnx",)),
-    "causal_lm": ([{"prompt": text} for text in TEXTS], ("native",), "model.lora_rank=2"),
+    "causal_lm": ([{"prompt": text} for text in TEXTS], ("native",)),
+    "preference": ([{"prompt": text} for text in TEXTS], ("native",)),
     "masked_lm": ([{"text": "My [MASK] is [MASK]."}, {"text": "[MASK] fee"}], ("native",)),
     "token_classification": ([{"text": "We reach Cape Town on Monday".split()}], ("native",)),  # noqa: SIM905
     "seq2seq": ([{"prompt": text} for text in TEXTS], ("native",)),

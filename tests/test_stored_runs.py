@@ -5,13 +5,16 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from generating import TASKS
 from test_delivery import assert_alike
 
 from kindling_project.engine.runs.folder import FORMAT
 from tests.harness import Command, read_history, read_json, read_scores, start
 
 ARCHIVES = Path(__file__).with_name("stored_runs")
+STORED_TASKS = """
+    image_classification text_classification tabular custom causal_lm masked_lm
+    token_classification seq2seq object_detection image_text audio_classification forecasting
+""".split()  # noqa: SIM905
 
 
 @pytest.fixture(params=range(1, FORMAT + 1), ids="format {}".format)
@@ -22,7 +25,7 @@ def stored(request, tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("name", [*TASKS, "lora", "stopped"])
+@pytest.mark.parametrize("name", [*STORED_TASKS, "lora", "stopped"])
 def test_a_stored_run_evaluates_predicts_exports_and_trains_on(stored, name):
     run, expected = stored / "runs" / name, stored / "expected" / name
     case = read_json(expected / "case.json")

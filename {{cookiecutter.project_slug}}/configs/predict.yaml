@@ -3,6 +3,7 @@ defaults:
   - _self_
 
 input: null # anything that data.path takes. It needs no labels. null predicts the run's test rows.
+seed: null # seeds sampling, as with task.temperature. null uses the run's seed.
 output: ??? # .csv, .jsonl or .parquet
 # auto predicts in the precision of training, if this machine has it. false uses float32, in which a
 # row's score does not depend on the other rows of the input.

@@ -67,8 +67,9 @@ def translator(folder):
 
 def rows(preprocessor, training=False, seed=(0,), **columns):
     """The encoded rows, and a batch of those that are usable."""
+    count = len(next(iter(columns.values())))
     table = pa.table(
-        {"reason": pa.nulls(len(next(iter(columns.values()))), pa.string()), **columns}
+        {"row": list(map(str, range(count))), "reason": pa.nulls(count, pa.string()), **columns}
     )
     encoder = Encoder(preprocessor, preprocessor.survey(table))
     encoded = encoder.encode(table)

@@ -6,13 +6,18 @@ defaults:
 task:
   _target_: kindling_project.tasks.causal_lm.CausalLM
   max_new_tokens: 256 # the most tokens that predict.py generates for a row
+  temperature: 0.0 # above 0, answers are sampled
+  top_p: 1.0
+  top_k: null
+  answer_pattern: null # a regular expression. The test then generates answers, and compares them.
   compile: false
   activation_checkpointing: false
 
 preprocessor:
   _target_: kindling_project.tasks.causal_lm.CausalPreprocessor
   name: ${model.name}
-  max_length: 1024 # longer rows are truncated to this many tokens
+  max_length: 1024 # the most tokens of a row
+  keep_whole: true # cuts a long chat after an answer, and continues a long text in further rows
 
 data:
   path: ${project:samples/replies.jsonl}

@@ -211,7 +211,7 @@ class PreparedData:
             rows, strata = self._with_strata(rows)
         if not training:
             limit = batching.limits.get("test" if name == "test" else "validation")
-            return self._evaluation_plan(_first_batches(rows, settings.batch_size, limit), sharded)
+            return self.evaluation_plan(_first_batches(rows, settings.batch_size, limit), sharded)
         return BatchPlan(
             rows,
             settings.batch_size,
@@ -225,7 +225,8 @@ class PreparedData:
             start=start,
         )
 
-    def _evaluation_plan(self, rows: np.ndarray, sharded: bool) -> EvaluationPlan:
+    def evaluation_plan(self, rows: np.ndarray, sharded: bool = True) -> EvaluationPlan:
+        """Returns the batches in which these examples are scored."""
         size, prepared = self.settings.eval_batch_size, self.prepared
         if size != "auto":
             places = in_order(len(rows), int(size))

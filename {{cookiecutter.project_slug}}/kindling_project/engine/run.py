@@ -41,6 +41,7 @@ from .training import scoring, trainers
 from .training.best_score import BestScore
 from .training.checkpoints import Checkpoints
 from .training.curves import Curves
+from .training.initial import BeforeTraining
 from .training.length import Limits, trainer_limits
 from .training.loggers import History, chosen_loggers
 from .training.loss import TrainingLoss
@@ -203,6 +204,9 @@ class Run:
         ]
         if config.data.streaming:
             callbacks.append(StreamFaults(folder.path / "dropped.jsonl", config.data.max_dropped))
+        if isinstance(data, PreparedData):
+            is_resumed = self.last_checkpoint is not None
+            callbacks.append(BeforeTraining(folder, data, is_resumed, build.is_sharded(config)))
         if isinstance(data, PreparedData) and data.source.lanes:
             callbacks.append(StreamBookmarks(data.bookmarks))
         return in_order(callbacks, self._user_callbacks, best)
@@ -220,6 +224,8 @@ class Run:
                 parameter.grad = None
                 getattr(parameter, "to_local", parameter.detach)().untyped_storage().resize_(0)
         self._best_task = open_model(self.config, self.folder, task if is_reusable else None)
+        if isinstance(task, BaseTask) and isinstance(self._best_task, BaseTask):
+            self._best_task.initial_values = task.initial_values
         return self._best_task
 
     def test_arguments(self) -> TrainerArguments:

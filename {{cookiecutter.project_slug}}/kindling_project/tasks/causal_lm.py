@@ -1,40 +1,37 @@
-"""Predicts the next token of plain text, of responses to prompts, or of an assistant's turns."""
+"""Predicts the next token of plain text, of responses to prompts, or of an assistant's turns.
 
-import math
-from collections.abc import Callable
+prompts.py has the format of prompts, and generates the answers.
+"""
+
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 import pyarrow as pa
-from torch import Tensor, nn
 
 from ..engine import Columns, Outputs, Reader, Request, Rows, Stats, UserError, text
-from .base import Task
-
-#: A row's tokens, and a mask of those that are learnt.
-MarkedTokens = tuple[list[int], np.ndarray]
+from .prompts import Generating, PromptPreprocessor, Row
 
 
-class CausalPreprocessor(text.Tokenizing):
-    """A prompt goes through the tokenizer's chat template. Without one, it ends in a line break."""
+class CausalPreprocessor(PromptPreprocessor):
+    """With `keep_whole`, a long chat is cut after an answer, and a long text is continued."""
 
     optional_roles = ("text", "prompt", "response", "messages")
     answer_roles = ("response",)
-    encode_batch_size = 1024
 
-    def __init__(self, name: Path, max_length: int) -> None:
+    def __init__(self, name: Path, max_length: int, keep_whole: bool = False) -> None:
         super().__init__(name, max_length)
-        if self.tokenizer.eos_token is None:
-            raise UserError(f"model.name: {name} has no end-of-text token, so it cannot generate.")
-        adds_start = self.tokenizer("a")["input_ids"][0] == self.tokenizer.bos_token_id
-        self.start = self.tokenizer.bos_token if adds_start else ""
+        self.keep_whole = keep_whole
 
     def readers(self) -> dict[str, Reader]:
         return text.passage_readers(self.max_length)
 
     def adjust_request(self, request: Request) -> Request:
+        if self.keep_whole and self.tokenizer.is_fast and not request.predicting:
+            expand = text.ContinueTexts(self.tokenizer, str(self.folder), self.max_length)
+            request = replace(request, expand=expand)
         return text.chat_request(request)
 
     def survey(self, rows: pa.Table) -> Stats:
@@ -48,114 +45,96 @@ class CausalPreprocessor(text.Tokenizing):
             raise UserError("Messages need a tokenizer with a chat template. Change model.name.")
         return super().survey(rows) | {"inputs": sorted(form), "start": self.start}
 
-    def format_row(self, row: dict[str, str], predicting: bool) -> list[text.Piece]:
-        """Returns a row's text in pieces, each marked by whether it is learnt."""
+    def format_row(self, row: Row, predicting: bool) -> list[text.Piece]:
         form = self.stats["inputs"]
-        end = "" if predicting else self.tokenizer.eos_token
         if missing := [role for role in form if row.get(role, "") is None]:
             raise ValueError(f"missing {missing[0]}")
         if "text" in form:
+            goes_on = predicting or text.is_continued(row["row"])
+            end = "" if goes_on else self.tokenizer.eos_token
             return [text.Piece(self.start + row["text"] + end, True)]
-        if "messages" in form and not text.turns_in(row["messages"]):
+        if "prompt" in form:
+            return self.format_chat(row["prompt"], row.get("response"), predicting)
+        if not text.turns_in(row["messages"]):
             raise ValueError("messages must be a list of turns, each with a role and content")
-        prompt, response = row.get("messages") or row["prompt"], row.get("response")
-        chat = text.read_chat(prompt, None if "messages" in form else response)
-        if self.tokenizer.chat_template:
-            return text.split_chat(self.tokenizer, chat, predicting)
-        if chat.tools or any("tool_calls" in turn for turn in chat.messages):
-            raise ValueError("tools need a chat template: choose another model.name")
-        turns = [turn["content"] for turn in chat.messages]
-        answer = turns.pop() + end if response else ""
-        context = "".join(turn if turn.endswith("\n") else f"{turn}\n" for turn in turns)
-        return [text.Piece(self.start + context, False), text.Piece(answer, True)]
-
-    def tokenize(
-        self, rows: pa.Table, predicting: bool
-    ) -> tuple[list[MarkedTokens], list[str | None]]:
-        """Returns each row's tokens, and the reason where a row cannot be used."""
-        documents: list[list[text.Piece]] = []
-        reasons: list[str | None] = [None] * len(rows)
-        for number, row in enumerate(rows.to_pylist()):
-            documents.append([])
-            try:
-                documents[-1] = self.format_row(row, predicting)
-            except (ValueError, KeyError, TypeError, AttributeError, jinja2.TemplateError) as error:
-                prefix = "" if type(error) is ValueError else "the chat template cannot render it: "
-                reasons[number] = f"{prefix}{error}"
-        kept = slice(-self.max_characters, None) if predicting else slice(self.max_characters)
-        as_one = bool(self.tokenizer.chat_template)
-        return list(text.marked_tokens(self.tokenizer, documents, kept, as_one)), reasons
+        return self.format_chat(row["messages"], None, predicting)
 
     def encode(self, rows: pa.Table) -> Columns:
         """Keeps the start of a long row. `targets` lists the positions of the learnt tokens."""
-        documents, reasons = self.tokenize(rows, predicting=False)
+        documents, reasons = self.tokenize(rows.to_pylist(), predicting=False)
         sequences, targets = [], []
         for number, (tokens, is_learnt) in enumerate(documents):
-            sequences.append(tokens[: self.max_length] or [0])
+            end, cause = self.max_length, "it has no answer"
+            if len(tokens) > end:
+                cause = "the prompt fills preprocessor.max_length"
+            if is_learnt[1:end].any() and self.keep_whole and "text" not in self.stats["inputs"]:
+                end = end if len(tokens) <= end else text.end_of_whole_turns(is_learnt, end)
+                cause = "its first answer ends past preprocessor.max_length"
+            sequences.append(tokens[:end] or [0])
             # The first token cannot be learnt, since nothing comes before it.
-            targets.append(np.flatnonzero(is_learnt[1 : self.max_length]).astype(np.int32) + 1)
+            targets.append(np.flatnonzero(is_learnt[1:end]).astype(np.int32) + 1)
             if not len(targets[-1]) and not reasons[number]:
-                cause = "it has no answer"
-                if len(tokens) > self.max_length:
-                    cause = "the prompt fills preprocessor.max_length"
                 reasons[number] = f"nothing to learn: {cause}"
+        lengths = np.array([len(tokens) for tokens, _ in documents])
         return {
             "input_ids": text.list_column(sequences),
             "targets": text.list_column(targets),
             "loss_terms": np.array(list(map(len, targets))),
-            "truncated": np.array([len(tokens) > self.max_length for tokens, _ in documents]),
+            "length": lengths,
+            "truncated": lengths > self.max_length,
+            "whole_text": text.text_numbers(rows["row"].to_pylist()),
             "reason": reasons,
         }
 
-    def encode_for_prediction(self, rows: pa.Table) -> Columns:
-        """Keeps the end of a long prompt."""
-        documents, reasons = self.tokenize(rows, predicting=True)
-        sequences = [tokens[-self.max_length :] for tokens, _ in documents]
-        pairs = zip(sequences, reasons, strict=True)
-        return {
-            "input_ids": text.list_column([tokens or [0] for tokens in sequences]),
-            "truncated": np.array([len(tokens) > self.max_length for tokens, _ in documents]),
-            "reason": [reason or (None if tokens else "no tokens") for tokens, reason in pairs],
-        }
-
-    def show(self, source: pa.Table, rows: Rows) -> list[dict[str, object]]:
-        pairs = zip(rows.lists("input_ids"), rows.lists("targets"), strict=True)
-        return [text.show_learnt(self.tokenizer, *pair) for pair in pairs]
+    def ties(self, rows: Rows) -> tuple[dict[str, np.ndarray], list[str]]:
+        numbers = rows.array("whole_text")
+        own = np.where(numbers < 0, -1 - np.arange(len(rows)), numbers)
+        ties = {"a text": np.unique(own, return_inverse=True)[1]}
+        return ties if (numbers >= 0).any() else {}, []
 
     def collate(self, rows: Rows) -> Columns:
         sequences = rows.lists("input_ids")
         if rows.predicting:
-            tokens, mask = text.pad(sequences, self.tokenizer.eos_token_id, left=True)
-            return {"input_ids": tokens, "attention_mask": mask}
-        batch = text.pack(input_ids=sequences)
-        targets = text.packed_positions(batch, rows.lists("targets"))
-        batch["labels"] = batch["input_ids"].flatten()[targets]
-        batch["label_positions"] = targets - 1  # Each token is predicted from the one before it.
+            return self.collate_prompts(sequences, rows.array("seed"))
+        targets = rows.lists("targets")
+        batch = self.collate_labels(sequences, targets)
+        if not rows.training:  # For `answer_pattern`, each row is cut before its last answer.
+            starts = [own[np.diff(own, prepend=-1) > 1][-1] for own in targets]
+            pairs = [np.split(*pair) for pair in zip(sequences, np.c_[starts], strict=True)]
+            batch["prompts"] = self.collate_prompts([prompt for prompt, _ in pairs], rows.index)
+            answers = [answer for _, answer in pairs]
+            batch["answers"] = self.tokenizer.batch_decode(answers, skip_special_tokens=True)
         return batch
 
 
-class CausalLM(Task):
-    has_onnx = False
-    shown_rows = 3
+class CausalLM(Generating):
+    """With an `answer_pattern`, the test also generates answers, and compares them by it."""
 
-    def __init__(self, max_new_tokens: int, **kwargs: Any) -> None:
+    def __init__(self, answer_pattern: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.max_new_tokens = max_new_tokens
+        if answer_pattern and self.stats["inputs"] == ["text"]:
+            raise UserError("task.answer_pattern needs prompts or chats, and this is plain text.")
+        try:
+            self.pattern = re.compile(answer_pattern, re.DOTALL) if answer_pattern else None
+        except re.error as error:
+            raise UserError(f"task.answer_pattern is no regular expression: {error}.") from error
 
-    def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
-        return text.enable_packing(model(), self.stats)
-
-    def step(self, batch: dict[str, Tensor]) -> Outputs:
+    def step(self, batch: Columns) -> Outputs:
         losses = self.model(batch)  # models/generative.py has the loss.
-        return {"loss": losses.mean(), "losses": losses}
+        outputs = {"loss": losses.mean(), "losses": losses}
+        if self.pattern and not self.training and self.trainer.testing:
+            pairs = zip(self.predict(batch["prompts"])["prediction"], batch["answers"], strict=True)
+            found = [(self.final_answer(ours), self.final_answer(true)) for ours, true in pairs]
+            outputs["matches"] = [ours is not None and ours == true for ours, true in found]
+        return outputs
+
+    def final_answer(self, answer: str) -> str | None:
+        """Returns the pattern's last match, without regard to case or to commas in numbers."""
+        matches = self.pattern.findall(answer.strip()) if self.pattern else []
+        return re.sub(r"(?<=\d),(?=\d{3})", "", str(matches[-1])).lower() if matches else None
 
     def score(self, outputs: Outputs) -> dict[str, float]:
-        return {"perplexity": text.perplexity(outputs["loss"])}
-
-    def predict(self, batch: dict[str, Tensor]) -> Outputs:
-        positions = getattr(self.model.text_config, "max_position_embeddings", math.inf)
-        room = max(1, min(self.max_new_tokens, positions - batch["input_ids"].shape[1]))
-        return {"prediction": self.model.generate(batch, max_new_tokens=room)}
-
-    def example(self, preprocessor: text.Tokenizing, rows: int, length: int) -> dict[str, Tensor]:
-        return preprocessor.example(rows, length)
+        scores = {"perplexity": text.perplexity(outputs["loss"])}
+        if "matches" in outputs:
+            scores["exact_match"] = float(np.mean(outputs["matches"]))
+        return scores

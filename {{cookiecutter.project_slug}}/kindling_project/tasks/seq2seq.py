@@ -41,6 +41,7 @@ class PairPreprocessor(text.Tokenizing):
         return {
             "input_ids": text.list_column(encoded["input_ids"]),
             "truncated": self.were_truncated(encoded),
+            "length": self.true_lengths(encoded, prompts),
         }
 
     def encode(self, rows: pa.Table) -> Columns:

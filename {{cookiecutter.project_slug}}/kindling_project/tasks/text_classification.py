@@ -30,6 +30,7 @@ class TextPreprocessor(text.Tokenizing):
         columns = {
             "input_ids": text.list_column([ids or [0] for ids in tokens]),
             "truncated": self.were_truncated(encoded),
+            "length": self.true_lengths(encoded, *texts),
             "reason": [None if ids else "no tokens" for ids in tokens],  # Such a row is dropped.
         }
         if "text_pair" in roles and "token_type_ids" in encoded:

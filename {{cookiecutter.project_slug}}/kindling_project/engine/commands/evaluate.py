@@ -1,17 +1,29 @@
 """Implements evaluate.py, which scores a run's checkpoint on its own splits or on other data."""
 
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
 from .. import ranks
+from ..errors import UserError
 from ..files import write_json
+from ..modules.task import BaseTask
 from ..pipeline import PreparedData
 from ..preparation.lineage import Lineage
 from ..preprocessing.rows import Rows
-from ..runs import build, storage
+from ..pretrained import model_folder
+from ..runs import build, devices, precision, storage
+from ..runs.ancestry import weights_file
+from ..runs.config import Config
 from ..runs.folder import RunFolder, open_run
 from ..runs.raw_config import RawConfig, flatten
 from ..runs.saved import open_config, open_data
 from ..runs.weights import open_model
 from ..secrets import masked
 from ..terminal import say, say_data, say_scores, say_truncated
+from ..training import initial
 from ..training.scoring import score
 
 
@@ -29,7 +41,14 @@ def evaluate(overrides: RawConfig) -> None:
         stats = storage.load_entry(run.weights)["stats"]
         datamodule = build.set_up(build.build_datamodule(config, stats=stats, test_rows="all"))
         say_data(datamodule.data.prepared.report | {"notes": datamodule.data.source.notes})
-    scores = score(config, run, datamodule, open_model(config, run))
+    values = None
+    if is_other_data and not has_own_loaders and (run.path / initial.FILE).exists():
+        values = _precompute(config, run, datamodule.data)
+    task = open_model(config, run)
+    if isinstance(task, BaseTask) and initial.precomputes(task):
+        initial.load_precomputed(task, run)
+        task.initial_values = values or task.initial_values
+    scores = score(config, run, datamodule, task)
     if is_other_data:
         scores = {name: value for name, value in scores.items() if name.startswith("test/")}
 
@@ -41,6 +60,27 @@ def evaluate(overrides: RawConfig) -> None:
     say_scores(scores)
     ranks.on_rank_zero(lambda: write_json(run.path / "evaluation.json", scores | details))
     ranks.on_rank_zero(lambda: run.publish("evaluation.json"))
+
+
+def _precompute(config: Config, run: RunFolder, data: PreparedData) -> tuple[np.ndarray, Tensor]:
+    """Builds the model that the run started from, and has it precompute the new rows."""
+    stored = run.config
+    if not stored["model"].get("pretrained"):
+        raise UserError("This run started from random weights, so only its own rows can be scored.")
+    start: RawConfig = {"pretrained": True}
+    if not config.model.get("base_weights"):
+        start["base_weights"] = str(model_folder(stored["model"]["name"]))
+    trainer = config.raw["trainer"] | {"strategy": "auto"}
+    config = Config.read(config.raw | {"model": config.raw["model"] | start, "trainer": trainer})
+    task = cast(BaseTask, build.build_task(config, data.stats))
+    if stored["init_from"]:
+        storage.load_matching(task, weights_file(stored["init_from"]), [])
+    device = devices.own_device(trainer)
+    dtype = precision.for_predicting("auto", storage.load(run.weights, mmap=True), task, device)
+    with torch.autocast(device.type, dtype, enabled=dtype is not None):
+        initial.precompute(task.to(device).eval(), data, ("test",))
+    assert task.initial_values is not None
+    return task.initial_values
 
 
 def _describe_rows(run: RunFolder, overrides: RawConfig) -> dict[str, object]:

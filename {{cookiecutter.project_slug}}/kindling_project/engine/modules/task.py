@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self, SupportsFloat
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
@@ -38,6 +39,10 @@ class BaseTask(Optimizing):
 
     #: How many of the worst test rows the report shows.
     shown_rows = 12
+    #: For how many test rows the report shows the predictions before and after training.
+    compared_rows = 0
+    #: Whether the test split is also scored before training. Those scores start with `initial/`.
+    scores_before_training = False
     #: Set this if the outputs are quantities, such as prices, which half precision would round.
     #: Otherwise scoring and predicting use the precision of training.
     scores_in_float32 = False
@@ -81,6 +86,8 @@ class BaseTask(Optimizing):
         #: The latest training step's outputs that are single numbers, apart from its loss.
         self.scalars: dict[str, Tensor] = {}
         self._collectors: dict[int, OutputCollector] = {}
+        #: The sorted hashes of the rows, and what `precompute` gave for each before training.
+        self.initial_values: tuple[np.ndarray, Tensor] | None = None
         self._shard: Shard | None = None
         #: What `step` has logged. It is None outside that method.
         self._logged: dict[str, object] | None = None
@@ -105,6 +112,28 @@ class BaseTask(Optimizing):
     def predict(self, batch: Any) -> Outputs:
         """Returns the columns that predict.py writes, each with an item for each row."""
         raise NotImplementedError
+
+    def precompute(self, batch: Any) -> Tensor:
+        """Write this if the loss needs values of the untrained model, with a row for each row.
+
+        The engine calls it once for all rows before training, and `precomputed` looks them up. Each
+        batch needs `row_hashes`, a list of numbers that are equal only for equal rows.
+        """
+        raise NotImplementedError
+
+    def precomputed(self, batch: Any) -> Tensor:
+        if self.initial_values is None and self.training and self._trainer is None:
+            with torch.no_grad():  # This is a trial step, before any training.
+                return self.precompute(batch)
+        hashes = np.array(batch["row_hashes"], np.uint64)
+        if self.initial_values is not None:
+            known, values = self.initial_values
+            places = known.searchsorted(hashes).clip(max=len(known) - 1)
+            if np.array_equal(known[places], hashes):
+                return values[places].to(self.device, non_blocking=True)
+        raise UserError(
+            f"Only train.py and evaluate.py precompute what {type(self).__name__} needs."
+        )
 
     def breakdown(self, outputs: Outputs) -> dict[str, dict[str, float]]:
         """Returns scores for each class or column. The report makes them for a classifier."""
@@ -230,6 +259,13 @@ class BaseTask(Optimizing):
         # All ranks have the same scores, and these two flags together say that none need syncing.
         logger = None if split == "test" else False
         self.log_dict(named, logger=logger, sync_dist=True, rank_zero_only=True)
+
+    def score_batches(self, batches: Iterable[object]) -> dict[str, float]:
+        """Scores batches outside Lightning's loops. All ranks call it."""
+        for batch in batches:
+            self._evaluate(batch, 0)
+        self.outputs, means = self._collectors.pop(0).gather()
+        return ranks.on_rank_zero(partial(self._compute_scores, means))
 
     def _compute_scores(self, means: dict[str, float]) -> dict[str, float]:
         scores = {name: _to_float(value) for name, value in self.score(self.outputs).items()}

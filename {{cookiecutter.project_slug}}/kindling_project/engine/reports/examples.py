@@ -62,6 +62,8 @@ def _cells(record: dict[str, object], data: Prepared) -> dict[str, object]:
         if cell:
             cells[name.removeprefix(FEATURE)] = items(cell) if LIST_MARK in cell else cell
 
+    if "messages" in cells:  # The end of a chat has the question and its answer.
+        cells["messages"] = _shown(cells["messages"], from_end=True)
     words = cells.get("text")
     tags = cells.get("label")
     target = data.encoder.target
@@ -73,6 +75,12 @@ def _cells(record: dict[str, object], data: Prepared) -> dict[str, object]:
         pairs = zip(words, tags, strict=False)
         cells["text"] = " ".join(word if tag == "O" else f"{word}[{tag}]" for word, tag in pairs)
     return cells
+
+
+def predictions_for(task: BaseTask, data: Prepared, examples: np.ndarray) -> list[object]:
+    """Returns each example's `prediction`, as the report would show it."""
+    source = data.source.take(Rows(data.examples, examples).array("index"))
+    return [_shown(row.get("prediction") or "") for row in _predictions(task, data, source)]
 
 
 def _predictions(task: BaseTask, data: Prepared, source: pa.Table) -> list[dict[str, object]]:
@@ -87,10 +95,12 @@ def _predictions(task: BaseTask, data: Prepared, source: pa.Table) -> list[dict[
         return [{}] * len(rows)
 
 
-def _shown(value: object) -> str:
+def _shown(value: object, from_end: bool = False) -> str:
     if isinstance(value, dict):
         value = " ".join(_shown(item) for item in value.values() if not isinstance(item, int))
     elif isinstance(value, list):
-        value = "; ".join(map(_shown, value))
+        value = "; ".join(_shown(item, from_end) for item in value)
     text = number(value) if isinstance(value, float) else str(value)
+    if from_end and len(text) > MAX_CHARACTERS:
+        return "\u2026" + text[1 - MAX_CHARACTERS :]
     return text if len(text) <= MAX_CHARACTERS else text[:MAX_CHARACTERS] + "…"

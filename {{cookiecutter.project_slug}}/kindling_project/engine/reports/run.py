@@ -1,5 +1,7 @@
 """Writes report.html: a run's scores, curves and speed, and what its model gets wrong."""
 
+from typing import cast
+
 import numpy as np
 from lightning import LightningModule
 from torch import Tensor
@@ -27,6 +29,8 @@ def report_run(run: RunFolder, data: PreparedData | LoaderData, module: Lightnin
     findings = {}
     if isinstance(module, BaseTask) and isinstance(data, PreparedData) and "test/rows" in scores:
         findings = _findings(module.eval(), data)
+        if before := run.record.get("initial_predictions"):
+            findings["compared"] = _compared(module, data, before)
     warnings = code_changes(run.record) + read_json(run.path / "data_report.json")["warnings"]
     write_page(
         run.path / "report.html",
@@ -89,6 +93,15 @@ def _cards(
     for card, loss in zip(cards, losses[shown].tolist(), strict=True):
         card["loss"] = loss
     return {"The worst rows": cards[: len(worst)], "Typical rows": cards[len(worst) :]}
+
+
+def _compared(task: BaseTask, data: PreparedData, before: list[str]) -> list[dict[str, object]]:
+    """Returns cards for the first test rows, with the answers before and after training."""
+    cards = show_rows(task, data.prepared, data.prepared.rows("test")[: len(before)], len(before))
+    for card, answer in zip(cards, before, strict=True):
+        after = cast(dict[str, str], card["prediction"]).get("prediction", "")
+        card["prediction"] = {"before training": answer, "after training": after}
+    return cards
 
 
 def _has_logits(outputs: Outputs, target: Target) -> bool:

@@ -87,6 +87,8 @@ class Request:
     verbatim_roles: tuple[str, ...] = ()
     #: Turns the other forms that a task's data comes in into the task's own columns.
     reshape: "Reshape | None" = field(default=None, repr=False)
+    #: May turn a row into several, once it is in the standard form. Its repr keys the cache.
+    expand: Callable[[pa.Table], pa.Table] | None = None
     layouts: tuple["Layout", ...] = field(default=(), repr=False)
     readers: Mapping[str, "Reader"] = field(default_factory=dict, repr=False)
     #: How earlier files wrote numbers and dates. It decides for a file too small to show that.

@@ -103,7 +103,8 @@ def read_rows(
                 roles |= {k: v for k, v in batch.roles(request).items() if k.startswith(FEATURE)}
             batch.note_unused(request, [*roles.values(), *(c[0] for c in conditions)], observed)
             rows = batch.standard(request, roles, conditions, file, row_count)
-            yield _with_given_splits(rows, part, settings, observed)
+            rows = _with_given_splits(rows, part, settings, observed)
+            yield request.expand(rows) if request.expand else rows
             row_count += len(table)
 
 

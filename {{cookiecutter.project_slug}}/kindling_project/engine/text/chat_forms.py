@@ -4,7 +4,10 @@ A row's `system` and `tools` columns are moved into its cell of messages or of a
 then has all that the chat template needs.
 """
 
+import itertools
 import json
+import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -45,6 +48,53 @@ def chat_request(request: Request) -> Request:
     optional = {role: name for role, name in request.optional.items() if role not in others}
     verbatim = tuple(role for form in FORMS for role in form)
     return replace(request, optional=optional, verbatim_roles=verbatim, reshape=_reshape)
+
+
+def preference_request(request: Request) -> Request:
+    """Asks for `chosen` and `rejected`, and for the `prompt` unless they both start with it."""
+    verbatim = ("prompt", "chosen", "rejected")
+    return replace(request, verbatim_roles=verbatim, reshape=_reshape_pairs)
+
+
+def _reshape_pairs(
+    tables: Iterator[pa.Table], request: Request, settings: ReadingSettings
+) -> Iterator[pa.Table]:
+    columns = request.columns
+    for table in tables:
+        if columns.get("prompt") == "prompt" and not name_in(table, "prompt"):
+            table = _with_alpaca_input(table, request)
+            if found := name_in(table, "conversations", "instruction", "question", "messages"):
+                table = table.rename_columns({found: "prompt"})
+        for role in request.verbatim_roles:
+            name = name_in(table, columns.get(role, ""))
+            if name and cells.holds_records(table[name]):
+                table = with_column(table, name, _without_nulls(table[name]))
+        opening = name_in(table, columns.get("prompt", ""))
+        yield _with_context(table, opening, request) if opening else table
+
+
+def split_pair(prompt: str | None, chosen: str, rejected: str) -> tuple[str, str, str]:
+    """Moves the turns or words that both answers start with into the prompt, if there is none.
+
+    Two whole chats have their own prompt, even if the row has one too.
+    """
+    first, second = turns_in(chosen), turns_in(rejected)
+    if first and second and (not prompt or _standard(first[0])["role"] != "assistant"):
+        pairs = zip(first[:-1], second[:-1], strict=False)
+        shared = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+        if shared:
+            return (
+                json.dumps(first[:shared]),
+                json.dumps(first[shared:]),
+                json.dumps(second[shared:]),
+            )
+    elif prompt:
+        return prompt, chosen, rejected
+    else:
+        start = os.path.commonprefix([chosen + " ", rejected + " "])  # noqa: RUF071
+        if words := re.match(r"(.*\S)\s", start, re.DOTALL):
+            return words[1], chosen[len(words[1]) :], rejected[len(words[1]) :]
+    raise ValueError("missing prompt: the two answers do not start alike")
 
 
 def _reshape(

@@ -62,6 +62,14 @@ class Tokenizing(Preprocessor):
                 full[row] = bool(encoded.encodings[row].overflowing)
         return full
 
+    def true_lengths(self, encoded: BatchEncoding, *texts: list[str]) -> np.ndarray:
+        """Returns how many tokens each row had before the tokenizer truncated it."""
+        lengths = np.array(list(map(len, encoded["input_ids"])))
+        if len(full := np.flatnonzero(lengths >= self.max_length)):
+            whole = self.tokenizer(*([own[row] for row in full] for own in texts))
+            lengths[full] = list(map(len, whole["input_ids"]))
+        return lengths
+
     def survey(self, rows: pa.Table) -> Stats:
         return {"max_length": self.max_length, "vocabulary": len(self.tokenizer)}
 
@@ -89,13 +97,26 @@ class Tokenizing(Preprocessor):
             count = int(train.array("truncated").sum())
         else:
             count = int((lengths >= self.max_length).sum())
+        if "length" in train.examples:  # This covers the rows that were too long to be used, too.
+            lengths = train.examples.column("length").to_numpy()
         median, high = np.quantile(lengths, [0.5, 0.95])
         tokens = {"median": int(median), "95th percentile": int(high), "most": int(lengths.max())}
+        facts: dict[str, object] = {"tokens": tokens, "truncated_rows": count}
+        if "length" in train.examples and lengths.max() > min(self.max_length, 128):
+            limits = {
+                self.max_length,
+                *(1 << n for n in range(7, int(lengths.max()).bit_length() + 1)),
+            }
+            facts["lost_at_each_max_length"] = {
+                str(limit): f"{(lengths - limit).clip(0).sum() / lengths.sum():.1%} of the tokens, "
+                f"from {(lengths > limit).sum():,} rows"
+                for limit in sorted(limits)
+            }
         warning = (
             f"{count:,} training rows are truncated to {self.max_length} tokens "
             "(preprocessor.max_length)."
         )
-        return {"tokens": tokens, "truncated_rows": count}, [warning] if count else []
+        return facts, [warning] if count else []
 
     def save(self, folder: Path) -> None:
         self.tokenizer.model_max_length = self.max_length

@@ -42,6 +42,7 @@ def test_arguments(
     arguments = trainers.for_testing(config, module, datamodule, callbacks)
     saved = storage.load(run.weights, mmap=True)
     arguments["precision"] = precision.for_scoring(saved, arguments["accelerator"], module)
+    precision.hold_frozen(module, precision.DTYPES.get(arguments["precision"]))
     # A module's hooks may write to `self.logger`, so there always is one.
     return arguments | {"logger": loggers or [DummyLogger()], "default_root_dir": run.path}
 
@@ -51,6 +52,7 @@ def best_scores(run: RunFolder, trainer: Trainer) -> dict[str, float]:
     close_loaders()
     validation = storage.load_entry(run.weights)["validation"]
     scores = {f"validation/{name}": value for name, value in validation.items()}
+    scores |= {f"initial/{k}": v for k, v in run.record.get("initial_scores", {}).items()}
     return scores | {f"test/{name}": value for name, value in scores_of(trainer).items()}
 
 

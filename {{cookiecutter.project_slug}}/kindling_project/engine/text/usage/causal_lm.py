@@ -8,10 +8,10 @@ from ...exports.runtime import Row, load, settings
 
 
 def predict(rows: list[Row]) -> list[dict[str, str]]:
-    return [{"prediction": _generate(row)} for row in rows]
+    return [{"prediction": generate(row)} for row in rows]
 
 
-def _generate(row: Row) -> str:
+def generate(row: Row) -> str:
     tokenizer = load("AutoTokenizer")
     if "messages" in row or ("prompt" in row and tokenizer.chat_template):
         messages = row.get("messages") or [{"role": "user", "content": row["prompt"]}]

@@ -51,7 +51,7 @@ def write_rows(data: Path, folder: Path, work: Work) -> None:
         short = [each for each in problems if len(each["question"] + each["answer"]) < 560]
         generator = random.Random(0)
         for _ in range(work.batch * work.steps + 1):
-            chosen = generator.sample(short, 1 if work.tokens == 256 else 14)
+            chosen = generator.sample(short, 1 if work.tokens == 256 else 11)
             turns = [(turn("user", p["question"]), turn("assistant", p["answer"])) for p in chosen]
             *prompt, answer = [each for pair in turns for each in pair]
             rows.append({"prompt": prompt, "completion": [answer]})

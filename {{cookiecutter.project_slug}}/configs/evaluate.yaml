@@ -4,6 +4,7 @@ defaults:
 
 run_dir: ???
 checkpoint: null # a checkpoint's name, such as last or step-120. null uses the best.
+threshold: null # such as 0.3, precision:0.9 or recall:0.8. null uses the run's own.
 data: {} # Takes train.yaml's keys for reading files. With data.path, all its rows are scored.
 datamodule: {} # the arguments of a data module of your own, such as its path
 task: {} # the task's inference settings, such as max_new_tokens

@@ -6,6 +6,8 @@ defaults:
 task:
   _target_: kindling_project.tasks.image_text.ImageText
   new_lr_factor: 10 # multiplies the learning rate of the new layers
+  calibrated: true # fits the probabilities and thresholds on the validation split
+  threshold: auto # for two classes or several labels: see docs/decisions.md
   compile: false
   activation_checkpointing: false
 

@@ -7,6 +7,8 @@ task:
   _target_: kindling_project.tasks.text_classification.TextClassification
   new_lr_factor: 10 # multiplies the learning rate of the new head
   label_smoothing: 0.1
+  calibrated: true # fits the probabilities and thresholds on the validation split
+  threshold: auto # for two classes or several labels: see docs/decisions.md
   compile: false
   activation_checkpointing: false
 

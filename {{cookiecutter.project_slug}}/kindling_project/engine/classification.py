@@ -7,11 +7,23 @@ import torch
 from scipy.special import expit
 from torch import Tensor, nn
 
+from .calibration import answers, check_threshold, decide, fit_calibration
 from .errors import UserError
+from .exports.decisions import Decision
 from .modules.blocks import biased_head
 from .preprocessing.targets import Target
 
-__all__ = ["MANY_CLASSES", "check_loss", "initialise_head", "scores_of_many_classes"]
+__all__ = [
+    "MANY_CLASSES",
+    "Decision",
+    "answers",
+    "check_loss",
+    "check_threshold",
+    "decide",
+    "fit_calibration",
+    "initialise_head",
+    "scores_of_many_classes",
+]
 
 #: Above this, torchmetrics needs too much memory, since it builds a whole confusion matrix.
 MANY_CLASSES = 200

@@ -36,7 +36,7 @@ from .preprocessing.rows import Rows, Stats
 from .preprocessing.torch_dataset import TorchRows
 from .remote.bucket import is_address
 from .settings import DataSettings
-from .sources.base import Part
+from .sources.base import Observed, Part
 from .sources.lanes import plan_lanes
 from .sources.standard import read_rows
 
@@ -117,7 +117,7 @@ class DataPipeline:
         prepared = split_and_fit(examples, self.stats, self.earlier_splits)
         if is_new_run and self.settings.sanity_checks:
             check_reading(prepared)
-        return PreparedData(self, source, prepared, observed.unused)
+        return PreparedData(self, source, prepared, observed)
 
     def extra_pipelines(self, source: Source, stats: Stats) -> dict[str, "DataPipeline"]:
         """Returns a pipeline for each further validation set, whose test split is that set."""
@@ -149,11 +149,13 @@ class PreparedData:
     """The split and encoded data, with what a DataLoader needs for it."""
 
     def __init__(
-        self, pipeline: DataPipeline, source: Source, prepared: Prepared, unused: list[str]
+        self, pipeline: DataPipeline, source: Source, prepared: Prepared, observed: Observed
     ) -> None:
         self.pipeline = pipeline
         #: The source's columns that were not read.
-        self.unused_columns = unused
+        self.unused_columns = observed.unused
+        #: How the source spells the column of each role and feature.
+        self.column_names = observed.names
         self.settings = pipeline.settings
         self.batching = pipeline.batching
         self.source = source

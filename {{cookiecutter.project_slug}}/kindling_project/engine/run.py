@@ -1,7 +1,7 @@
 """One training job, as train.py sees it. All ranks call each method, and rank 0 writes."""
 
 import traceback
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
@@ -18,7 +18,7 @@ from lightning.pytorch.callbacks import (
 from . import ranks
 from .batches.loader import close_loaders
 from .errors import UserError, listing
-from .files import write_json
+from .files import read_json, write_json
 from .gpu.micro_batches import fewest_that_fit
 from .modules.heads import label_names
 from .modules.spreading import wait_for_others
@@ -36,7 +36,7 @@ from .runs.instantiation import as_partial
 from .runs.storage import ENTRY
 from .runs.weights import open_model
 from .seeding import Seeding
-from .terminal import say, say_scores
+from .terminal import say, say_scores, say_warnings
 from .training import scoring, trainers
 from .training.best_score import BestScore
 from .training.checkpoints import Checkpoints
@@ -247,6 +247,7 @@ class Run:
         if ranks.rank() == 0:
             write_json(folder.path / "metrics.json", scores)
             task.to(devices.own_device(self.config.raw["trainer"]))
+            folder.update(score_titles=dict(getattr(task, "score_titles", ())))
             report_run(folder, self.data, task)
             folder.update(status="finished", monitor=storage.load_entry(folder.best)["monitor"])
         wait_for_others(task)
@@ -254,8 +255,11 @@ class Run:
 
     def _say_result(self) -> None:
         if ranks.rank() == 0:
-            say_scores(self.folder.scores)
-            say(f"Report: {self.folder.name}/report.html")
+            folder = self.folder
+            say_scores(folder.scores, folder.record.get("score_titles", {}))
+            say(f"Report: {folder.name}/report.html")
+            with suppress(OSError):
+                say_warnings(read_json(folder.path / "data_report.json")["warnings"], 5)
 
 
 def _is_refusal_by_trainer(error: BaseException | None) -> bool:

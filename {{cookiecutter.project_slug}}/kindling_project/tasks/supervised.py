@@ -6,7 +6,6 @@
 from functools import cached_property
 from typing import Any, SupportsFloat
 
-import pyarrow as pa
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -17,10 +16,24 @@ from .base import Task
 
 
 class Supervised(Task):
-    """A subclass builds the model, and its `forward` gives logits of shape [rows, target.width]."""
+    """A subclass builds the model, and its `forward` gives logits of shape [rows, target.width].
 
-    def __init__(self, label_smoothing: float = 0.0, **kwargs: Any) -> None:
+    With `calibrated`, the probabilities and thresholds are fitted on the validation split.
+    """
+
+    score_titles = (("f1", "macro F1"),)
+
+    def __init__(
+        self,
+        label_smoothing: float = 0.0,
+        calibrated: bool = False,
+        threshold: float | str = "auto",
+        top_k: int | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
+        classification.check_threshold(threshold, self.target)
+        self.calibrated, self.threshold, self.top_k = calibrated, threshold, top_k
         self.label_smoothing = label_smoothing
         self.scores_in_float32 = self.target.kind == "regression"
         classification.initialise_head(self.model, self.target)
@@ -33,9 +46,18 @@ class Supervised(Task):
     def target(self) -> Target:
         return Target(**self.stats["target"])
 
+    @property
+    def decision(self) -> classification.Decision:
+        return classification.decide(self.target, self.calibration, self.threshold)
+
+    def calibrate(self, outputs: Outputs) -> dict[str, object]:
+        if not self.calibrated:
+            return {}
+        return classification.fit_calibration(outputs["logits"], outputs["labels"], self.target)
+
     def logits(self, batch: Columns) -> Tensor:
         logits = self(batch).float()
-        return logits[:, 0] if self.target.kind == "regression" else logits
+        return logits[..., 0] if self.target.kind == "regression" else logits
 
     def compute_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Returns a loss for each row. A `loss` in the config takes the place of the usual ones.
@@ -76,6 +98,7 @@ class Supervised(Task):
             # The model learns standardised numbers, and these scores are in the label's units.
             std = self.target.std
             return regression_scores(logits.double() * std, labels.double() * std)
+        logits = torch.from_numpy(self.decision.margins(logits.numpy()))  # It applies thresholds.
         if self.target.width > classification.MANY_CLASSES:  # Above 200, torchmetrics is too slow.
             return {**classification.scores_of_many_classes(logits, labels)}
         if self.target.kind == "multi_label":
@@ -83,21 +106,10 @@ class Supervised(Task):
         return class_scores(logits.double().softmax(1), labels)
 
     def predict(self, batch: Columns) -> Outputs:
-        logits, names = self.logits(batch), self.target.names
+        logits = self.logits(batch)
         if self.target.kind == "regression":
             return {"prediction": logits.cpu().double() * self.target.std + self.target.mean}
-        if self.target.kind == "classes":
-            scores, indices = logits.softmax(1).max(1)
-            return {"prediction": [names[index] for index in indices.tolist()], "score": scores}
-        labels, label_scores = [], []
-        for probabilities in logits.sigmoid().tolist():
-            chosen = [index for index, value in enumerate(probabilities) if value > 0.5]
-            labels.append([names[index] for index in chosen])
-            label_scores.append([probabilities[index] for index in chosen])
-        return {
-            "prediction": pa.array(labels, pa.list_(pa.string())),
-            "score": pa.array(label_scores, pa.list_(pa.float32())),
-        }
+        return classification.answers(self.decision, logits, self.top_k)
 
 
 def class_scores(probabilities: Tensor, labels: Tensor) -> dict[str, SupportsFloat]:

@@ -55,9 +55,12 @@ def evaluate(overrides: RawConfig) -> None:
     details = _describe_rows(run, overrides)
     if not has_own_loaders:
         details |= _check_rows(run, datamodule.data, is_other_data)
+    if overrides["threshold"] is not None:
+        details["threshold"] = overrides["threshold"]
+        scores = {name: value for name, value in scores.items() if name.startswith("test/")}
     if run.weights != run.best:
         details["checkpoint"] = run.weights.name
-    say_scores(scores)
+    say_scores(scores, dict(getattr(task, "score_titles", ())))
     ranks.on_rank_zero(lambda: write_json(run.path / "evaluation.json", scores | details))
     ranks.on_rank_zero(lambda: run.publish("evaluation.json"))
 

@@ -48,7 +48,7 @@ def check(config_name: str, typed: list[Override]) -> RawConfig:
         for key in in_files:
             _check_key(key, known, OPEN, place, lenient=True)
         known |= {*in_files, "experiment", "debug"}
-    elif config_name in ("evaluate", "audit", "predict", "export"):
+    elif config_name in ("evaluate", "audit", "predict", "export", "serve"):
         # These open a run, and runs/changes.py checks which of its settings they may change.
         open_sections = (*MODEL_SECTIONS, "data.dataset", "data.columns")
         known = {*in_files, *(key for key in known if key.startswith("data."))}

@@ -46,6 +46,10 @@ class BaseTask(Optimizing):
     #: Set this if the outputs are quantities, such as prices, which half precision would round.
     #: Otherwise scoring and predicting use the precision of training.
     scores_in_float32 = False
+    #: Whether the report keeps the order of `breakdown`, and does not put the worst first.
+    keeps_breakdown_order = False
+    #: Pairs of a score's key and what the terminal and the report call it.
+    score_titles: tuple[tuple[str, str], ...] = ()
     #: Whether export.py offers ONNX.
     has_onnx = True
     #: Further formats for predict.py. Each function writes tables to a path, and counts the rows.
@@ -86,6 +90,8 @@ class BaseTask(Optimizing):
         #: The latest training step's outputs that are single numbers, apart from its loss.
         self.scalars: dict[str, Tensor] = {}
         self._collectors: dict[int, OutputCollector] = {}
+        #: What `calibrate` returned for these weights. Checkpoints store it.
+        self.calibration: dict[str, Any] = {}
         #: The sorted hashes of the rows, and what `precompute` gave for each before training.
         self.initial_values: tuple[np.ndarray, Tensor] | None = None
         self._shard: Shard | None = None
@@ -112,6 +118,13 @@ class BaseTask(Optimizing):
     def predict(self, batch: Any) -> Outputs:
         """Returns the columns that predict.py writes, each with an item for each row."""
         raise NotImplementedError
+
+    def calibrate(self, outputs: Outputs) -> dict[str, Any]:
+        """Fits what needs held-out rows, such as a threshold, to the outputs of each validation.
+
+        The result is `self.calibration` from then on. It may hold numbers, lists and tensors.
+        """
+        return {}
 
     def precompute(self, batch: Any) -> Tensor:
         """Write this if the loss needs values of the untrained model, with a row for each row.
@@ -246,12 +259,17 @@ class BaseTask(Optimizing):
     def _score_split(self, split: str, loaders: object) -> None:
         collectors, self._collectors = self._collectors, {}
         scores: dict[str, float] = {}
-        # The main loader comes last, so that its outputs are the ones that are kept.
-        for number in sorted(collectors, reverse=True):
-            self.outputs = {}  # This frees the previous evaluation's outputs first.
+        main_outputs: Outputs = {}
+        self.outputs = {}  # This frees the previous evaluation's outputs first.
+        for number in sorted(collectors):
             self.outputs, means = collectors.pop(number).gather()
+            if number == 0:
+                main_outputs = self.outputs
+            if number == 0 and split == "validation" and self.trainer.state.fn == "fit":
+                self.calibration = ranks.on_rank_zero(lambda: self.calibrate(self.outputs))
             own = ranks.on_rank_zero(partial(self._compute_scores, means))
-            scores = {loader_prefix(number, loaders) + k: v for k, v in own.items()} | scores
+            scores |= {loader_prefix(number, loaders) + k: v for k, v in own.items()}
+        self.outputs = main_outputs
         self.scores = scores
         named = {f"{split}/{name}": float(score) for name, score in self.scores.items()}
         # This is for callbacks that monitor a score, and for what `trainer.test` returns. A run's
@@ -273,6 +291,11 @@ class BaseTask(Optimizing):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[ARGUMENTS] = self._arguments
+        checkpoint["calibration"] = self.calibration
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.calibration = checkpoint.get("calibration", {})
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

@@ -99,6 +99,19 @@ class PreprocessorHooks:
         """Returns facts and warnings for the data report."""
         return {}, []
 
+    def plots(self, train: Rows) -> list[tuple[str, dict[str, list[tuple[float, float]]]]]:
+        """Returns charts for the data report, each as a title and the points of named lines."""
+        return []
+
+    def finish_predictions(
+        self, tables: Iterator[pa.Table], names: dict[str, str]
+    ) -> Iterator[pa.Table]:
+        """May rearrange the predictions, which have a row for each input row.
+
+        `names` says how the data spells the column of each role and feature.
+        """
+        return tables
+
     def pictures(self, batch: Columns) -> Iterator[Picture]:
         """Yields a picture of each row of a batch. The reports may take only the first few."""
         return iter(())

@@ -63,6 +63,10 @@ def make_request(
     label_columns = _label_columns(preprocessor, settings)
     if label_columns:
         named["label"] = label_columns[0]
+    time = settings.columns.get("time")
+    time_columns = list(map(str, time)) if isinstance(time, list) else []
+    if time_columns:
+        named["time"] = time_columns[0]
     if settings.name_pattern:  # A field that is named after one of these roles has that role.
         fields = name_regex(settings.name_pattern).groupindex
         named = {role: role for role in BY_NAME if role in fields} | named
@@ -94,6 +98,7 @@ def make_request(
         ignore=[str(name) for name in ignore],
         in_file=not mapped,
         label_columns=[] if predicting else label_columns,
+        time_columns=time_columns if len(time_columns) > 1 else [],
         dialect=_trained_dialect(stats, settings) if stats else {},
         typed=("time",) if "label" in preprocessor.answer_roles else ("time", "label"),
         for_trained_model=stats is not None,

@@ -12,6 +12,7 @@ TRAINING_ONLY = (
     "layer_decay",
     "scheduler_interval",
     "label_smoothing",
+    "calibrated",
     "activation_checkpointing",
 )
 

@@ -53,7 +53,7 @@ def find_run(config: Config) -> Iterator[RunFolder]:
     """Yields the job's folder, which need not exist yet. All ranks get the same one."""
     path = ranks.on_rank_zero(lambda: naming.run_dir(config))
     with open_remote(path) if is_address(path) else nullcontext(RunFolder(path)) as run:
-        continuing.drop_added_keys(run, config)
+        continuing.keep_earlier_defaults(run, config)
         yield run
 
 

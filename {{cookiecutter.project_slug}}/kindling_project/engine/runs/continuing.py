@@ -16,12 +16,16 @@ from .raw_config import FREE_KEYS, LENGTH_KEYS, RawConfig, defaults, flatten, wi
 from .unused import unused_keys
 
 
-def drop_added_keys(run: RunFolder, config: Config) -> None:
-    """Takes the keys out of a job's config that its run began without, unless they were typed."""
-    for key in ADDED_KEYS if run.has_begun() else ():
-        section, _, name = key.partition(".")
-        if key not in run.settings and key not in config.origin.typed and config.raw[section]:
+def keep_earlier_defaults(run: RunFolder, config: Config) -> None:
+    """Gives a job the defaults that its run began with, apart from what the command has typed."""
+    for added, changed in ADDED_KEYS.items() if run.has_begun() else ():
+        if added in run.settings or added not in dict(flatten(config.raw)):
+            continue
+        for key in {added, *changed} - config.origin.typed.keys():
+            section, _, name = key.partition(".")
             config.raw[section].pop(name, None)
+            if key in run.settings:
+                config.raw[section][name] = run.settings[key]
 
 
 def check_same(run: RunFolder, config: Config, fingerprint: str) -> bool:

@@ -41,4 +41,5 @@ def load_task[T: BaseTask](kind: type[T], file: Path, device: Any, changes: dict
         )
     task = kind(**arguments | changes)
     task.load_state_dict(saved["state_dict"], strict=strict)
+    task.calibration = saved.get("calibration", {})
     return task.to(device) if device else task

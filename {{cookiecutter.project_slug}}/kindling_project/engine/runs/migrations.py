@@ -9,9 +9,18 @@ MOVED_TARGETS = {
     "training.loggers.wandb": "engine.training.loggers.wandb",
     "training.loggers.mlflow": "engine.training.loggers.mlflow",
 }
-#: Keys whose value in the config files differs from what runs did before the key existed. A run
-#: that lacks such a key goes on without it, and so gets the constructor's default.
-ADDED_KEYS = ("preprocessor.keep_whole",)
+#: For each experiment's defaults that have changed: a key that the change added, with the keys
+#: whose defaults changed along with it. A run that lacks the added key keeps its own values of
+#: the others, and gets the constructor's default for the added one.
+ADDED_KEYS = {
+    "preprocessor.keep_whole": (),
+    "task.calibrated": (),
+    "preprocessor.all_inputs": ("model._target_", "model.width", "model.dropout"),
+    "model.members": (
+        *("model._target_", "model.width", "model.embedding", "model.dropout", "optimizer.lr"),
+        *("preprocessor.bins", "data.batch_size", "auto_epochs.steps", "early_stopping.patience"),
+    ),
+}
 
 
 def migrate_config(config: RawConfig) -> RawConfig:

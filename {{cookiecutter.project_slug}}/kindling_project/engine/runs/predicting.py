@@ -174,5 +174,5 @@ def with_one_schema(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
         if schema is not None:
             merged = pa.concat_tables([schema.empty_table(), *held], promote_options="permissive")
             held = []
-            yield merged.cast(schema)
+            yield merged.select(schema.names).cast(schema)
     yield from held

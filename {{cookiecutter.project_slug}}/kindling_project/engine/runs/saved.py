@@ -94,6 +94,9 @@ def open_config(run: RunFolder, overrides: RawConfig, use: str = "evaluate") -> 
 
     model_changes = {name: overrides[name] for name in MODEL_SECTIONS if overrides.get(name)}
     config = references.restore(_merge(config, model_changes), record, dict(flatten(overrides)))
+    for key in ("threshold", "top_k"):
+        if overrides.get(key) is not None:
+            config["task"][key] = overrides[key]
     check_code(config, run)
     return Config.read(config)
 

@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from ..preparation.source import Source, find_source
 from ..preprocessing.encoding import Encoded, Encoder
 from ..preprocessing.preprocessor import Preprocessor
 from ..preprocessing.rows import Rows
+from ..sources.base import KEPT, Observed
 from ..sources.standard import read_rows
 from . import build, devices, precision, storage
 from .folder import RunFolder, open_run
@@ -103,6 +104,10 @@ class TrainedModel:
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.task.device.type, self.dtype, enabled=self.dtype is not None)
 
+    @cached_property
+    def preprocessor(self) -> Preprocessor | None:
+        return build.build_preprocessor(self.config)
+
     def predict(self, source: str | Path | list[Record] | pd.DataFrame | None = None) -> pa.Table:
         """Predicts each row of a path, a DataFrame, or a list such as [{"text": "Hello"}].
 
@@ -140,16 +145,28 @@ class TrainedModel:
         self.truncated = self.failed = 0
         self.first_failure = ""
         check_can_predict(self.task)
+        self._observed = Observed()
         if source is None or self.run.record.get("own_loaders"):
+            if self._changes.get("input_columns"):
+                raise UserError("input_columns needs an input that this project reads itself.")
             tables = self._predict_loaded(source, output)
         else:
-            tables = self._predict(self._find_source(source), output)
-        for table in with_one_schema(tables):
+            tables = self._predict(self.find_source(source), output)
+        tables = with_one_schema(tables)
+        if self.preprocessor and ranks.rank() == 0:
+            tables = self.finish(tables, self._observed)
+        for table in tables:
             faulty = table.select(["row", "error"]).drop_null()
             if len(faulty) and not self.failed:
                 self.first_failure = "{row}: {error}".format(**faulty[:1].to_pylist()[0])
             self.failed += len(faulty)
             yield table
+
+    def finish(self, tables: Iterator[pa.Table], observed: Observed) -> Iterator[pa.Table]:
+        assert self.preprocessor is not None
+        first = list(itertools.islice(tables, 1))  # The columns' names are known after this.
+        preprocessor = self.preprocessor.with_stats(self.stats)
+        yield from preprocessor.finish_predictions(itertools.chain(first, tables), observed.names)
 
     def _predict_loaded(self, source: object, output: Path | None) -> Iterator[pa.Table]:
         """Predicts what the run's data module gives: its test split, or a loader of the user's."""
@@ -167,7 +184,8 @@ class TrainedModel:
             with self._autocast():
                 yield from predict_loaders(self.task, datamodule)
             return
-        prepared = open_data(config, self.run).data.prepared
+        data = open_data(config, self.run).data
+        prepared, self._observed.names = data.prepared, data.column_names
         rows = prepared.rows("test")
         if not len(rows):
             raise UserError("The run has no test rows. Give the rows to predict on as input=PATH.")
@@ -188,12 +206,12 @@ class TrainedModel:
         is_same = type(preprocessor).encode_for_prediction is Preprocessor.encode_for_prediction
         if is_same or prepared.identities.request.needs_all_rows:
             encoded = Encoded(prepared.examples, rows, pa.nulls(len(rows), pa.string()))
-            return self._predict_piece(prepared.encoder, encoded, predicting=False)
+            return self.predict_piece(prepared.encoder, encoded, predicting=False)
         source = prepared.source.take(Rows(prepared.examples, rows).array("index"))
         answers = [name for name in preprocessor.answer_roles if name in source.column_names]
         encoder = Encoder(preprocessor, self.stats, predicting=True)
         encoded = encoder.encode_now(source.drop_columns(answers))
-        return self._predict_piece(encoder, encoded, predicting=True)
+        return self.predict_piece(encoder, encoded, predicting=True)
 
     @property
     def _batch_size(self) -> int:
@@ -207,20 +225,22 @@ class TrainedModel:
         size = self._batch_size
         return max(size, min(encoder.preprocessor.encode_batch_size, 128 * size))
 
-    def _predict_piece(self, encoder: Encoder, encoded: Encoded, predicting: bool) -> pa.Table:
+    def predict_piece(self, encoder: Encoder, encoded: Encoded, predicting: bool) -> pa.Table:
         fits_size = self.config.data.eval_batch_size == "auto"
         with self._autocast():
             return predict_encoded(
                 self.task, encoder, encoded, self._batch_size, fits_size, predicting
             )
 
-    def _find_source(self, rows: str | Path | list[Record]) -> Source:
+    def find_source(self, rows: str | Path | list[Record]) -> Source:
         config = with_path(self.config, None if isinstance(rows, list) else str(rows))
         make_dataset = build.dataset_factory(config)
         if isinstance(rows, list):
             make_dataset = partial(_with_column_names, rows, config.data.columns)
-        preprocessor = build.build_preprocessor(config)
-        return find_source(config.data, preprocessor, make_dataset, self.stats, predicting=True)
+        source = find_source(config.data, self.preprocessor, make_dataset, self.stats, True)
+        kept: Any = self._changes.get("input_columns") or []
+        source.request.kept = kept if kept == "all" else list(map(str, np.ravel(kept)))
+        return source
 
     def _predict(self, source: Source, output: Path | None) -> Iterator[pa.Table]:
         """Splits the rows into pieces, which the ranks take in turn and rank 0 gathers."""
@@ -231,7 +251,7 @@ class TrainedModel:
         encoder = Encoder(source.preprocessor, self.stats, predicting=True)
         preprocessor = encoder.preprocessor
         settings = source.settings
-        tables = read_rows(source.parts, source.request, settings)
+        tables = read_rows(source.parts, source.request, settings, observed=self._observed)
         waiting = pieces(tables, encoder, self._piece_size(encoder), source.request.needs_all_rows)
         truncated = 0
         trim = Trimmer()
@@ -241,13 +261,29 @@ class TrainedModel:
                 rows, encode = one_for_each_rank[ranks.rank()]
                 encoded = encode()
                 truncated += preprocessor.count_truncated(Rows(encoded.examples, encoded.usable))
-                table = self._predict_piece(encoder, encoded, predicting=True)
-                table = table.add_column(0, "row", rows["row"])
+                table = self.predict_piece(encoder, encoded, predicting=True)
+                table = _with_inputs(table, rows)
                 done.append(table.append_column("file", rows["file"]) if several_files else table)
             wait_for_others(self.task)
             yield from itertools.chain(*ranks.gather(done))
             trim()
         self.truncated = int(ranks.all_sum(truncated)[0])
+
+
+def _with_inputs(predictions: pa.Table, rows: pa.Table) -> pa.Table:
+    """Puts the rows' ids and their kept columns first. A name that is taken gets a prefix."""
+    columns = {"row": rows["row"]}
+    for name in (name.removeprefix(KEPT) for name in rows.column_names if name.startswith(KEPT)):
+        is_taken = name in (
+            "row",
+            "prediction",
+            "score",
+            "error",
+            "file",
+            *predictions.column_names,
+        )
+        columns[f"input_{name}" if is_taken else name] = rows[KEPT + name]
+    return pa.table(columns | dict(zip(predictions.column_names, predictions.columns, strict=True)))
 
 
 def _with_column_names(records: list[Record], columns: RawConfig) -> Iterator[Record]:

@@ -6,9 +6,12 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 
+from ..calibration import unreachable
+from ..errors import UserError
 from ..modules import deferred
 from ..modules.spreading import spread
 from ..modules.task import BaseTask
+from ..terminal import say
 from . import build, devices, storage
 from .config import Config
 from .folder import RunFolder
@@ -27,6 +30,11 @@ def load_weights(
     If `config` asks for FSDP, a Task's weights are spread over the ranks.
     """
     module.on_load_checkpoint(with_arrays(saved))
+    threshold = config and config.task.get("threshold")
+    if threshold and (reason := unreachable(saved.get("calibration", {}), threshold)):
+        if config and not config.optimizer:  # A command has opened a trained run.
+            raise UserError(reason)
+        say(f"Warning: {reason}")  # The run itself must still get its report.
     names = {name.replace(COMPILED, ""): name for name in module.state_dict()}
     weights = saved["state_dict"]
     for name in list(weights):

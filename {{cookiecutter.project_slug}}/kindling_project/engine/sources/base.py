@@ -21,6 +21,8 @@ ROW = "\0row"
 #: A reader may add a column of this name, with the reason why a row cannot be used.
 REASON = "\0reason"
 FEATURE = "feature:"
+#: The name of a column that is only repeated in the predictions starts with this.
+KEPT = "kept:"
 #: A reason that starts with this means that the user excluded the row, not that it is faulty.
 LEFT_OUT = "left out"
 #: The columns that every row has in addition to its data.
@@ -81,8 +83,12 @@ class Request:
     for_trained_model: bool = False
     #: Whether the rows are to be predicted, and so need no answers.
     predicting: bool = False
+    #: The columns to repeat in the predictions, or "all".
+    kept: list[str] | str = field(default_factory=list)
     #: A column of 0 and 1 for each label, if the labels come in that form.
     label_columns: list[str] = field(default_factory=list)
+    #: The columns that spell the time together, if it is not in one.
+    time_columns: list[str] = field(default_factory=list)
     #: The roles that a language model reads. They are not trimmed, and JSON's numbers stay numbers.
     verbatim_roles: tuple[str, ...] = ()
     #: Turns the other forms that a task's data comes in into the task's own columns.
@@ -181,6 +187,8 @@ class Observed:
     unused: list[str] = field(default_factory=list)
     #: Questions that a new run must have answered, such as which split a word stands for.
     doubts: list[str] = field(default_factory=list)
+    #: How the source spells the column of each role and feature.
+    names: dict[str, str] = field(default_factory=dict)
 
 
 #: Reads one file as batches with the columns of `request.columns`. The file may be compressed.

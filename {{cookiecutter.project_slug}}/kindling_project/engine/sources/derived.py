@@ -20,6 +20,8 @@ FALSE = ("0", "0.0", "false", "no", "n")
 #: A spreadsheet counts days from this one. SERIALS are those of the years 1970 to 2099.
 SERIAL_ORIGIN = "1899-12-30"
 SERIALS = (25569, 73050)
+MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
+MONTH_NUMBERS = {name: str(number) for number, name in enumerate(MONTHS.split(), 1)}
 DATE_NAME = re.compile(r"date|datum|fecha|(^|_)day($|_)")
 
 
@@ -83,6 +85,39 @@ def flagged_labels(flags: dict[str, Cells], reasons: Cells) -> tuple[Cells, Cell
         return pa.nulls(len(reasons), pa.string()), reasons
     joined = pc.binary_join_element_wise(*pieces, "")
     return pc.if_else(pc.equal(joined, ""), LIST_MARK, joined), reasons
+
+
+def with_joined_time(table: pa.Table, names: list[str]) -> pa.Table:
+    """Puts the time that several columns spell into the first of them, and drops the others.
+
+    The first is a year or a date. The others are its smaller parts, in order.
+    """
+    found = [cells.name_in(table, name) for name in names]
+    for name, own in zip(names, found, strict=True):
+        if not own:
+            raise Request({"time": name}, {}).missing_column("The data", table.column_names)
+    first, *parts = (
+        cells.as_text(table[name]).to_pandas().str.removesuffix(".0") for name in found
+    )
+    if first.dropna().str.fullmatch(r"\d{4}").mean() < 0.5:
+        dates = first.str.replace(r"[T ]00:00(:00(\.0+)?)?$", "", regex=True)
+    elif "week" in column_key(names[1]):
+        weeks = first + "-" + parts.pop(0) + "-1"
+        dates = pd.to_datetime(weeks, format="%G-%V-%u", errors="coerce").dt.strftime("%Y-%m-%d")
+    else:
+        months = parts.pop(0)
+        months = months.str[:3].str.lower().map(MONTH_NUMBERS).fillna(months)
+        if "quarter" in column_key(names[1]):
+            months = months.str[-1].map({"1": "1", "2": "4", "3": "7", "4": "10"})
+        days = parts.pop(0).str.zfill(2) if parts else "01"
+        dates = first + "-" + months.astype(first.dtype).str.zfill(2) + "-" + days
+    if parts:
+        clock = parts[0].str.zfill(2)
+        for part in parts[1:]:
+            clock = clock + ":" + part.str.zfill(2)
+        dates = dates + " " + clock.where(clock.str.contains(":", na=True), clock + ":00")
+    table = table.drop_columns(found[1:])
+    return cells.with_column(table, str(found[0]), pa.array(dates, pa.string()))
 
 
 def with_serials_as_dates(times: Cells, name: str) -> Cells | None:

@@ -29,6 +29,7 @@ from . import ahead, cells, custom, derived, nested, split_names
 from .base import (
     BOOKKEEPING,
     FEATURE,
+    KEPT,
     LEFT_OUT,
     MAX_CELL_CHARACTERS,
     REASON,
@@ -65,6 +66,7 @@ def read_rows(
     observed = observed or Observed()
     roles: dict[str, str] = {}
     assumed: dict[str, str] = {}
+    kept: list[str] = []
     row_count = 0
     prefix = os.path.commonprefix([part.name for part in parts])  # noqa: RUF071
     common_folder_length = prefix.rfind(os.sep) + 1
@@ -80,6 +82,10 @@ def read_rows(
         roles = roles or first.roles(request)
         may_lack_features = request.features and part.split == "train" and _is_json(part)
         first.check(request, {} if may_lack_features else roles)
+
+        spelt = {column_key(name): name for name in head.column_names}
+        observed.names = {role: spelt.get(key, key) for role, key in roles.items()} | observed.names
+        kept = kept or first.kept_names(request)
 
         typed = [key for role, key in roles.items() if request.is_typed(role)]
         typed += [key for key, sign, _ in conditions if sign in custom.COMPARISONS]
@@ -103,6 +109,10 @@ def read_rows(
                 roles |= {k: v for k, v in batch.roles(request).items() if k.startswith(FEATURE)}
             batch.note_unused(request, [*roles.values(), *(c[0] for c in conditions)], observed)
             rows = batch.standard(request, roles, conditions, file, row_count)
+            for name in kept:
+                rows = rows.append_column(
+                    KEPT + name, as_text(batch.column(column_key(name)), False)
+                )
             rows = _with_given_splits(rows, part, settings, observed)
             yield request.expand(rows) if request.expand else rows
             row_count += len(table)
@@ -154,6 +164,8 @@ def _tables(
         for function in filter(None, (part.map, settings.map)):
             table = custom.apply_map(with_whole_paths(table, part, request), function, request)
         table = nested.with_paths(table, wanted)
+        if request.time_columns and "time" in request.required:
+            table = derived.with_joined_time(table, request.time_columns)
         if request.features:
             table = nested.flattened(table, set(map(column_key, [*wanted, *request.ignore])))
         return table
@@ -212,6 +224,16 @@ class _Batch:
             # pandas saves its row numbers under these names.
             roles |= {FEATURE + k: k for k in others if not k.startswith(("unnamed:", "_index_"))}
         return roles
+
+    def kept_names(self, request: Request) -> list[str]:
+        names = [name for name in self.table.column_names if name not in (ROW, REASON)]
+        names = [name for name in names if self.table[name].type not in (FILE, pa.binary())]
+        for name in request.kept if request.kept != "all" else ():
+            if column_key(name) not in map(column_key, names):
+                raise UserError(
+                    f"input_columns: there is no column {name!r}. {suggestion(name, names)}"
+                )
+        return names if isinstance(request.kept, str) else request.kept
 
     def check(self, request: Request, roles: dict[str, str]) -> None:
         """Raises an error if the table lacks a column that its split needs."""

@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from operator import itemgetter
 
 from lightning import Callback, LightningModule, Trainer
@@ -17,9 +18,13 @@ from .scores import Scores
 
 #: These words in a score's name show which way it improves. If both modes match, "min" wins.
 MODES = {
-    "min": "loss error mse rmse mae perplexity",
-    "max": "accuracy acc f1 auroc auc precision recall r2 map iou dice bleu rouge1 rouge2 rougel",
+    "min": "loss error mse rmse mae perplexity wer cer",
+    "max": "accuracy acc f1 auroc auc precision recall r2 map iou miou ndcg mrr dice "
+    "bleu rouge1 rouge2 rougel",
 }
+#: After this many validations, one is printed only if the last line is this old.
+FIRST_LINES = 5
+QUIET_SECONDS = 10
 
 
 class BestScore(Callback):
@@ -42,6 +47,8 @@ class BestScore(Callback):
         self.ranking: list[tuple[tuple[float, float], int]] = []
         #: The step of this process's latest validation.
         self.validated_at: int | None = None
+        self.lines = 0
+        self.said_at = 0.0
 
     def state_dict(self) -> dict[str, object]:
         names = ("scores", "step", "waited", "chosen_by", "ranking")
@@ -94,7 +101,11 @@ class BestScore(Callback):
         when = f"Epoch {trainer.current_epoch + 1}, step {step:,}"
         if trainer.max_steps > 0 and module.automatic_optimization:
             when += f" of {trainer.max_steps:,}"
-        say(f"{when}: validation {show_scores(curves)}" + ("" if self.waited else "  (best)"))
+        self.lines += 1
+        if self.lines <= FIRST_LINES or time.monotonic() - self.said_at > QUIET_SECONDS:
+            shown = show_scores(curves, dict(getattr(module, "score_titles", ())))
+            say(f"{when}: validation {shown}" + ("" if self.waited else "  (best)"))
+            self.said_at = time.monotonic()
         if self.patience and self.waited >= self.patience:
             say(f"Stopping early: {self.monitor} has not improved in {self.waited} validations.")
             trainer.should_stop = True

@@ -11,9 +11,11 @@ from .runtime import Row
 
 def column(rows: list[Row], name: str) -> list[str | None]:
     """Returns a column's cells as text, with None for those that are missing."""
-    headers = {column_key(header): header for header in rows[0]}
-    header = headers[column_key(name.removeprefix("feature:"))]
-    cells = [str(row[header]).strip() for row in rows]
+    key = column_key(name.removeprefix("feature:"))
+    keyed = [{column_key(header): cell for header, cell in row.items()} for row in rows]
+    if not any(key in row for row in keyed):
+        raise ValueError(f"The rows have no column {key!r}.")
+    cells = [str(row.get(key)).strip() for row in keyed]
     return [None if cell.lower() in MISSING else cell for cell in cells]
 
 

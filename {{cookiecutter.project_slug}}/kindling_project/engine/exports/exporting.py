@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -66,10 +67,11 @@ def export(
             rounding = _difference(exact, expected, tolerance=math.inf)
 
     with replacing_folder(output) as folder:
+        signature: dict[str, Any] = {}
         if format == "adapter":
             name_labels(task)
             base = model.run.record["base_model"], model.config.model.get("base_weights")
-            actual, signature = adapters.save_and_run(task, folder, *base, probe), {}
+            actual = adapters.save_and_run(task, folder, *base, probe)
         else:
             actual, signature = save_and_run(task, folder, traced, probe)
         difference = max(rounding, _difference(expected, actual))

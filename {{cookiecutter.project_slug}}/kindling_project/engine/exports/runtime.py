@@ -1,15 +1,19 @@
 """Runs an exported model, and reads its settings.
 
-export.py copies this file into the export's `usage` folder, so it imports nothing from the project.
+export.py copies this file into the export's `usage` folder, with the modules that it imports.
 """
 
 import importlib
 import json
-from functools import cache
+from collections.abc import Callable
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from ..sources.names import column_key
+from .decisions import Decision
 
 FOLDER = Path(__file__).parents[1]
 
@@ -71,27 +75,45 @@ def run(inputs: Row, auto_class: str = "") -> dict[str, np.ndarray]:
         return {name: value.numpy() for name, value in outputs.items() if torch.is_tensor(value)}
 
 
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-logits))
-
-
 def softmax(logits: np.ndarray) -> np.ndarray:
     weights = np.exp(logits - logits.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True)
 
 
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-logits))
+
+
 def answers(logits: np.ndarray) -> list[Row]:
-    """Returns each row's prediction: a number, a class with its score, or labels with theirs."""
-    target = settings()["target"]
-    names = np.array(target["names"])
-    if target["kind"] == "regression":
+    """Returns each row's number, or its classes with their calibrated probabilities."""
+    if settings()["target"]["kind"] == "regression":
         return [{"prediction": value} for value in logits[:, 0].tolist()]
-    if target["kind"] == "classes":
+    columns = Decision(**settings()["decision"]).answers(logits, settings().get("top_k"))
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def by_role(row: Row) -> Row:
+    """Adds each role's name for the column that had that role in training."""
+    cells = {column_key(name): cell for name, cell in row.items()}
+    names = {role: column_key(name) for role, name in settings()["column_names"].items()}
+    return row | {role: cells[key] for role, key in names.items() if key in cells}
+
+
+def row_by_row(predict: Callable[[list[Row]], list[Row]]) -> Callable[[list[Row]], list[Row]]:
+    """Lets rows have the training data's column names. One that lacks an input gets an error."""
+
+    def lacks(row: Row) -> str | None:
+        empty = (role for role in settings()["required"] if not str(row.get(role) or "").strip())
+        return next(empty, None)
+
+    @wraps(predict)
+    def checked(rows: list[Row]) -> list[Row]:
+        rows = list(map(by_role, rows))
+        usable = [row for row in rows if not lacks(row)]
+        results = iter(predict(usable) if usable else ())
         return [
-            {"prediction": str(names[row.argmax()]), "score": float(row.max())}
-            for row in softmax(logits)
+            {"prediction": None, "error": f"missing {lacks(row)}"} if lacks(row) else next(results)
+            for row in rows
         ]
-    return [
-        {"prediction": names[row > 0].tolist(), "score": sigmoid(row[row > 0]).tolist()}
-        for row in logits
-    ]
+
+    return checked

@@ -5,10 +5,11 @@ predict([{"audio": "recording.wav"}])
 
 import numpy as np
 
-from ...exports.runtime import Row, answers, load, run, settings
+from ...exports.runtime import Row, answers, load, row_by_row, run, settings
 from ..waveforms import decode, evaluation_windows
 
 
+@row_by_row
 def predict(rows: list[Row]) -> list[Row]:
     return answers(np.stack([_logits(row["audio"]) for row in rows]))
 

@@ -6,11 +6,12 @@ predict([{"image": "photo.jpg"}])
 
 import numpy as np
 
-from ...exports.runtime import Row, run, settings, sigmoid, softmax
+from ...exports.runtime import Row, row_by_row, run, settings, sigmoid, softmax
 from ...vision.pixels import File, decode, geometry, normalise
 from ..canvas import fitting_scales, paint, short_side
 
 
+@row_by_row
 def predict(rows: list[Row]) -> list[Row]:
     return [{"prediction": _detect(row["image"])} for row in rows]
 

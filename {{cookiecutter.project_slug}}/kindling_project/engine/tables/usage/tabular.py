@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from ...exports.columns import column, numbers
-from ...exports.runtime import Row, answers, run, settings
+from ...exports.runtime import Row, answers, row_by_row, run, settings
 from ...sources.names import category_key
 from ..dates import date_parts
 
 
+@row_by_row
 def predict(rows: list[Row]) -> list[Row]:
     inputs = {"numbers": _centred_numbers(rows), "categories": _embedding_indices(rows)}
     return answers(run(inputs)["logits"])

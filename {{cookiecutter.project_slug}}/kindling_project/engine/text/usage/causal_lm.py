@@ -4,9 +4,10 @@
 predict([{"prompt": "Where is my card?"}])
 """
 
-from ...exports.runtime import Row, load, settings
+from ...exports.runtime import Row, load, row_by_row, settings
 
 
+@row_by_row
 def predict(rows: list[Row]) -> list[dict[str, str]]:
     return [{"prediction": generate(row)} for row in rows]
 

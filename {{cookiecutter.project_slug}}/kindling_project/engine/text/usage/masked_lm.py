@@ -3,9 +3,10 @@
 predict([{"text": "My card is <mask>."}])  # Use the tokenizer's own mask token.
 """
 
-from ...exports.runtime import Row, load, run
+from ...exports.runtime import Row, load, row_by_row, run
 
 
+@row_by_row
 def predict(rows: list[dict[str, str]]) -> list[Row]:
     tokenizer = load("AutoTokenizer")
     texts = [row["text"].strip() for row in rows]

@@ -3,9 +3,10 @@
 predict([{"prompt": "Where is my card?"}])
 """
 
-from ...exports.runtime import load, settings
+from ...exports.runtime import load, row_by_row, settings
 
 
+@row_by_row
 def predict(rows: list[dict[str, str]]) -> list[dict[str, str]]:
     tokenizer = load("AutoTokenizer")
     texts = [settings()["prefix"] + row["prompt"].strip() for row in rows]

@@ -6,9 +6,10 @@ predict([{"text": ["Ada", "visited", "Paris"]}])
 
 import numpy as np
 
-from ...exports.runtime import Row, load, run, settings
+from ...exports.runtime import Row, load, row_by_row, run, settings
 
 
+@row_by_row
 def predict(rows: list[dict[str, list[str]]]) -> list[Row]:
     return [{"prediction": _tags(row["text"])} for row in rows]
 

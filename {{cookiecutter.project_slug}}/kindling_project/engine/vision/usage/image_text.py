@@ -3,10 +3,11 @@
 predict([{"image": "photo.jpg", "text": "What is this?"}])
 """
 
-from ...exports.runtime import Row, answers, load, run, settings
+from ...exports.runtime import Row, answers, load, row_by_row, run, settings
 from ..pixels import evaluation_input
 
 
+@row_by_row
 def predict(rows: list[Row]) -> list[Row]:
     paths = [row["image"] for row in rows]
     texts = [row["text"].strip() for row in rows]

@@ -44,18 +44,21 @@ def with_progress[Table: Sized](tables: Iterable[Table], wanted: bool | str) -> 
             yield table
 
 
-def show_scores(scores: dict[str, float]) -> str:
+def show_scores(scores: dict[str, float], titles: dict[str, str] | None = None) -> str:
     shown = {name: value for name, value in scores.items() if name.split("/")[-1] != "rows"}
-    return ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
+    return ", ".join(
+        f"{(titles or {}).get(name, name)} {value:.4g}" for name, value in shown.items()
+    )
 
 
-def say_scores(scores: dict[str, float]) -> None:
-    for split in ("validation", "test"):
+def say_scores(scores: dict[str, float], titles: dict[str, str]) -> None:
+    for split in ("initial", "validation", "test"):
         prefix = f"{split}/"
         in_split = {k.removeprefix(prefix): v for k, v in scores.items() if k.startswith(prefix)}
         if in_split:
             rows = f" ({in_split['rows']:,.0f} rows)" if "rows" in in_split else ""
-            say(f"{split.capitalize()}{rows}: {show_scores(in_split)}")
+            title = "Test before training" if split == "initial" else split.capitalize()
+            say(f"{title}{rows}: {show_scores(in_split, titles)}")
 
 
 def say_truncated(count: int) -> None:
@@ -94,7 +97,11 @@ def say_data(report: "Findings") -> None:
         say(f"Dropped {kind['rows']:,}, such as {first}")
     for line in report["notes"]:
         say(line)
-    for warning in report["warnings"][-15:]:
+    say_warnings(report["warnings"], 15)
+
+
+def say_warnings(warnings: list[str], most: int) -> None:
+    for warning in warnings[-most:]:
         say(f"Warning: {warning}")
-    if len(report["warnings"]) > 15:
+    if len(warnings) > most:
         say("The data report has more warnings.")

@@ -5,6 +5,7 @@ command, whether or not that command draws anything.
 """
 
 import itertools
+import re
 from decimal import Decimal
 from xml.etree import ElementTree
 
@@ -16,6 +17,7 @@ Lines = dict[str, list[tuple[float, float]]]
 
 BLUE, ORANGE, GREY = "#1f62b0", "#d9650b", "#8a94a2"
 COLOURS = {"validation": ORANGE, "test": ORANGE, "forecast": ORANGE, "history": GREY}
+COLOURS |= dict.fromkeys(("ideal", "low", "high"), GREY)
 SPARE_COLOURS = (BLUE, "#2c8a4b", "#8a4fb0", "#b0283a")
 MAX_POINTS = 1000
 #: Larger values, such as the perplexity of a run that has diverged, are left out.
@@ -28,12 +30,12 @@ for part in ("title", "legend", "axis_title", "tick"):
     setattr(leather.theme, f"{part}_font_size", 14 if part == "title" else 12)
 
 
-def curves(history: list[dict[str, float]]) -> list[Markup]:
+def curves(history: list[dict[str, float]], best_step: int) -> list[Markup]:
     """Draws a chart of each score in history.csv, with a line for each split."""
     by_score: dict[str, Lines] = {}
     for row in history:
         for key, value in row.items():
-            if key not in ("step", "epoch") and "baseline" not in key:
+            if key not in ("step", "epoch") and not re.search("baseline|seasonal|per_second", key):
                 line, _, name = key.rpartition("/")
                 if line == "lr":  # The groups' rates share one chart.
                     line, name = name, line
@@ -41,7 +43,7 @@ def curves(history: list[dict[str, float]]) -> list[Markup]:
     if len(by_score.get("lr", {})) > 1:
         del by_score["lr"][""]
         by_score["lr"] = _distinct(by_score["lr"])
-    charts = [line_chart(name, lines) for name, lines in by_score.items()]
+    charts = [line_chart(name, lines, best=best_step) for name, lines in by_score.items()]
     return [chart for chart in charts if chart]
 
 
@@ -51,16 +53,19 @@ def _distinct(lines: Lines) -> Lines:
     return {name: lines[name] for name in names[:: 1 + (len(names) - 1) // 4]}
 
 
-def line_chart(title: str, lines: Lines) -> Markup | None:
-    """Draws lines against the step. Returns None if there is no finite point to draw."""
+def line_chart(
+    title: str, lines: Lines, axis: str = "step", best: int | None = None, unit_square: bool = False
+) -> Markup | None:
+    """Draws lines, and marks the validation at the step `best`. Returns None if none is finite."""
+    marked = [point for point in _drawable(lines).get("validation", []) if point[0] == best]
     lines = {name: line[:: 1 + len(line) // MAX_POINTS] for name, line in _drawable(lines).items()}
     if not lines:
         return None
     steps, values = zip(*(point for line in lines.values() for point in line), strict=True)
     chart = leather.Chart(title[:40])
-    chart.add_x_scale(min(0, *steps), max(5, *steps))
-    chart.add_y_scale(*_extent(values))
-    chart.add_x_axis(tick_formatter=_tick, name="step")
+    chart.add_x_scale(*(0, 1) if unit_square else (min(0, *steps), max(5, *steps)))
+    chart.add_y_scale(*(0, 1) if unit_square else _extent(values))
+    chart.add_x_axis(tick_formatter=_tick, name=axis)
     chart.add_y_axis(tick_formatter=_tick)
     spare_colours = itertools.cycle(SPARE_COLOURS)
     for name, line in lines.items():
@@ -69,6 +74,8 @@ def line_chart(title: str, lines: Lines) -> Markup | None:
             chart.add_dots(line, name=name, fill_color=colour)
         else:
             chart.add_line(line, name=name, stroke_color=colour)
+    if marked:
+        chart.add_dots(marked, name="best", fill_color="#1c2430", radius=4)
     return _svg(chart, 360, 260)
 
 
@@ -109,6 +116,6 @@ def _tick(value: Decimal, index: int, count: int) -> str:
 
 def _svg(chart: leather.Chart, width: int, height: int) -> Markup:
     """Renders a chart. ElementTree escapes the names in it, so the result is safe in a page."""
-    root = ElementTree.Element("svg", width=str(width), height=str(height))
+    root = ElementTree.Element("svg", width=str(width), viewBox=f"0 0 {width} {height}")
     root.append(chart.to_svg_group(width, height))
     return Markup(ElementTree.tostring(root, encoding="unicode"))

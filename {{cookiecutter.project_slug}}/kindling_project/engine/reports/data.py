@@ -22,8 +22,10 @@ from ..preparation.export import export_splits
 from ..preprocessing.hooks import Picture
 from ..preprocessing.rows import Rows
 from ..terminal import say, say_data
+from .charts import line_chart
 from .first_rows import first_rows, unused_columns
 from .pages import write_page
+from .profiles import profiles
 
 
 def report_loaders(data: LoaderData, folder: Path, has_ancestor: bool) -> None:
@@ -53,6 +55,8 @@ def report_data(
     report = prepared.report | {"notes": data.source.notes}
     report["batch"], pictures = _batch(data)
     report["examples"], example_pictures = first_rows(prepared)
+    report["column_names"] = data.column_names
+    report["columns"] = profiles(data)
     report["unused_columns"] = unused_columns(data)
     report["limits"], warnings = _limits(folder, Path(data.settings.cache_dir).expanduser())
     report["warnings"] = report["warnings"] + warnings + _extra_set_warnings(data)
@@ -76,11 +80,13 @@ def report_data(
     ):
         shutil.copyfileobj(file, copy)
     write_json(folder / "data_report.json", report)
+    train = Rows(prepared.examples, prepared.rows("train"))
     write_page(
         folder / "data_report.html",
         report=report,
         pictures=pictures,
         example_pictures=example_pictures,
+        charts=[line_chart(*each) for each in prepared.encoder.preprocessor.plots(train)],
     )
     if splits_format:
         export_splits(prepared, folder / "splits", splits_format)
@@ -111,6 +117,7 @@ def _batch(data: PreparedData) -> tuple[dict[str, object], list[tuple[str, Pictu
                 "shape": list(tensor.shape),
                 "type": str(tensor.dtype).removeprefix("torch."),
                 "range": [values.min().item(), values.max().item()],
+                "is_infinite": bool(tensor.isinf().any()),
             }
     pictures = prepared.encoder.preprocessor.pictures(batch)
     return facts, list(zip(prepared.ids(index[:32]), pictures, strict=False))

@@ -37,7 +37,11 @@ def show_rows(
         for n, record in enumerate(source.to_pylist()):
             drawing = drawings[n] if drawings else {}
             cells = [] if drawings else list(_cells(record, data).items())[:MAX_CELLS]
-            prediction = {k: v for k, v in predictions[n].items() if v not in (None, [])}
+            prediction = {
+                name: value
+                for name, value in predictions[n].items()
+                if value not in (None, []) and not name.startswith(("probability_", "top_"))
+            }
             if pictures:
                 pictures[n]["boxes"] += drawing.get("boxes", [])
             cards.append(

@@ -12,7 +12,11 @@ def write_page(path: Path, template: str | None = None, /, **values: object) -> 
     """Renders a template to `path`. By default, the template has the same name as the page."""
     loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    environment.filters |= {"number": number, "markdown_text": markdown_text}
+    environment.filters |= {
+        "number": number,
+        "percent": "{:.0%}".format,
+        "markdown_text": markdown_text,
+    }
     write_text(path, environment.get_template(template or path.name).render(values))
 
 

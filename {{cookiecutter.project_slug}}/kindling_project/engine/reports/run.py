@@ -1,8 +1,9 @@
 """Writes report.html: a run's scores, curves and speed, and what its model gets wrong."""
 
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
+import torch
 from lightning import LightningModule
 from torch import Tensor
 
@@ -12,12 +13,15 @@ from ..modules.task import BaseTask
 from ..ordinary.datamodule import LoaderData
 from ..pipeline import PreparedData
 from ..preprocessing.targets import Target
+from ..runs import storage
 from ..runs.code import code_changes
 from ..runs.folder import RunFolder
 from ..training.pace import Pace
-from . import charts, classes
+from . import charts, classes, verdict
 from .confusion import confusion
+from .decisions import decision_findings
 from .examples import show_rows
+from .features import importances
 from .intervals import bootstrap
 from .pages import write_page
 
@@ -26,18 +30,30 @@ def report_run(run: RunFolder, data: PreparedData | LoaderData, module: Lightnin
     """Writes the report. `module` must have the best weights, and must have just been tested."""
     scores = run.scores
     pace = run.record.get("pace")
-    findings = {}
+    findings: dict[str, Any] = {}
     if isinstance(module, BaseTask) and isinstance(data, PreparedData) and "test/rows" in scores:
         findings = _findings(module.eval(), data)
         if before := run.record.get("initial_predictions"):
             findings["compared"] = _compared(module, data, before)
     warnings = code_changes(run.record) + read_json(run.path / "data_report.json")["warnings"]
+    best_step = storage.load_entry(run.best)["step"]
+    baseline_title, baseline = verdict.baselines(scores, findings)
+    breakdown = {
+        name: {key: np.asarray(value).item() for key, value in own.items()}
+        for name, own in findings.get("breakdown", [])[:200]
+    }
+    run.update(breakdown=breakdown)  # The model card shows it.
+    names = [key.partition("/")[2] for key in scores]
     write_page(
         run.path / "report.html",
         title=run.path.absolute().name,
-        names=dict.fromkeys(key.partition("/")[2] for key in scores),
+        names=[n for n in dict.fromkeys(names) if not n.startswith(("baseline_", "seasonal_"))],
+        titles=run.record["score_titles"],
+        baseline_title=baseline_title,
+        baseline=baseline,
+        next_steps=verdict.next_steps(run, baseline, best_step, findings),
         scores=scores,
-        curves=charts.curves(run.history),
+        curves=charts.curves(run.history, best_step),
         warnings=warnings,
         pace=pace,
         advice=_advice(pace) if pace else None,
@@ -57,11 +73,18 @@ def _findings(task: BaseTask, data: PreparedData) -> dict[str, object]:
     is_classifier = target is not None and _has_logits(outputs, target)
 
     breakdown = task.breakdown(outputs)
+    own_outputs, decision = outputs, getattr(task, "decision", None) if is_classifier else None
+    if decision:  # The figures below then follow the task's thresholds.
+        outputs = outputs | {
+            "logits": torch.from_numpy(decision.margins(outputs["logits"].numpy()))
+        }
     if target and is_classifier and not breakdown:
         breakdown = classes.scores_by_class(outputs, target)
-    by_first_score = sorted(breakdown.items(), key=lambda item: next(iter(item[1].values())))
+    by_first_score = list(breakdown.items())
+    if not task.keeps_breakdown_order:
+        by_first_score.sort(key=lambda item: next(iter(item[1].values())))
     quick = classes.quick_resampling(outputs, task.scores) if is_classifier else None
-    score, resampled = quick or (task.score, outputs)
+    score, resampled = quick or (task.score, own_outputs)
     findings: dict[str, object] = {
         "intervals": bootstrap(score, resampled, task.scores, clusters, loss_terms),
         "breakdown": by_first_score,
@@ -72,6 +95,16 @@ def _findings(task: BaseTask, data: PreparedData) -> dict[str, object]:
         balance = prepared.report["balance"]
         commonest = max(balance, key=lambda name: balance[name]["train"])
         findings["majority"] = commonest, np.mean(truth == target.names.index(commonest))
+    if decision:
+        logits, labels = own_outputs["logits"].numpy(), outputs["labels"].numpy()
+        findings |= decision_findings(decision, logits, labels)
+    if target and target.kind == "regression" and isinstance(outputs.get("labels"), Tensor):
+        errors = outputs["labels"].double() * target.std  # The labels are standardised.
+        findings["mean_errors"] = {
+            "mse": errors.square().mean().item(),
+            "mae": errors.abs().mean().item(),
+        }
+    findings["importances"] = importances(task, data)
     if "losses" in outputs:
         findings["cards"] = _cards(task, data, clusters)
     return findings

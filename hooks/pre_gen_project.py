@@ -18,7 +18,7 @@ TASKS = """
 #: A package of one of these names would hide, or be hidden by, something that the project imports.
 TAKEN = """
     audit cache compare configs docs evaluate export licenses outputs predict prepare samples
-    scripts search tests train usage
+    scripts search serve tests train usage
     accelerate aiohttp attr attrs charset_normalizer click cv2 datasets dill faster_coco_eval
     filelock fsspec h5py huggingface_hub hydra hydra_core jinja2 joblib leather lightning
     lightning_utilities markupsafe

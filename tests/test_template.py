@@ -24,7 +24,7 @@ from test_layers import NAMESPACES
 
 from tests.harness import QUIET, ROOT, Command, tiny_overrides, write_csv
 
-EXTRAS = {"bitsandbytes", "lmdb", "msgpack", "optuna", "redis"}
+EXTRAS = {"bitsandbytes", "lmdb", "msgpack", "optuna", "redis", "fastapi", "starlette", "uvicorn"}
 
 
 def imported_libraries(project):

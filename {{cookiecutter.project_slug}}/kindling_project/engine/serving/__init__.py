@@ -1,0 +1,1 @@
+"""Serves a run over HTTP. It needs the extra `serve`."""

@@ -101,14 +101,12 @@ def test_an_export_answers_as_the_moved_run_does(tmp_path, task):
     rows, formats, *overrides = CASES[task]
     (tmp_path / "new.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     expected = delivered(tmp_path, task, "new.jsonl", formats, *overrides)
-    assert [row["error"] for row in expected] == [None] * len(rows)
+    assert {row["error"] for row in expected} == {None}
     options = {"series": "north"} if task == "forecasting" else {}
     answers = without_the_project(tmp_path, USE, [rows, options], *formats)
     assert len(answers) == len(formats)
     for found in answers:
-        if task == "forecasting":
-            assert_alike(found, expected[-1]["prediction"])
-        elif task == "token_classification":
+        if task == "token_classification":
             words, tags = rows[0]["text"], found[0]["prediction"]
             spans = [{"label": k, "text": " ".join(words[a : b + 1])} for k, a, b in entities(tags)]
             assert_alike(spans, expected[0]["prediction"])

@@ -8,7 +8,7 @@ import pytest
 from test_delivery import assert_alike
 
 from kindling_project.engine.runs.folder import FORMAT
-from tests.harness import Command, read_history, read_json, read_scores, start
+from tests.harness import Command, read_csv, read_history, read_json, read_scores, start
 
 ARCHIVES = Path(__file__).with_name("stored_runs")
 STORED_TASKS = """
@@ -25,15 +25,19 @@ def stored(request, tmp_path):
     return tmp_path
 
 
+def assert_same_scores(path, expected):
+    """A later release may add scores."""
+    scores = read_scores(path)
+    assert {key: scores[key] for key in expected} == pytest.approx(expected, rel=1e-4, abs=1e-6)
+
+
 @pytest.mark.parametrize("name", [*STORED_TASKS, "lora", "stopped"])
 def test_a_stored_run_evaluates_predicts_exports_and_trains_on(stored, name):
     run, expected = stored / "runs" / name, stored / "expected" / name
     case = read_json(expected / "case.json")
 
     Command(stored, "evaluate", f"run_dir={run}").succeeds()
-    assert read_scores(run / "evaluation.json") == pytest.approx(
-        read_scores(expected / "evaluation.json"), rel=1e-4, abs=1e-6
-    )
+    assert_same_scores(run / "evaluation.json", read_scores(expected / "evaluation.json"))
 
     files = (f"input={case['input']}", "output=out.parquet")
     Command(stored, "predict", f"run_dir={run}", *files).succeeds()
@@ -42,6 +46,14 @@ def test_a_stored_run_evaluates_predicts_exports_and_trains_on(stored, name):
     if name == "object_detection":  # boxes of nearly equal score may change places
         for row in before + now:
             row["prediction"] = [box["score"] for box in row["prediction"][:3]]
+    if name == "forecasting" and "start" in before[0]:  # It then had a forecast in each input row.
+        series = [row["series"] for row in read_csv(stored / case["input"])]
+        latest = dict(zip(series, before, strict=True))
+        before = [
+            {"series": name, "prediction": value}
+            for name, row in latest.items()
+            for value in row["prediction"]["demand"]
+        ]
     assert_alike(before, now)
 
     Command(stored, "export", f"run_dir={run}", "output=exported").succeeds()
@@ -54,4 +66,4 @@ def test_a_stored_run_evaluates_predicts_exports_and_trains_on(stored, name):
     assert read_history(run)[: len(history)] == history
     assert len(read_history(run)) > len(history)
     if name == "stopped":
-        assert read_scores(run / "metrics.json") == pytest.approx(case["unbroken"], rel=1e-4)
+        assert_same_scores(run / "metrics.json", case["unbroken"])

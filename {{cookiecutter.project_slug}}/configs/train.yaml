@@ -84,7 +84,7 @@ data:
     id: null # names the rows in splits.csv and in predictions
     group: null # rows that share a value stay in one split. Used only if it is set.
     split: null # a column that says train, val or test. Used only if it is set.
-    time: null # a column of dates or numbers, which data.split.by=time needs
+    time: null # dates or numbers, for data.split.by=time. A list joins columns, as [date,hour].
   column_names: null # names the columns of a file with no header
   separator: null # a text table's separator, such as ; or tab. null detects it.
   name_pattern: null # makes columns of the parts of each file's name, as in {label}_{group}_*

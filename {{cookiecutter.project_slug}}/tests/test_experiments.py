@@ -76,8 +76,8 @@ def test_predict_gives_a_row_for_each_row(trained):
     Command(
         folder, "predict", *arguments, "trainer.accelerator=cpu", "trainer.devices=2"
     ).succeeds()
-    rows = read_csv(folder / "out.csv")
-    assert [row["row"] for row in rows] == [
-        row["row"] for row in read_csv(folder / "one/splits.csv")
-    ]
+    rows, given = read_csv(folder / "out.csv"), read_csv(folder / "one/splits.csv")
+    if "horizon:" not in TEXTS[name]:  # A forecast has a row for each future time.
+        assert [row["row"] for row in rows] == [row["row"] for row in given]
+    assert rows
     assert all("prediction" in row and not row["error"] for row in rows)

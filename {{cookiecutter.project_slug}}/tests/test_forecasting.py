@@ -7,7 +7,7 @@ from kindling_project.engine.errors import UserError
 from kindling_project.engine.preprocessing.rows import Rows
 from kindling_project.engine.series.timeline import Timeline
 
-from .harness import prepare, train, write_csv
+from .harness import Command, prepare, read_csv, train, write_csv
 
 START = datetime.datetime(2020, 1, 1)
 SHORT = ("preprocessor.horizon=3", "preprocessor.lookback=4")
@@ -94,3 +94,52 @@ def test_the_model_beats_the_baseline_that_is_scored_beside_it(tmp_path):
     scores = train(tmp_path, "forecasting", "run", "data.path=d.csv", *SHORT, "optimizer.lr=0.05")
     assert scores["test/baseline_mse"] == pytest.approx(14 / 3 / np.arange(80).var(), rel=1e-4)
     assert scores["test/mse"] < scores["test/baseline_mse"] / 10
+
+
+def forecast(folder, source):
+    Command(folder, "predict", "run_dir=run", f"input={source}", "output=out.csv").succeeds()
+    return read_csv(folder / "out.csv")
+
+
+def test_three_years_of_weekly_sales_beat_last_years_values(tmp_path):
+    generator = np.random.default_rng(0)
+    season = 30 * np.sin(np.arange(156) * 2 * np.pi / 52) + 40 * (np.arange(156) % 52 == 48)
+    rows = [
+        (f"{START + datetime.timedelta(weeks=week):%Y-%m-%d}", f"shop {shop}", sales)
+        for shop in range(6)
+        for week, sales in enumerate(
+            100 + season + np.arange(156) / 5 + generator.normal(0, 4, 156)
+        )
+    ]
+    write_csv(tmp_path / "d.csv", [("time", "series", "Units Sold"), *rows])
+    options = ("data.path=d.csv", "preprocessor.horizon=8", "auto_epochs.steps=300")
+    scores = train(tmp_path, "forecasting", "run", *options)
+    assert scores["test/mae_in_units"] < scores["test/seasonal_mae_in_units"]
+    rows = forecast(tmp_path, "d.csv")
+    assert len(rows) == 6 * 8 and {row["target"] for row in rows} == {"Units Sold"}
+    assert rows[0]["time"].startswith(f"{START + datetime.timedelta(weeks=156):%Y-%m-%d}")
+    assert all(float(row["low"]) < float(row["prediction"]) < float(row["high"]) for row in rows)
+
+
+def test_a_known_promotion_raises_the_forecast_and_must_be_given(tmp_path):
+    generator = np.random.default_rng(0)
+    rows = [
+        (
+            f"{START + datetime.timedelta(hours=n):%Y-%m-%d}",
+            n % 24,
+            on,
+            50 * on + generator.random(),
+        )
+        for n, on in enumerate(generator.integers(2, size=720).tolist())
+    ]
+    header = ("day", "hour", "promotion", "sales")
+    write_csv(tmp_path / "d.csv", [header, *rows])
+    options = ("data.columns.time=[day,hour]", "preprocessor.known_future=[promotion]")
+    options += ("data.path=d.csv", "auto_epochs.steps=200", "optimizer.lr=0.01")
+    train(tmp_path, "forecasting", "run", *options, *SHORT)
+    assert "needs promotion for the next 3 steps" in forecast(tmp_path, "d.csv")[0]["error"]
+    planned = [("2020-01-31", hour, on, "") for hour, on in enumerate([0, 1, 0])]
+    write_csv(tmp_path / "new.csv", [header, *rows, *planned])
+    found = forecast(tmp_path, "new.csv")
+    assert [float(row["prediction"]) for row in found] == pytest.approx([0, 50, 0], abs=8)
+    assert min(float(row["low"]) for row in found) >= 0

@@ -12,8 +12,10 @@ task:
 preprocessor:
   _target_: kindling_project.tasks.forecasting.SeriesPreprocessor
   horizon: 24 # the number of steps to forecast
-  lookback: null # the number of past steps that the model sees. null is four times the horizon.
+  lookback: null # the number of past steps that the model sees. null covers two seasons.
   step: null # the time step, such as 15min or a number. null is the usual time between rows.
+  known_future: [] # columns whose future values are known, such as promotions and holidays
+  all_inputs: true # also uses the calendar, seasons, columns of words and each series' attributes
 
 data:
   path: ${project:samples/demand.csv}

@@ -1,3 +1,4 @@
-_target_: kindling_project.models.forecast.Forecaster
-width: 0 # above 0, an MLP of this width is added to the linear map
-dropout: 0.2 # applies in that MLP
+# A blend of a linear map, a small network and the last season. linear_forecaster is the first alone.
+_target_: kindling_project.models.forecast.BlendedForecaster
+width: 64
+dropout: 0.1

@@ -1,18 +1,19 @@
 """Forecasts the next `horizon` steps of one or many series, from the `lookback` steps before them.
 
 Every column of numbers is forecast. If a label column is named, the others only help to forecast
-it. Losses and scores are in standard deviations of each series' training rows.
+it. Losses and most scores are in standard deviations of each series' training rows.
 """
 
 from collections.abc import Callable
 
-import numpy as np
-import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
 from ..engine import Columns, Outputs, series
 from .base import Task
+
+#: The calibration uses about this many values of each validation window.
+SAMPLED_VALUES = 1024
 
 
 class SeriesPreprocessor(series.Windowing):
@@ -23,14 +24,34 @@ class SeriesPreprocessor(series.Windowing):
 
 
 class Forecasting(Task):
+    """Its model gives a forecast, or several with the widths of an interval."""
+
     monitor = "mse"
     scores_in_float32 = True  # Half precision would keep only three digits of a forecast.
+    keeps_breakdown_order = True
 
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
         if isinstance(self.loss, nn.Module):
             self.loss.reduction = "none"  # type: ignore[assignment]
-        sizes = {name: self.stats[name] for name in ("lookback", "horizon", "outputs")}
-        return model(columns=len(self.stats["columns"]), **sizes)
+        return model(**series.model_sizes(self.stats, model))
+
+    def forward(self, batch: Columns) -> tuple[Tensor, Tensor]:
+        """Returns forecasts [rows, horizon, outputs, parts], and widths, which may be NaN."""
+        if self.takes_ahead:
+            return self.model(batch["history"], batch["ahead"])
+        forecast = self.model(batch["history"])[..., None]
+        return forecast, torch.full_like(forecast, torch.nan).expand(-1, -1, -1, 2)
+
+    @property
+    def takes_ahead(self) -> bool:
+        return series.takes_ahead(self.model)
+
+    def blend(self, forecasts: Tensor, widths: Tensor) -> Tensor:
+        """Returns [rows, horizon, outputs, 3]: the forecast, and the ends of its 80% interval."""
+        weights = self.calibration.get("weights", [0.5, 0.5, 0] if self.takes_ahead else [1.0])
+        forecast = forecasts @ forecasts.new_tensor(weights)
+        below, above = (self.calibration.get("stretch", 1.0) * widths).unbind(3)
+        return torch.stack([forecast, forecast - below, forecast + above], 3)
 
     def compute_losses(self, forecast: Tensor, future: Tensor) -> Tensor:
         """Returns a loss for each value. A `loss` in the config takes the place of the usual."""
@@ -39,79 +60,70 @@ class Forecasting(Task):
         return nn.functional.mse_loss(forecast, future, reduction="none")
 
     def step(self, batch: Columns) -> Outputs:
-        known = ~batch["future"].isnan()
-        future = batch["future"].nan_to_num()
-        forecast = self.model(batch["history"]).float()
-        losses = (self.compute_losses(forecast, future) * known).sum((1, 2))
-        loss = losses.sum() / known.sum().clamp(min=1)
+        known, future = ~batch["future"].isnan(), batch["future"].nan_to_num()
+        forecasts, widths = (each.float() for each in self(batch))
+        count = known.sum().clamp(min=1)
         if self.training:
-            return {"loss": loss}
-        errors = (forecast - future) * known
-        baseline_errors = (repeat_last_known(batch["history"], future) - future) * known
-        # Each of these is summed over the horizon, to the shape [rows, outputs].
-        return {
-            "loss": loss,
-            "losses": losses / known.sum((1, 2)).clamp(min=1),
-            "mse": errors.square().sum(1),
-            "mae": errors.abs().sum(1),
-            "baseline_mse": baseline_errors.square().sum(1),
-            "baseline_mae": baseline_errors.abs().sum(1),
-            "count": known.sum(1),
-            "cluster": batch["cluster"],
-        }
+            losses = self.compute_losses(forecasts[..., 0], future)
+            if self.takes_ahead:  # The network's forecast and its interval have their own losses.
+                errors = future - forecasts[..., 1]
+                own = self.loss or nn.SmoothL1Loss(reduction="none", beta=0.3)
+                losses = losses + own(forecasts[..., 1], future) + interval_losses(errors, widths)
+            return {"loss": (losses * known).sum() / count}
+
+        values = self.blend(forecasts, widths)
+        losses = (self.compute_losses(values[..., 0], future) * known).sum((1, 2))
+        outputs = {"loss": losses.sum() / count, "losses": losses / known.sum((1, 2)).clamp(min=1)}
+        outputs |= series.error_sums(values, batch, self.stats) | {"cluster": batch["cluster"]}
+        if self.takes_ahead and self.trainer.state.fn == "fit":
+            columns = slice(max(1, SAMPLED_VALUES // future.shape[1]))
+            sample = {"forecasts": forecasts, "widths": widths, "future": batch["future"]}
+            outputs |= {name: each[:, :, columns] for name, each in sample.items()}
+        return outputs
+
+    def calibrate(self, outputs: Outputs) -> dict[str, object]:
+        if "forecasts" not in outputs:
+            return {}
+        return series.fit_blend(outputs["forecasts"], outputs["widths"], outputs["future"])
 
     def score(self, outputs: Outputs) -> dict[str, float]:
-        return mean_errors(outputs, slice(None))
+        if "forecasts" not in outputs:
+            return series.mean_errors(outputs)
+        # In training, the blend has just been fitted, so the errors are worked out again.
+        values = self.blend(outputs["forecasts"], outputs["widths"])
+        errors = values[..., 0] - outputs["future"]
+        return {"mse": errors.square().nanmean().item(), "mae": errors.abs().nanmean().item()}
 
     def breakdown(self, outputs: Outputs) -> dict[str, dict[str, float]]:
-        names = series.column_names(self.stats)
-        return {name: mean_errors(outputs, column) for column, name in enumerate(names)}
+        return series.errors_in_units(outputs, self.stats)
+
+    def in_units(self, batch: Columns) -> Tensor:
+        return series.in_units(
+            self.blend(*(each.float() for each in self(batch))), batch, self.stats
+        )
 
     def predict(self, batch: Columns) -> Outputs:
-        """Gives each column's next values. The first of them is for the time `start`."""
-        means, deviations = batch["scales"].transpose(1, 0, 2)[:, :, None]
-        values = self.model(batch["history"]).float().cpu().numpy() * deviations + means
-        offsets = np.arange(len(values) + 1) * values.shape[1]
-        columns = values.transpose(2, 0, 1)
-        lists = [pa.ListArray.from_arrays(offsets, column.ravel()) for column in columns]
-        return {
-            "prediction": pa.StructArray.from_arrays(lists, series.column_names(self.stats)),
-            "start": series.next_times(batch["times"], self.stats),
-        }
+        return series.forecast_rows(self.in_units(batch), batch, self.stats)
 
     def draw(self, batch: Columns) -> list[Outputs]:
-        """The report draws each window's column with the largest error."""
-        history, future = batch["history"], batch["future"]
-        forecast = self.model(history)
-        worst_columns = (forecast - future).square().nansum(1).argmax(1).tolist()
-        drawings = []
-        for row, column in enumerate(worst_columns):
-            mean, deviation = batch["scales"][row, :, column].tolist()
-            lines = {}
-            for name, own in {"history": history, "truth": future, "forecast": forecast}.items():
-                values = (own[row, :, column] * deviation + mean).tolist()
-                first_step = 1 - len(values) if name == "history" else 1
-                lines[name] = list(enumerate(values, first_step))
-            drawings.append({"title": series.column_names(self.stats)[column], "lines": lines})
-        return drawings
+        return series.drawings(self.in_units(batch), batch, self.stats)
 
     def example(self, preprocessor: series.Windowing, rows: int, length: int) -> dict[str, Tensor]:
-        history = torch.randn(rows, self.stats["lookback"], len(self.stats["columns"]))
-        history[0, 0] = torch.nan
-        return {"history": history}
+        sizes = series.model_sizes(self.stats)
+        inputs = {"history": torch.randn(rows, sizes["lookback"], sizes["columns"])}
+        inputs["history"][0, 0] = torch.nan
+        if self.takes_ahead:
+            inputs["ahead"] = torch.randn(rows, sizes["horizon"], sizes["ahead"])
+        return inputs
 
     def portable(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {"forecast": self.model(inputs["history"])}
+        values = self.blend(*self(inputs)).unbind(3)
+        return dict(
+            zip(("forecast", "low", "high")[: 3 if self.takes_ahead else 1], values, strict=False)
+        )
 
 
-def repeat_last_known(history: Tensor, future: Tensor) -> Tensor:
-    """Returns the baseline forecast, in the shape of `future`."""
-    history = history[..., : future.shape[2]]
-    steps = torch.arange(history.shape[1], device=history.device)[:, None] * ~history.isnan()
-    return history.gather(1, steps.argmax(1, keepdim=True)).nan_to_num().expand_as(future)
-
-
-def mean_errors(outputs: Outputs, columns: int | slice) -> dict[str, float]:
-    count = outputs["count"][:, columns].sum()
-    names = ("mse", "mae", "baseline_mse", "baseline_mae")
-    return {name: float(outputs[name][:, columns].double().sum() / count) for name in names}
+def interval_losses(errors: Tensor, widths: Tensor) -> Tensor:
+    """Returns the pinball losses that make the widths reach the errors' 10% and 90% quantiles."""
+    beyond = torch.stack([-errors, errors], 3).detach() - widths
+    return torch.maximum(0.9 * beyond, -0.1 * beyond).sum(3)

@@ -4,9 +4,7 @@ import numpy as np
 
 from ..errors import UserError
 from ..preparation.splits import DROPPED, SPLITS
-
-DAY = 86400
-MONTH = 365.2425 * DAY / 12
+from .inputs import DAY, MONTH
 
 
 def usual_step(series: np.ndarray, times: np.ndarray, dates: bool) -> float:

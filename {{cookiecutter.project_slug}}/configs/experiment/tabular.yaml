@@ -1,18 +1,20 @@
 # @package _global_
 # A table of numbers, categories and dates to classes or a number.
 defaults:
-  - override /model: tabular_network
+  - override /model: tabular_ensemble
   - override /scheduler: cosine
 
 task:
   _target_: kindling_project.tasks.tabular.Tabular
+  calibrated: true # fits the probabilities and thresholds on the validation split
+  threshold: auto # for two classes or several labels: see docs/decisions.md
   compile: false
   activation_checkpointing: false
 
 preprocessor:
   _target_: kindling_project.tasks.tabular.TablePreprocessor
   categorical: [] # columns of numbers that are really names, such as postcodes
-  bins: 32 # the most bins for each numeric column
+  bins: 256 # the most bins for each numeric column
   min_count: 3 # categories with fewer training rows share one embedding
 
 data:
@@ -20,15 +22,18 @@ data:
   columns: # null looks for a column named after the role
     label: null
     ignore: [] # columns that the model must not use
-  batch_size: 128
+  batch_size: 256
 
 auto_epochs:
-  steps: 3000
+  steps: 1500
   least: 5
   most: 100
+
+early_stopping:
+  patience: 16
 
 checkpoint:
   monitor: loss # the loss is less noisy than accuracy
 
 optimizer:
-  lr: 2.0e-3
+  lr: 4.0e-3

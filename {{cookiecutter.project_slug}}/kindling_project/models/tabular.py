@@ -1,4 +1,4 @@
-"""A multilayer perceptron over embedded categories and piecewise-linear encodings of numbers.
+"""Networks over embedded categories and piecewise-linear encodings of numbers.
 
 Each number is spread over the bins between its training quantiles. That lets a small network fit
 the steps and spikes that trees are good at (Gorishniy, Rubachev and Babenko, 2022).
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 
 class TabularNetwork(nn.Module):
-    """Maps `numbers` [rows, N] and `categories` [rows, C] to [rows, outputs].
+    """A multilayer perceptron. It maps `numbers` [rows, N] and `categories` [rows, C] to outputs.
 
     A missing number is NaN, and `edges` holds the bin edges of each of the N numeric columns. All C
     categorical columns index one embedding table, which has `categories` entries.
@@ -66,3 +66,82 @@ class TabularNetwork(nn.Module):
         if self.categories is not None:
             hidden = hidden + self.categories(categories).sum(1)
         return self.layers(hidden)
+
+
+class TabularEnsemble(nn.Module):
+    """Several small networks that share most weights, as in TabM (Gorishniy et al., 2025).
+
+    It takes what TabularNetwork does. In training it gives [rows, members, outputs], so that each
+    member learns by itself, and otherwise their mean.
+
+    Each number gets a short embedding that is linear between its bin edges. The embedding is a
+    cumulative sum of steps, so neighbouring values share what they learn.
+    """
+
+    #: The edges of all numeric columns, as [columns, most edges], padded with infinity.
+    edges: Tensor
+
+    def __init__(
+        self,
+        outputs: int,
+        edges: list[list[float]],
+        categories: int,
+        members: int = 8,
+        width: int = 96,
+        depth: int = 2,
+        embedding: int = 8,
+        dropout: float = 0.1,
+    ) -> None:
+        super().__init__()
+        most = max([2, *map(len, edges)])
+        padded = [own + [torch.inf] * (most - len(own)) for own in edges]
+        self.register_buffer("edges", torch.tensor(padded).view(-1, most), persistent=False)
+        self.steps = nn.Parameter(torch.zeros(len(edges), most - 1, embedding))
+        self.slopes = nn.Parameter(torch.randn(len(edges), 1, embedding))
+        self.missing = nn.Parameter(torch.zeros(len(edges), embedding))
+        self.numbers = nn.Linear(embedding * len(edges), width) if edges else None
+        self.categories = nn.Embedding(categories, width) if categories else None
+        if self.categories is not None:
+            nn.init.normal_(self.categories.weight, std=0.08)
+
+        # The members differ in how they flip and shift the first layer, and in their heads.
+        self.signs = nn.Parameter(torch.randn(members, width).sign())
+        self.shifts = nn.Parameter(0.3 * torch.randn(members, width))
+        self.layers = nn.Sequential()
+        for _ in range(depth - 1):
+            self.layers.append(nn.Sequential(nn.ReLU(), nn.Linear(width, width)))
+        self.dropout = nn.Dropout(dropout)
+        self.head = nn.Linear(members * width, outputs)
+
+    def embed(self, numbers: Tensor) -> Tensor:
+        """Returns [rows, N, embedding]. Each number lies between the embeddings of two edges."""
+        bins = (self.edges.isfinite().sum(1) - 1).clamp(min=1)
+        columns = torch.arange(bins.shape[0], device=bins.device)
+        values = numbers.nan_to_num()
+        places = ((values[..., None] >= self.edges).sum(2) - 1).clamp(min=0).minimum(bins - 1)
+        low, high = self.edges[columns, places], self.edges[columns, places + 1]
+        fractions = ((values - low) / (high - low)).clamp(0, 1)[..., None]
+
+        # Steps must learn fast, or a spike at a rare value is missed. The square root makes that
+        # equally fast with few bins or many.
+        sizes = bins[:, None, None]
+        steps = self.steps * (64 / sizes.sqrt()) + self.slopes / sizes
+        at_edges = nn.functional.pad(steps.cumsum(1), (0, 0, 1, 0))
+        at_edges = (at_edges - at_edges[columns, bins // 2][:, None]).flatten(0, 1)
+        places = places + columns * self.edges.shape[1]
+        below, above = (nn.functional.embedding(each, at_edges) for each in (places, places + 1))
+        embedded = torch.lerp(below, above, fractions)
+        return torch.where(numbers.isnan()[..., None], self.missing, embedded)
+
+    def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
+        inputs = []
+        if self.numbers is not None:
+            inputs.append(self.numbers(self.embed(numbers).flatten(1)))
+        if self.categories is not None:
+            inputs.append(self.categories(categories).sum(1) / 4)  # They overfit first.
+        shared = self.dropout(torch.stack(inputs).sum(0))
+        hidden = self.layers(shared[:, None] * self.signs + self.shifts).relu()
+        if not self.training:
+            return self.head(hidden.flatten(1) / len(self.signs))
+        heads = self.head.weight.unflatten(1, self.signs.shape)
+        return torch.einsum("rmw,omw->rmo", hidden, heads) + self.head.bias

@@ -68,6 +68,12 @@ class Tabular(Supervised):
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         return self.model(batch["numbers"], batch["categories"])
 
+    def compute_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """In training, an ensemble gives logits for each member, and each has its own loss."""
+        if logits.ndim > (1 if self.target.kind == "regression" else 2):
+            logits, labels = logits.flatten(0, 1), labels.repeat_interleave(logits.shape[1], 0)
+        return super().compute_losses(logits, labels)
+
     def example(self, preprocessor: TablePreprocessor, rows: int, length: int) -> dict[str, Tensor]:
         """Makes up inputs, on which export.py traces and checks the model."""
         ranges = torch.tensor([edges[-1] - edges[0] for edges in self.stats["edges"]])

@@ -51,7 +51,10 @@ def precompute(task: BaseTask, data: PreparedData, splits: tuple[str, ...]) -> N
     ordered = sorted((item for own in ranks.all_gather(found) for item in own), key=lambda i: i[0])
     hashes = np.array([number for _, numbers, _ in ordered for number in numbers], np.uint64)
     known, first = np.unique(hashes, return_index=True)
-    task.initial_values = known, torch.cat([values for *_, values in ordered])[first]
+    task.initial_values = (
+        known,
+        torch.cat([values for *_, values in ordered])[torch.from_numpy(first)],
+    )
 
 
 def load_precomputed(task: BaseTask, run: RunFolder) -> None:

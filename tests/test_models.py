@@ -117,7 +117,7 @@ def test_init_from_keeps_each_class_its_row(tmp_path, labels):
     train(tmp_path, "tabular", "a", "data.path=first.csv", *options)
     frozen = ("init_from=a", "optimizer.lr=0", "data.split.validation=0", "data.split.test=0")
     train(tmp_path, "tabular", "b", "data.path=second.csv", *options, *frozen)
-    before, after = (weights(tmp_path / run, "best")["model.layers.1.2.weight"] for run in "ab")
+    before, after = (weights(tmp_path / run, "best")["model.head.weight"] for run in "ab")
     for label in "bc":
         assert torch.equal(after[labels.index(label)], before["abc".index(label)])
     assert not (after[-1] == before).any()
@@ -142,6 +142,7 @@ def test_a_config_cannot_name_a_kernel_on_the_hub(tmp_path):
     file = tiny.encoder(tmp_path) / "config.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"_attn_implementation": "a/b"}))
     assert TextClassifier(tmp_path, 2, False).network.config._attn_implementation == "sdpa"
+    assert not TextClassifier(tmp_path, 2).network.use_kernels
 
 
 @pytest.mark.parametrize(
@@ -163,7 +164,8 @@ def test_the_embeddings_grow_for_an_added_token(tmp_path, experiment, make, opti
     start(tmp_path, experiment, "run", *options).succeeds()
     table = next(own for own in weights(tmp_path / "run").values() if len(own) == len(tokenizer))
     assert not torch.equal(table[-1], table[-2])  # both started as the mean row
-    shutil.rmtree(tmp_path / "model")
+    if experiment != "causal_lm":  # A LoRA run needs its base.
+        shutil.rmtree(tmp_path / "model")
     Command(tmp_path, "predict", "run_dir=run", "input=rows.csv", "output=out.csv").succeeds()
     assert [row["error"] for row in read_csv(tmp_path / "out.csv")] == [""] * 30
 

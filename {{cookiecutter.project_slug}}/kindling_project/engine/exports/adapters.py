@@ -76,7 +76,7 @@ def save_and_run(
 
     _make_plain(network)
     options = {"config": network.config, "dtype": torch.float32, "ignore_mismatched_sizes": True}
-    reloaded = type(network).from_pretrained(weights, **options)
+    reloaded = type(network).from_pretrained(weights, use_kernels=False, **options)
     own = dict(network.named_parameters())
     for name, parameter in reloaded.named_parameters():  # A base in four bits has been rounded.
         layer, _, kind = name.rpartition(".")

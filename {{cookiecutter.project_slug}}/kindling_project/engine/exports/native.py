@@ -69,4 +69,4 @@ def _through_transformers(task: BaseTask, folder: Path) -> "PreTrainedModel":
     for parameter in network.parameters():
         parameter.data = parameter.data.to(getattr(network, "stored_dtype", parameter.dtype))
     network.save_pretrained(folder)
-    return type(network).from_pretrained(folder, dtype=torch.float32)
+    return type(network).from_pretrained(folder, dtype=torch.float32, use_kernels=False)

@@ -90,6 +90,7 @@ def load_transformer(
         ignore_mismatched_sizes=True,
         output_loading_info=True,
         trust_remote_code=False,
+        use_kernels=False,  # transformers would otherwise fetch code from the Hub, and run it.
         **kernels,
     )
     new = set(loading_info["missing_keys"])

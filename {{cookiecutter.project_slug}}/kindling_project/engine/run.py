@@ -32,6 +32,7 @@ from .runs.ancestry import earlier_splits, record_lineage, weights_file
 from .runs.build import DataModule
 from .runs.claim import claim, find_run
 from .runs.config import Config
+from .runs.continuing import keep_earlier_defaults
 from .runs.instantiation import as_partial
 from .runs.storage import ENTRY
 from .runs.weights import open_model
@@ -60,11 +61,12 @@ class Run:
     """Finds the job's folder. Use it in a `with` block, whose end is recorded in run.json."""
 
     def __init__(self, config: Config) -> None:
-        config = build.check(config)
+        given, config = config, build.check(config)
         trainers.check_trainer(config.trainer)
         self.config = config
         with ExitStack() as stack:
             self.folder = stack.enter_context(find_run(config))
+            keep_earlier_defaults(self.folder, given)  # train.py builds from that one.
             #: The splits that this run has already, or that the run of `init_from` had.
             self.earlier_splits = earlier_splits(config, self.folder)
             self._exit_stack = stack.pop_all()

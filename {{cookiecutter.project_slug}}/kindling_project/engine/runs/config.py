@@ -173,6 +173,10 @@ class Config:
             **sections,
         )
 
+    def reread(self) -> None:
+        """Brings the sections up to date after a change of `raw`."""
+        vars(self).update(vars(self.read(self.raw)), origin=self.origin)
+
 
 def _typed[T](kind: type[T], name: str, section: RawConfig) -> T:
     """Checks a section's values against the fields of a dataclass."""

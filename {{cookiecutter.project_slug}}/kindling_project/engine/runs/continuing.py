@@ -26,6 +26,7 @@ def keep_earlier_defaults(run: RunFolder, config: Config) -> None:
             config.raw[section].pop(name, None)
             if key in run.settings:
                 config.raw[section][name] = run.settings[key]
+        config.reread()
 
 
 def check_same(run: RunFolder, config: Config, fingerprint: str) -> bool:

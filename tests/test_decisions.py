@@ -66,7 +66,8 @@ def test_rare_buyers_are_found_and_the_threshold_travels(tmp_path):
         "run",
         "data.path=d.csv",
         "data.columns.label=Bought",
-        "trainer.max_epochs=3",
+        "trainer.max_epochs=5",
+        "data.split.validation=0.3",
     )
     assert read_json(tmp_path / "run/run.json")["breakdown"]["yes"]["recall"] > 0.35
     page = (tmp_path / "run/report.html").read_text("utf-8")

@@ -134,7 +134,7 @@ def test_an_exported_regression_answers_in_the_labels_units(tmp_path):
     options = ("data.columns.label=hours", "data.max_dropped=0.1", "data.path=../old.csv")
     expected = delivered(tmp_path, "tabular", "new.jsonl", ["onnx"], *options)
     assert_alike(without_the_project(tmp_path, USE, [rows, {}], "onnx")[0], expected)
-    assert "fläche_(m2)" in (tmp_path / "onnx/README.md").read_text("utf-8")
+    assert "Fläche (m²)" in (tmp_path / "onnx/README.md").read_text("utf-8")
     refusal = Command(tmp_path, "export", "run_dir=moved run", "output=onnx").is_refused()
     assert "not an empty folder" in refusal
     refusal = Command(tmp_path, "export", "run_dir=moved run", "output=x", "format=native")

@@ -23,7 +23,6 @@ def test_a_number_is_learnt_from_numbers_categories_dates_and_gaps(tmp_path):
         "run",
         "data.path=d.csv",
         "data.columns.label=price",
-        "trainer.max_epochs=30",
     )
     assert scores["test/r2"] > 0.97
     details = read_json(tmp_path / "run/data_report.json")["details"]

@@ -126,12 +126,17 @@ class TabularEnsemble(nn.Module):
         # equally fast with few bins or many.
         sizes = bins[:, None, None]
         steps = self.steps * (64 / sizes.sqrt()) + self.slopes / sizes
-        at_edges = nn.functional.pad(steps.cumsum(1), (0, 0, 1, 0))
-        at_edges = (at_edges - at_edges[columns, bins // 2][:, None]).flatten(0, 1)
+        # The sums run outwards from the middle edge, whose embedding is 0.
+        is_upper = torch.arange(steps.shape[1], device=bins.device)[:, None] >= sizes // 2
+        upwards = (steps * is_upper).cumsum(1)
+        downwards = (steps * ~is_upper).flip(1).cumsum(1).flip(1)
+        pad = nn.functional.pad
+        at_edges = (pad(upwards, (0, 0, 1, 0)) - pad(downwards, (0, 0, 0, 1))).flatten(0, 1)
         places = places + columns * self.edges.shape[1]
         below, above = (nn.functional.embedding(each, at_edges) for each in (places, places + 1))
         embedded = torch.lerp(below, above, fractions)
-        return torch.where(numbers.isnan()[..., None], self.missing, embedded)
+        # A missing number starts out as the middle one, and must get away from it quickly.
+        return torch.where(numbers.isnan()[..., None], 64 * self.missing, embedded)
 
     def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
         inputs = []

@@ -96,6 +96,8 @@ def by_role(row: Row) -> Row:
     """Adds each role's name for the column that had that role in training."""
     cells = {column_key(name): cell for name, cell in row.items()}
     names = {role: column_key(name) for role, name in settings()["column_names"].items()}
+    if "feature:label" in settings()["inputs"]:  # A column of that name is not the label.
+        names.pop("label", None)
     return row | {role: cells[key] for role, key in names.items() if key in cells}
 
 

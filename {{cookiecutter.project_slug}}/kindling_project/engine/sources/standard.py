@@ -226,8 +226,8 @@ class _Batch:
         return roles
 
     def kept_names(self, request: Request) -> list[str]:
-        names = [name for name in self.table.column_names if name not in (ROW, REASON)]
-        names = [name for name in names if self.table[name].type not in (FILE, pa.binary())]
+        fields = [field for field in self.table.schema if field.type not in (FILE, pa.binary())]
+        names = [field.name for field in fields if field.name not in (ROW, REASON)]
         for name in request.kept if request.kept != "all" else ():
             if column_key(name) not in map(column_key, names):
                 raise UserError(

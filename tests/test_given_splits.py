@@ -13,7 +13,7 @@ import pytest
 from reading import cells, pipeline, prepared
 
 from kindling_project.engine import Rows, UserError
-from kindling_project.engine.series import next_times
+from kindling_project.engine.series.inputs import future_times
 from tests.harness import prepare, write_csv
 
 
@@ -171,5 +171,5 @@ def test_a_forecast_starts_on_the_series_next_day(tmp_path, times, following):
     )
     options = (f"data.path={path}", "data.columns.time=date", "preprocessor.horizon=2")
     data = prepare(tmp_path, "forecasting", *options)
-    assert next_times(data.examples.column("time").to_numpy()[-1:], data.stats) == [following]
+    assert future_times(data.examples.column("time")[-1].as_py(), data.stats)[0] == following
     assert data.report["details"]["missing_steps"] == 0

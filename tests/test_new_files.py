@@ -85,7 +85,7 @@ def test_a_forecast_refuses_times_that_do_not_fit_the_trained_series(tmp_path):
     assert "'45292'" in predict(tmp_path, series(range(45292, 45372))).is_refused()
     for fitting in (days.strftime("%Y%m%d"), days.delete([3, 4, 9]), days[-1:]):
         predict(tmp_path, series(fitting)).succeeds()
-        assert read_csv(tmp_path / "out.csv")[-1]["start"].startswith("2024-03-21")
+        assert read_csv(tmp_path / "out.csv")[0]["time"].startswith("2024-03-21")
 
 
 def test_evaluate_counts_the_rows_that_the_model_was_trained_on(tmp_path):

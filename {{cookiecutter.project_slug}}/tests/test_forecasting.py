@@ -135,7 +135,7 @@ def test_a_known_promotion_raises_the_forecast_and_must_be_given(tmp_path):
     header = ("day", "hour", "promotion", "sales")
     write_csv(tmp_path / "d.csv", [header, *rows])
     options = ("data.columns.time=[day,hour]", "preprocessor.known_future=[promotion]")
-    options += ("data.path=d.csv", "auto_epochs.steps=200", "optimizer.lr=0.01")
+    options += ("data.path=d.csv", "auto_epochs.steps=400", "optimizer.lr=0.01")
     train(tmp_path, "forecasting", "run", *options, *SHORT)
     assert "needs promotion for the next 3 steps" in forecast(tmp_path, "d.csv")[0]["error"]
     planned = [("2020-01-31", hour, on, "") for hour, on in enumerate([0, 1, 0])]

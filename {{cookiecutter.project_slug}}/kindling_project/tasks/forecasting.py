@@ -33,7 +33,9 @@ class Forecasting(Task):
     def build_model(self, model: Callable[..., nn.Module]) -> nn.Module:
         if isinstance(self.loss, nn.Module):
             self.loss.reduction = "none"  # type: ignore[assignment]
-        return model(**series.model_sizes(self.stats, model))
+        forecaster = model(**series.model_sizes(self.stats, model))
+        self.takes_ahead = series.takes_ahead(forecaster)
+        return forecaster
 
     def forward(self, batch: Columns) -> tuple[Tensor, Tensor]:
         """Returns forecasts [rows, horizon, outputs, parts], and widths, which may be NaN."""
@@ -41,10 +43,6 @@ class Forecasting(Task):
             return self.model(batch["history"], batch["ahead"])
         forecast = self.model(batch["history"])[..., None]
         return forecast, torch.full_like(forecast, torch.nan).expand(-1, -1, -1, 2)
-
-    @property
-    def takes_ahead(self) -> bool:
-        return series.takes_ahead(self.model)
 
     def blend(self, forecasts: Tensor, widths: Tensor) -> Tensor:
         """Returns [rows, horizon, outputs, 3]: the forecast, and the ends of its 80% interval."""

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..engine import Columns, Outputs, Request, Rows, Stats, text
+from ..engine import Columns, Outputs, Request, Rows, Stats, hub, text
 from .prompts import Generating, PromptPreprocessor, Row
 
 
@@ -90,13 +90,12 @@ class Preference(Generating):
     def __init__(self, beta: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.beta = beta
+        hub.turn_off_dropout(self.model)  # The model would differ from the reference by chance.
         self.model.learning_rate /= 10  # This is the rate of `optimizer.lr=auto`.
 
     def precompute(self, batch: Columns) -> Tensor:
         """Returns the log-probabilities of each pair's two answers, as [pairs, 2]."""
-        self.model.eval()  # With dropout, the model would differ from the reference by chance.
         token_losses = self.model(batch)
-        self.model.train(self.training)
         sequences = batch["segments"].flatten()[batch["label_positions"]]
         totals = token_losses.new_zeros(len(batch["starts"])).index_add(0, sequences, token_losses)
         return -totals.view(2, -1).T

@@ -65,3 +65,13 @@ def _eager_on_cpu(values: Tensor) -> bool:
 
 AttentionInterface.register("short", short_attention)
 AttentionMaskInterface.register("short", AttentionMaskInterface()["sdpa"])
+
+
+def turn_off_dropout(model: nn.Module) -> None:
+    """transformers keeps some rates in layers, and others in attributes that are named for them."""
+    for module in model.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = 0.0
+        for name, value in list(vars(module).items()):
+            if isinstance(value, float) and ("dropout" in name or name.endswith("pdrop")):
+                setattr(module, name, 0.0)

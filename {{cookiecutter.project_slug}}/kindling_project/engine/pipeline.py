@@ -191,7 +191,9 @@ class PreparedData:
         if training and self.settings.streaming:
             return StreamBatches(self.prepared, self._lane_reader())
         augment = training and not self.settings.overfit
-        return BatchDataset(self.prepared.examples, self.prepared.encoder, augment)
+        prepared = self.prepared
+        training_rows = prepared.rows("train") if training else None
+        return BatchDataset(prepared.examples, prepared.encoder, augment, training_rows)
 
     def sampler(
         self, name: str, split: Dataset, start: tuple[int, int] = (0, 0), sharded: bool = True

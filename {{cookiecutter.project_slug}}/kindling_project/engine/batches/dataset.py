@@ -1,5 +1,6 @@
 """The torch Dataset that a DataLoader reads. Each of its items is a whole batch."""
 
+import numpy as np
 from torch.utils.data import Dataset
 
 from ..preprocessing.encoding import Encoder
@@ -9,10 +10,17 @@ from .batch import Batch, Shard
 
 
 class BatchDataset(Dataset):
-    def __init__(self, examples: Examples, encoder: Encoder, training: bool) -> None:
+    def __init__(
+        self,
+        examples: Examples,
+        encoder: Encoder,
+        training: bool,
+        training_rows: np.ndarray | None = None,
+    ) -> None:
         self.examples = examples
         self.encoder = encoder
         self.training = training
+        self.training_rows = training_rows
 
     def __getitem__(self, shard: Shard) -> Batch:
         if isinstance(self.encoder.preprocessor, MapPreprocessor):
@@ -20,6 +28,7 @@ class BatchDataset(Dataset):
         rows = Rows(
             self.examples, shard.index, self.training, shard.seed, shard.place, batch=shard.batch
         )
+        rows.training_rows = self.training_rows
         return Batch(self.encoder.collate(rows), shard)
 
     def _through_global_batch(self, shard: Shard) -> Batch:

@@ -26,7 +26,7 @@ def fewest_that_fit(
     if lengths is not None:
         rows = rows[np.argsort(-lengths[rows], kind="stable")]
     rows = rows[:batch_size]
-    batches = BatchDataset(prepared.examples, prepared.encoder, training=True)
+    batches = BatchDataset(prepared.examples, prepared.encoder, True, prepared.rows("train"))
     task.to(device)
     count = 1
     while True:

@@ -52,6 +52,9 @@ class BaseTask(Optimizing):
     score_titles: tuple[tuple[str, str], ...] = ()
     #: Whether export.py offers ONNX.
     has_onnx = True
+    #: The columns of `predict` that hold a file's bytes, each with its suffix. predict.py writes
+    #: those files into a folder, and their paths into its table.
+    file_columns: ClassVar[Mapping[str, str]] = {}
     #: Further formats for predict.py. Each function writes tables to a path, and counts the rows.
     writers: ClassVar[Mapping[str, Callable[[Path, Iterable[pa.Table]], int]]] = {}
 
@@ -94,6 +97,8 @@ class BaseTask(Optimizing):
         self.calibration: dict[str, Any] = {}
         #: The sorted hashes of the rows, and what `precompute` gave for each before training.
         self.initial_values: tuple[np.ndarray, Tensor] | None = None
+        #: A run sets this, unless its data is a stream.
+        self.cached_rows: gathering.CachedRows | None = None
         self._shard: Shard | None = None
         #: What `step` has logged. It is None outside that method.
         self._logged: dict[str, object] | None = None
@@ -114,6 +119,13 @@ class BaseTask(Optimizing):
     def score(self, outputs: Outputs) -> Mapping[str, SupportsFloat]:
         """Computes metrics from what `step` returned for a whole split. Tensors are on the CPU."""
         return {}
+
+    def compare_rows(self, outputs: Outputs) -> Outputs:
+        """May replace a split's outputs with ones that depend on all its rows, such as ranks.
+
+        It is called once before `score`, which the report calls many times on resampled rows.
+        """
+        return outputs
 
     def predict(self, batch: Any) -> Outputs:
         """Returns the columns that predict.py writes, each with an item for each row."""
@@ -153,7 +165,7 @@ class BaseTask(Optimizing):
         return {}
 
     def draw(self, batch: Any) -> list[Outputs]:
-        """Returns each row's `boxes`, or its `title` and named `lines`, for the report.
+        """Returns each row's `boxes`, its `picture`, or its `title` and named `lines`.
 
         Without them, the report shows what `predict` returns.
         """
@@ -184,6 +196,22 @@ class BaseTask(Optimizing):
         if shard is None or shard.may_lack_rows:
             self._shard = side_by_side(0 if shard and shard.is_filler else len(tensor))
         return gathering.gather_rows(tensor, self._shard) if self._shard else tensor
+
+    def over_whole_batch(
+        self, compute: Callable[[Any], dict[str, Tensor]], batch: Any
+    ) -> dict[str, Tensor]:
+        """Returns `compute(batch)` as if `batch` were the whole global batch, with gradients.
+
+        Unlike `gather_batch`, this is exact under accumulation too, where it computes each row
+        twice. Call it once in `step`. The tensors hold numbers, with an item for each row.
+        """
+        shard = self._shard
+        if shard and shard.parts > ranks.world_size():
+            if self.cached_rows:
+                return self.cached_rows.gather(compute, batch, shard, self.device)
+            if self._trainer is None:  # This is a trial step, before any training.
+                return compute(batch)
+        return {name: self.gather_batch(tensor) for name, tensor in compute(batch).items()}
 
     def own_rows(self, tensor: Tensor) -> Tensor:
         """Undoes `gather_batch`: it returns this process's rows, as the outputs of `step` need."""
@@ -263,11 +291,11 @@ class BaseTask(Optimizing):
         self.outputs = {}  # This frees the previous evaluation's outputs first.
         for number in sorted(collectors):
             self.outputs, means = collectors.pop(number).gather()
-            if number == 0:
-                main_outputs = self.outputs
             if number == 0 and split == "validation" and self.trainer.state.fn == "fit":
                 self.calibration = ranks.on_rank_zero(lambda: self.calibrate(self.outputs))
             own = ranks.on_rank_zero(partial(self._compute_scores, means))
+            if number == 0:
+                main_outputs = self.outputs
             scores |= {loader_prefix(number, loaders) + k: v for k, v in own.items()}
         self.outputs = main_outputs
         self.scores = scores
@@ -286,6 +314,7 @@ class BaseTask(Optimizing):
         return ranks.on_rank_zero(partial(self._compute_scores, means))
 
     def _compute_scores(self, means: dict[str, float]) -> dict[str, float]:
+        self.outputs = self.compare_rows(self.outputs)
         scores = {name: _to_float(value) for name, value in self.score(self.outputs).items()}
         return {"rows": len(self.outputs["example"]), "loss": self.outputs["loss"]} | means | scores
 

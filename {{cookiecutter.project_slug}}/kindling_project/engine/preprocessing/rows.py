@@ -96,6 +96,9 @@ class Rows:
         self.place = np.arange(len(index)) if place is None else place
         #: The example numbers of the whole global batch, if these rows are a shard of one.
         self.batch = batch
+        #: The example numbers of the whole training split, for a batch that draws partners from it.
+        #: Streams and single rows do not have it.
+        self.training_rows: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.index)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,8 +11,10 @@ from safetensors.numpy import load_file, save
 
 from .. import ranks
 from ..batches.batch import Batch
+from ..batches.dataset import BatchDataset
 from ..errors import UserError
 from ..files import replacing
+from ..modules.gathering import CachedRows
 from ..modules.spreading import wait_for_others
 from ..modules.task import BaseTask
 from ..pipeline import PreparedData
@@ -77,6 +80,8 @@ class BeforeTraining(Callback):
     def on_fit_start(self, trainer: Trainer, task: LightningModule) -> None:
         if not isinstance(task, BaseTask):
             return
+        if not self.data.settings.streaming:
+            task.cached_rows = CachedRows(cast(BatchDataset, self.data.batches(training=True)))
         if self.is_resumed:
             if precomputes(task):
                 load_precomputed(task, self.run)

@@ -109,3 +109,6 @@ def copy_description(folder: Path, target: Path) -> None:
         file.unlink()
     for file in description_files(folder):
         shutil.copyfile(file, target / file.name)
+    for file in folder.glob("*_Pooling/config.json"):  # sentence-transformers keeps it apart.
+        (target / file.parent.name).mkdir(exist_ok=True)
+        shutil.copyfile(file, target / file.parent.name / file.name)

@@ -7,6 +7,7 @@ model is `self.network`. `options` are arguments of its config, such as hidden_d
 from pathlib import Path
 
 from transformers import (
+    AutoModel,
     AutoModelForMaskedLM,
     AutoModelForSequenceClassification,
     AutoModelForTokenClassification,
@@ -32,3 +33,13 @@ class WordClassifier(text.PackedModel):
 class MaskFiller(text.PackedModel):
     def __init__(self, name: Path, pretrained: bool = True, **options: object) -> None:
         super().__init__(AutoModelForMaskedLM, name, pretrained, options)
+
+
+class TextEmbedder(text.PackedModel):
+    """It has no head, so it gives the last hidden state of each label position."""
+
+    output = "last_hidden_state"
+
+    def __init__(self, name: Path, pretrained: bool = True, **options: object) -> None:
+        super().__init__(AutoModel, name, pretrained, options)
+        self.learning_rate /= 2  # This is `optimizer.lr=auto`. An embedder forgets more easily.

@@ -11,7 +11,10 @@ from .long_rows import ContinueTexts, end_of_whole_turns, is_continued, text_num
 from .packed_model import PackedModel, enable_packing
 from .packing import pack, pack_pairs, packed_positions, pad
 from .passages import passage_readers
+from .retrieval import rank_passages
 from .sampling import Sampling
+from .sentence_models import save_sentence_settings, sentence_length, sentence_settings
+from .squad import find_squad
 from .tagged_words import TaggedWords, entities, forward_in_parts
 from .tokenizing import Tokenizing, load_tokenizer, references
 from .translating import PackedTranslator
@@ -32,6 +35,7 @@ __all__ = [
     "end_of_whole_turns",
     "entities",
     "find_class_folders",
+    "find_squad",
     "forward_in_parts",
     "hash_texts",
     "hit_rates",
@@ -46,8 +50,12 @@ __all__ = [
     "passage_readers",
     "perplexity",
     "preference_request",
+    "rank_passages",
     "read_chat",
     "references",
+    "save_sentence_settings",
+    "sentence_length",
+    "sentence_settings",
     "show_learnt",
     "split_chat",
     "split_pair",

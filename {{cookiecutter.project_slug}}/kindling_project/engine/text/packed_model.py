@@ -38,6 +38,8 @@ class PackedModel(nn.Module):
     """
 
     causal: ClassVar[bool] = False
+    #: Which of the network's outputs this model gives.
+    output: ClassVar[str] = "logits"
     #: On a GPU, this method is replayed as a CUDA graph, since its inputs have few shapes.
     graphed_method = "run_line"
 
@@ -110,7 +112,8 @@ class PackedModel(nn.Module):
         return self._selected_logits(selected, inputs)
 
     def _padded_logits(self, batch: Packed) -> Tensor:
-        return self._at_label_positions(self.network(**self._padded_inputs(batch)).logits, batch)
+        outputs = self.network(**self._padded_inputs(batch))
+        return self._at_label_positions(outputs[self.output], batch)
 
     def _packed_logits(self, batch: Packed) -> Tensor:
         return self._selected_logits(batch["label_positions"], self._packed_inputs(batch))
@@ -118,7 +121,7 @@ class PackedModel(nn.Module):
     def _selected_logits(self, selected: Tensor, inputs: dict[str, Any]) -> Tensor:
         self._selected = selected
         try:
-            return self.network(**inputs).logits.flatten(1)
+            return self.network(**inputs)[self.output].flatten(1)
         finally:
             self._selected = None
 

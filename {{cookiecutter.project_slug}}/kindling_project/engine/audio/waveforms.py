@@ -35,3 +35,18 @@ def evaluation_windows(samples: np.ndarray, length: int, most: int) -> list[np.n
     places = np.linspace(0, 1, count) if count > 1 else np.array([0.5])
     starts = (places * max(0, len(samples) - length)).astype(int)
     return [samples[start : start + length] for start in starts]
+
+
+def pieces_at_pauses(samples: np.ndarray, length: int) -> list[np.ndarray]:
+    """Cuts a recording into pieces of up to `length`, each at the quietest place near its end."""
+    pieces = []
+    frame = max(1, length // 150)
+    while len(samples) > length:
+        start = length - 50 * frame
+        # The last piece must not be so short that a model gets no frames.
+        count = max(1, min(50, (len(samples) - start) // frame - 15))
+        frames = samples[start : start + count * frame].astype(np.float32).reshape(count, frame)
+        cut = start + int(np.square(frames).sum(1).argmin()) * frame + frame // 2
+        pieces.append(samples[:cut])
+        samples = samples[cut:]
+    return [*pieces, samples]

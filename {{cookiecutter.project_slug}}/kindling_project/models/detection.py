@@ -22,10 +22,12 @@ MAX_BOXES = 100
 Detections = dict[str, Tensor]
 
 
-def detector(outputs: int, name: Path, pretrained: bool = True, **options: Any) -> nn.Module:
+def detector(
+    outputs: int, name: Path, pretrained: bool = True, dense: bool = False, **options: Any
+) -> nn.Module:
     """Builds a LightDetector if `name` is a timm backbone, and a TransformersDetector otherwise."""
     if vision.is_timm(name):
-        return LightDetector(outputs, name, pretrained, **options)
+        return LightDetector(outputs, name, pretrained, dense, **options)
     return TransformersDetector(outputs, name, pretrained, **options)
 
 
@@ -34,11 +36,21 @@ def _convolution(inputs: int, outputs: int, size: int) -> nn.Module:
     return nn.Sequential(layer, nn.GroupNorm(8, outputs), nn.ReLU())
 
 
+def _freeze_batchnorm(network: nn.Module) -> None:
+    """Keeps BatchNorm's statistics. The few images on one device would only spoil them."""
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
+            layer.training = False
+
+
 class LightDetector(nn.Module):
     """Predicts one box, and a score for each class, at every cell of a grid over the image.
 
     The backbone's last three stages are merged into that grid. Every cell near an object's centre
     learns the object's box, which is why a few hundred steps are enough (Liu et al., 2020, TTFNet).
+
+    With `dense`, all those cells also learn to score their box by its IoU with the truth (Li et
+    al., 2020). Otherwise only the central cell learns a score, which is slow for large objects.
     """
 
     learning_rate = 2e-4
@@ -48,9 +60,16 @@ class LightDetector(nn.Module):
     SPREAD = 0.09
 
     def __init__(
-        self, outputs: int, name: Path, pretrained: bool, width: int = 64, **options: object
+        self,
+        outputs: int,
+        name: Path,
+        pretrained: bool,
+        dense: bool,
+        width: int = 64,
+        **options: object,
     ) -> None:
         super().__init__()
+        self.dense = dense
         self.backbone = vision.load_timm(
             name, pretrained, features_only=True, out_indices=(-3, -2, -1), **options
         )
@@ -76,8 +95,8 @@ class LightDetector(nn.Module):
         grid = self.head(self._merged_features(images)).float()
         cells = _cell_centres(grid)
         predictions = grid.flatten(2).mT  # [rows, cells, 4 + classes]
-        centres = cells + 16 * predictions[..., :2]
-        sides = 32 * predictions[..., 2:4].clamp(max=6).exp()
+        sides = (64 if self.dense else 32) * predictions[..., 2:4].clamp(max=6).exp()
+        centres = cells + (sides.detach() / 4 if self.dense else 16) * predictions[..., :2]
         predicted_boxes = torch.cat([centres - sides / 2, centres + sides / 2], 2)
         logits = predictions[..., 4:]
 
@@ -90,10 +109,7 @@ class LightDetector(nn.Module):
 
     def _merged_features(self, images: Tensor) -> Tensor:
         """Merges the backbone's stages from the coarsest to the finest, as a feature pyramid."""
-        # BatchNorm's statistics stay frozen. The few images on one device would only spoil them.
-        for layer in self.backbone.modules():
-            if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
-                layer.training = False
+        _freeze_batchnorm(self.backbone)
         merged = None
         stages = zip(self.backbone(images), self.inlets, self.mergers, strict=True)
         for features, inlet, merge in reversed(list(stages)):
@@ -114,19 +130,38 @@ class LightDetector(nn.Module):
         distances = offsets.square().sum(3) / 2  # [rows, objects, cells]
         gaussians = (distances.amin(2, keepdim=True) - distances).exp() * is_object[..., None]
 
-        # The class scores get a focal loss, against a heatmap of each class's Gaussians.
-        class_indices = classes.clamp(min=0)[:, None].expand(-1, len(cells), -1)
-        heatmap = torch.zeros_like(logits).scatter_reduce(2, class_indices, gaussians.mT, "amax")
-        probabilities = logits.sigmoid()
-        at_centres = (1 - probabilities) ** 2 * functional.softplus(-logits)
-        elsewhere = (1 - heatmap) ** 4 * probabilities**2 * functional.softplus(logits)
-        class_loss = torch.where(heatmap == 1, at_centres, elsewhere).sum((1, 2))
-
         # Each cell learns the box of the object whose normalised Gaussian is highest there.
         weights, objects = (gaussians / gaussians.sum(2, keepdim=True).clamp(min=1)).max(1)
         true_boxes = _select_boxes(boxes, objects)
-        box_loss = (weights * _giou_loss(predicted_boxes, true_boxes)).sum(1)
-        return (class_loss + 5 * box_loss) / is_object.sum(1).clamp(min=1)
+        box_losses = _giou_loss(predicted_boxes, true_boxes)
+        counts = is_object.sum(1).clamp(min=1)
+        if self.dense:
+            is_near = gaussians.gather(1, objects[:, None])[:, 0] > 0.05
+            qualities = (1 - box_losses.detach()).clamp(min=0.1) * is_near
+            class_loss = _quality_loss(logits, classes.gather(1, objects), qualities)
+            return class_loss + 2 * (weights * box_losses).sum(1) / counts
+        return (
+            _centre_loss(logits, classes, gaussians) + 5 * (weights * box_losses).sum(1)
+        ) / counts
+
+
+def _quality_loss(logits: Tensor, classes: Tensor, qualities: Tensor) -> Tensor:
+    """Returns each image's focal loss against the `qualities` [rows, cells] of its cells' boxes."""
+    is_class = classes[..., None] == torch.arange(logits.shape[2], device=logits.device)
+    targets = is_class * qualities[..., None]
+    entropy = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    total = ((targets - logits.sigmoid()).square() * entropy).sum((1, 2))
+    return 4 * total / (qualities > 0).sum(1).clamp(min=8)
+
+
+def _centre_loss(logits: Tensor, classes: Tensor, gaussians: Tensor) -> Tensor:
+    """Returns each image's focal loss against a heatmap of each class's Gaussians."""
+    class_indices = classes.clamp(min=0)[:, None].expand(-1, logits.shape[1], -1)
+    heatmap = torch.zeros_like(logits).scatter_reduce(2, class_indices, gaussians.mT, "amax")
+    probabilities = logits.sigmoid()
+    at_centres = (1 - probabilities) ** 2 * functional.softplus(-logits)
+    elsewhere = (1 - heatmap) ** 4 * probabilities**2 * functional.softplus(logits)
+    return torch.where(heatmap == 1, at_centres, elsewhere).sum((1, 2))
 
 
 def _giou_loss(first: Tensor, second: Tensor) -> Tensor:
@@ -187,24 +222,31 @@ class TransformersDetector(nn.Module):
         loaded = hub.load_transformer(auto_class, name, pretrained, options, outputs)
         self.network, self.new_parameters, self.pretrained_labels = loaded
         self.outputs = outputs
-        # Only these models' losses can be computed for each image alone. The others compute
-        # further losses inside the network, for the batch as a whole.
+        # These models' losses need only their final outputs. The others, such as RT-DETR, compute
+        # further losses inside the network, so in training each image goes through it alone.
         config = self.network.config
         has_plain_loss = config.model_type in ("detr", "yolos", "table-transformer")
-        self.loss_per_image = has_plain_loss and not getattr(config, "auxiliary_loss", False)
+        self.takes_batches = has_plain_loss and not getattr(config, "auxiliary_loss", False)
 
     def forward(
         self, images: Tensor, boxes: Tensor | None = None, classes: Tensor | None = None
     ) -> Detections:
+        _freeze_batchnorm(self.network)
         height, width = images.shape[2:]
         size = images.new_tensor([width, height, width, height], dtype=torch.float32)
         labels = []
         if boxes is not None and classes is not None:
             labels = _transformers_labels(boxes / size, classes)
-        wants_batch_loss = bool(labels) and not self.loss_per_image
-        output = self.network(images, labels=labels if wants_batch_loss else None)
-        logits = output.logits.float()
-        predicted_boxes = output.pred_boxes.float()
+        if labels and not self.takes_batches:
+            if self.training and any("FSDP" in type(own).__name__ for own in self.modules()):
+                raise UserError("This detector cannot be trained with FSDP. Use DDP.")
+            pairs = zip(images.split(1), labels, strict=True)
+            outputs = [self.network(image, labels=[label]) for image, label in pairs]
+            losses = [output.loss for output in outputs]
+        else:
+            outputs = [self.network(images)]
+        logits = torch.cat([output.logits.float() for output in outputs])
+        predicted_boxes = torch.cat([output.pred_boxes.float() for output in outputs])
 
         result = {}
         if not self.training:
@@ -212,12 +254,9 @@ class TransformersDetector(nn.Module):
             probabilities = logits.softmax(2)[..., :-1] if has_background else logits.sigmoid()
             corners = ops.box_convert(predicted_boxes, "cxcywh", "xyxy") * size
             result = _likeliest(corners, probabilities)
-        if wants_batch_loss:
-            result["losses"] = output.loss.expand(len(images))
-        elif labels:
-            per_image = zip(logits.split(1), predicted_boxes.split(1), labels, strict=True)
-            result["losses"] = torch.stack([self._image_loss(*image) for image in per_image])
-        return result
+        if labels and self.takes_batches:
+            losses = list(map(self._image_loss, logits.split(1), predicted_boxes.split(1), labels))
+        return result | ({"losses": torch.stack(losses)} if labels else {})
 
     def _image_loss(self, logits: Tensor, boxes: Tensor, label: dict[str, Tensor]) -> Tensor:
         config = self.network.config

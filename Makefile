@@ -39,7 +39,7 @@ test-slow: $(VENV)/installed
 
 # DATA holds the public sets that docs/results.md names, each in a folder of its name.
 bench: $(VENV)/installed
-	$(INSTALL) litdata polars
+	$(INSTALL) catboost lightgbm litdata polars segmentation-models-pytorch sentence-transformers
 	$(BIN)/python benchmarks/training.py '$(DATA)'
 	$(BIN)/python benchmarks/feeds.py '$(DATA)'
 	$(BIN)/python benchmarks/commands.py '$(DATA)'
@@ -47,6 +47,9 @@ bench: $(VENV)/installed
 	$(BIN)/python benchmarks/streams.py '$(DATA)'
 	$(BIN)/python benchmarks/sharding.py
 	$(BIN)/python benchmarks/language_models.py '$(DATA)'
+	$(BIN)/python benchmarks/tables.py '$(DATA)'
+	$(BIN)/python benchmarks/serving.py '$(DATA)'
+	$(BIN)/python benchmarks/other_tasks.py '$(DATA)'
 
 # ARGS=--cpu rehearses these two without a GPU. On a machine that has the libraries and no network,
 # run their last lines with its own Python.

@@ -35,7 +35,7 @@ def read_splits(is_regression: bool) -> list[tuple[pd.DataFrame, pd.Series]]:
     labels = rows.pop("label")
     if not is_regression:
         labels = labels.astype(str).str.rstrip(".")
-    rows = rows.drop(columns=["row"], errors="ignore")
+    rows = rows.drop(columns=["id"], errors="ignore")
     for name in rows.select_dtypes(exclude="number"):
         if name == "dteday":
             rows[name] = pd.to_datetime(rows[name]).astype("int64")

@@ -13,14 +13,14 @@ ANSWERS = json.loads(r"""{{ cookiecutter | jsonify }}""")
 TASKS = """
     image_classification text_classification tabular custom causal_lm masked_lm
     token_classification seq2seq object_detection image_text audio_classification forecasting
-    preference
+    preference segmentation text_embedding speech_recognition
 """.split()  # noqa: SIM905
 #: A package of one of these names would hide, or be hidden by, something that the project imports.
 TAKEN = """
     audit cache compare configs docs evaluate export licenses outputs predict prepare samples
     scripts search serve tests train usage
     accelerate aiohttp attr attrs charset_normalizer click cv2 datasets dill faster_coco_eval
-    filelock fsspec h5py huggingface_hub hydra hydra_core jinja2 joblib leather lightning
+    filelock fsspec h5py huggingface_hub hydra hydra_core jinja2 jiwer joblib leather lightning
     lightning_utilities markupsafe
     matplotlib mlflow mypy networkx numpy omegaconf onnx onnxruntime onnxscript
     optuna packaging pandas peft pillow pip psutil pyarrow pytest pytorch_lightning regex requests

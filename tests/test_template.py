@@ -25,6 +25,7 @@ from test_layers import NAMESPACES
 from tests.harness import QUIET, ROOT, Command, tiny_overrides, write_csv
 
 EXTRAS = {"bitsandbytes", "lmdb", "msgpack", "optuna", "redis", "fastapi", "starlette", "uvicorn"}
+EXTRAS.add("peft")  # Only a model with adapters imports it.
 
 
 def imported_libraries(project):
@@ -80,7 +81,7 @@ def test_a_project_holds_only_its_tasks_and_passes_its_own_checks(tmp_path, task
     declared = {re.match(r"[\w-]+", item)[0] for item in declared}
     assert imported_libraries(project) - declared <= EXTRAS
     assert ("transformers" in declared) == bool({*chosen} - {"tabular", "custom", "forecasting"})
-    assert ("timm" in declared) == any(re.search("image|detection", name) for name in chosen)
+    assert ("timm" in declared) == any(re.search("image|detection|segm", name) for name in chosen)
     assert not [
         name for name in {*TASKS} - {*chosen} if name in (project / "README.md").read_text()
     ]

@@ -170,5 +170,5 @@ def tiny_overrides(experiment, folder):
         if "image_name:" in text:
             found.append(f"model.image_name={tiny.image_model(folder / 'image_model')}")
     smaller = {"max_new_tokens:": "task.max_new_tokens=4", "\ndropout:": "model.dropout=0"}
-    smaller |= {"min_score:": "task.min_score=0.01", "zoom:": "preprocessor.size=64"}
+    smaller |= {"min_score:": "task.min_score=0.01", "frame:": "preprocessor.size=64"}
     return found + [override for mark, override in smaller.items() if mark in text]

@@ -105,7 +105,19 @@ def listener(folder, kind="wav2vec2", **options):
     return folder
 
 
+def recognizer(folder):
+    """A CTC model that writes capitals."""
+    vocabulary = ["<pad>", "<s>", "</s>", "<unk>", "|", "'", *string.ascii_uppercase]
+    listener(folder, vocab_size=len(vocabulary))
+    config = transformers.AutoConfig.from_pretrained(folder)
+    transformers.AutoModelForCTC.from_config(config).save_pretrained(folder)
+    (folder / "vocab.json").write_text(json.dumps({c: n for n, c in enumerate(vocabulary)}))
+    transformers.Wav2Vec2CTCTokenizer(folder / "vocab.json").save_pretrained(folder)
+    return folder
+
+
 #: What stands in for the pretrained model of each option in configs/model/.
 MODELS = dict.fromkeys(("text_encoder", "mask_filler", "word_classifier"), encoder)
 MODELS |= {"image_backbone": image_model, "causal_lm": decoder, "translator": translator}
 MODELS |= {"detector": image_model, "audio_encoder": listener, "fusion": encoder}
+MODELS |= {"text_embedder": encoder, "segmenter": image_model, "recognizer": recognizer}

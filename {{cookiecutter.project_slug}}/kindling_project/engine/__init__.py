@@ -1,8 +1,8 @@
 """The engine's whole interface. README.md in this folder describes it.
 
 The rest of the project imports only these names, and the namespaces `classification`, `hub`,
-`text`, `vision`, `detection`, `audio`, `series` and `tables`. Each name is imported when it is
-first used, so that `--help` does not wait for torch.
+`text`, `vision`, `detection`, `masks`, `audio`, `series` and `tables`. Each name is imported when
+it is first used, so that `--help` does not wait for torch.
 """
 
 import importlib

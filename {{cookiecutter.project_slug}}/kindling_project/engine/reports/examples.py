@@ -40,9 +40,12 @@ def show_rows(
             prediction = {
                 name: value
                 for name, value in predictions[n].items()
-                if value not in (None, []) and not name.startswith(("probability_", "top_"))
+                if value not in (None, [])
+                and not _is_vector(value)
+                and not name.startswith(("probability_", "top_"))
             }
             if pictures:
+                pictures[n] = drawing.get("picture", pictures[n])
                 pictures[n]["boxes"] += drawing.get("boxes", [])
             cards.append(
                 {
@@ -54,6 +57,10 @@ def show_rows(
                 }
             )
     return cards
+
+
+def _is_vector(value: object) -> bool:
+    return isinstance(value, list) and len(value) > 20 and isinstance(value[0], float)
 
 
 def _cells(record: dict[str, object], data: Prepared) -> dict[str, object]:

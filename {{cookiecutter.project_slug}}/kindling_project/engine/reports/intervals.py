@@ -18,7 +18,18 @@ from ..modules.outputs import Outputs
 MOST_ROWS = 20_000
 MOST_VALUES = 4_000_000
 #: These scores cannot exceed 1.
-AT_MOST_ONE = ("accuracy", "f1", "auroc", "precision", "recall", "r2", "map", "map_50", "map_75")
+AT_MOST_ONE: tuple[str, ...] = (
+    "accuracy",
+    "f1",
+    "auroc",
+    "precision",
+    "recall",
+    "r2",
+    "map",
+    "map_50",
+    "map_75",
+)
+AT_MOST_ONE += ("miou", "dice", "ndcg", "mrr")
 #: After LEAST_DRAWS draws, drawing stops as soon as SECONDS have passed.
 LEAST_DRAWS = 20
 MOST_DRAWS = 500

@@ -1,6 +1,7 @@
 """The HTTP interface. While the model works, new requests gather, and form its next batch."""
 
 import asyncio
+import base64
 import json
 import math
 import traceback
@@ -81,7 +82,7 @@ def make_app(predictor: Predictor, title: str, max_rows: int, max_bytes: int) ->
         if len(rows) > max_rows:
             raise HTTPException(413, f"A request may have {max_rows:,} rows (max_rows).")
         answers = await batcher.predict(rows) if rows else []
-        text = json.dumps({"predictions": _finite(answers)}, default=str)
+        text = json.dumps({"predictions": _for_json(answers)}, default=str)
         return Response(text, media_type="application/json")
 
     return app
@@ -119,12 +120,14 @@ async def _read_rows(request: Request) -> list[Record]:
     return rows
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN, so it becomes null."""
+def _for_json(value: Any) -> Any:
+    """JSON has no NaN, so it becomes null. A file's bytes become base64."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: _for_json(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_finite, value))
+        return list(map(_for_json, value))
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

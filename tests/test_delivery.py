@@ -34,6 +34,15 @@ CASES = {
         [{"audio": str(path)} for path in sorted(SAMPLES.glob("sounds/*/*"))[::9]],
         ("native",),
     ),
+    "segmentation": ([{"image": f"{SAMPLES}/regions/images/0{n}.png"} for n in (1, 2)], ("onnx",)),
+    "text_embedding": (
+        [{"query": TEXTS[0]}, {"passage": TEXTS[1]}, {"query": TEXTS[0], "passage": TEXTS[2]}],
+        ("native", "onnx"),
+    ),
+    "speech_recognition": (
+        [{"audio": f"{SAMPLES}/commands/0{n}.ogg"} for n in (0, 7)],
+        ("native",),
+    ),
     "forecasting": (read_csv(SAMPLES / "demand.csv")[:120], ("onnx",)),
 }
 USE = """
@@ -44,7 +53,7 @@ for folder in sys.argv[1:]:
     sys.path[0] = folder
     for name in [name for name in sys.modules if name.partition(".")[0] == "usage"]:
         del sys.modules[name]
-    print(json.dumps(importlib.import_module("usage").predict(rows, **options)))
+    print(json.dumps(importlib.import_module("usage").predict(rows, **options), default=bytes.hex))
 """
 USE_GRAPH = """
 import json, sys, numpy, onnxruntime
@@ -110,6 +119,9 @@ def test_an_export_answers_as_the_moved_run_does(tmp_path, task):
             words, tags = rows[0]["text"], found[0]["prediction"]
             spans = [{"label": k, "text": " ".join(words[a : b + 1])} for k, a, b in entities(tags)]
             assert_alike(spans, expected[0]["prediction"])
+        elif task == "segmentation":
+            files = [(tmp_path / row["prediction"]).read_bytes().hex() for row in expected]
+            assert [row["prediction"] for row in found] == files
         elif task == "object_detection":
             for own, row in zip(found, expected, strict=True):
                 assert own["prediction"]

@@ -57,7 +57,8 @@ def test_an_epoch_compiles_whole_and_at_most_twice(tmp_path, monkeypatch, experi
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend, fullgraph=True))
     monkeypatch.setattr(varlen, "is_usable", lambda *_: True)
     settings = ["task.compile=true", "data.batch_size=13"]
-    if experiment == "audio_classification":  # Blocks must make up most of it, as in a real model.
+    if experiment in ("audio_classification", "speech_recognition"):
+        # Blocks must make up most of it, as in a real model.
         settings += ["model.pretrained=false", "+model.num_hidden_layers=2"]
         settings += ["+model.intermediate_size=512"]
     task, batches = built(experiment, tmp_path, *settings)

@@ -1,5 +1,6 @@
 """The guides' own files and commands, in generated projects. The cluster's is in test_slurm.py."""
 
+import json
 import re
 
 import numpy as np
@@ -85,3 +86,25 @@ def test_porting(tmp_path):
     assert len(read_csv(project / "predictions.csv")) == 30
     Command(project, project / "train", "+experiment=points", "run_dir=one", *QUIET).succeeds()
     assert read_json(project / "one/metrics.json") == pytest.approx(scores, abs=1e-5)
+
+
+def test_assistant(tmp_path):
+    project = generate(tmp_path, "tasks=causal_lm,preference")
+    model = tiny.decoder(project / "Qwen/Qwen2.5-0.5B-Instruct")
+    calls = "{% for call in m.tool_calls or [] %}{{ call.function | tojson }}{% endfor %} [SEP]"
+    template = "{{ tools | tojson if tools }}" + tiny.TEMPLATE.replace("[SEP]", calls)
+    (model / "chat_template.jinja").write_text(template)
+    page = (project / "docs/guides/assistant.md").read_text("utf-8")
+    chat, pair = (
+        json.dumps(json.loads(b)) for b in re.findall("```json\n(.*?)```", page, re.DOTALL)
+    )
+    for name, line in (("chats", chat), ("pairs", pair)):
+        lines = [line.replace("41", str(number)) + "\n" for number in range(20)]
+        (project / f"{name}.jsonl").write_text("".join(lines))
+    write_csv(project / "questions.csv", [("prompt",), ("Where is order 7?",)])
+    follow_guide(project, "assistant")
+    learnt = read_json(project / "outputs/tuned/data_report.json")["examples"][0]["learnt"]
+    assert "track" in learnt[0].replace(" ", "")
+    assert read_json(project / "outputs/preferred/metrics.json")["test/accuracy"] == 1
+    assert (project / "adapter/adapter_config.json").exists()
+    assert (project / "assistant/model.safetensors").exists()

@@ -12,9 +12,11 @@ from tests.harness import PACKAGE, ROOT
 
 ENGINE = f"{PACKAGE}.engine"
 NAMESPACES = {"classification", "hub", "text", "vision", "detection", "audio", "series", "tables"}
+NAMESPACES.add("masks")
 #: The folders that a project may lack, each with the others that it may import.
 OPTIONAL = {name: set() for name in ("hub", "series", "tables")}
-OPTIONAL |= {name: {"hub"} for name in ("text", "vision", "audio")} | {"detection": {"vision"}}
+OPTIONAL |= {name: {"hub"} for name in ("text", "vision", "audio")}
+OPTIONAL |= {name: {"vision"} for name in ("detection", "masks")}
 
 
 def owners_files(project):

@@ -60,6 +60,8 @@ def test_the_answers_are_those_of_predict(tmp_path, task):
         expected = list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))[:5]
     else:
         expected = predicted(tmp_path, rows)
+    for row in expected if task == "segmentation" else ():
+        row["prediction"] = base64.b64encode((tmp_path / row["prediction"]).read_bytes()).decode()
     assert found[0].keys() == expected[0].keys() and not found[0]["error"]
     assert_alike([{k: v for k, v in row.items() if k != "row"} for row in found], expected)
 

@@ -3,11 +3,13 @@ import json
 import numpy as np
 import pytest
 import torch
+import transformers
 from PIL import Image, ImageOps
 
 from kindling_project.engine import UserError
 from kindling_project.engine.detection import boxes
 from kindling_project.engine.preprocessing.rows import Rows
+from kindling_project.models import detection
 
 from .harness import Command, prepare, read_json, tiny_overrides, train
 
@@ -180,3 +182,17 @@ def test_two_images_with_one_id_are_refused(tmp_path):
     file.write_text(json.dumps(content))
     with pytest.raises(UserError, match="the same id"):
         load(tmp_path, tmp_path / "set")
+
+
+def test_rt_detr_gives_each_image_the_loss_that_it_has_alone(tmp_path):
+    sizes = {"embedding_size": 8, "hidden_sizes": [8, 8, 16, 16], "depths": [1] * 4}
+    backbone = transformers.RTDetrResNetConfig(**sizes, out_indices=[2, 3, 4])
+    sizes = {"encoder_hidden_dim": 16, "d_model": 16, "decoder_layers": 2, "num_queries": 10}
+    sizes |= {"encoder_in_channels": [8, 16, 16], "decoder_in_channels": [16] * 3}
+    config = transformers.RTDetrConfig(backbone_config=backbone, num_denoising=0, **sizes)
+    config.save_pretrained(tmp_path)
+    model = detection.detector(2, tmp_path, pretrained=False)
+    images, classes = torch.randn(2, 3, 64, 64), torch.tensor([[0, -1], [1, 0]])
+    boxes = torch.tensor([[8.0, 8, 30, 30], [20, 30, 60, 50]]).expand(2, 2, 4)
+    alone = [model(images[[n]], boxes[[n]], classes[[n]])["losses"] for n in (0, 1)]
+    assert torch.allclose(model(images, boxes, classes)["losses"], torch.cat(alone))

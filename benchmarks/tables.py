@@ -103,7 +103,7 @@ def forecast(data: Path, folder: Path) -> None:
         columns: dict[str, Any] = {
             "ahead": ahead,
             "hour": rows.index.hour,
-            "day": rows.index.dayofweek,
+            "day": rows.index.day_of_week,
         }
         columns |= {name: rows[name] for name in ("holiday", "workingday", "cnt")}
         columns |= {f"lag {n}": counts.shift(n) for n in (24, 48, 72, 168, 336)}

@@ -36,7 +36,8 @@ def built(experiment, folder, *settings):
     return task, [batch.inputs for batch in datamodule.train_dataloader()]
 
 
-@pytest.mark.parametrize("experiment", SAMPLES)
+# torch's CTC loss cannot run on the meta device.
+@pytest.mark.parametrize("experiment", [name for name in SAMPLES if name != "speech_recognition"])
 def test_a_training_step_never_reads_a_value_from_its_device(tmp_path, experiment):
     """A tensor on the meta device has no values, so reading one is an error."""
     task, batches = built(experiment, tmp_path)

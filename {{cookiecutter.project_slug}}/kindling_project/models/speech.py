@@ -79,26 +79,25 @@ class Ctc(nn.Module):
             self.network.freeze_feature_encoder()
         audio.normalise_without_padding(self.network)
 
-    def frames(self, inputs: Inputs, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    def frames(self, inputs: Inputs, batch: dict[str, Any]) -> tuple[Tensor, list[int]]:
         """Returns logits [clips, frames, tokens], and how many frames of each clip are real."""
         audio.set_clip_lengths(self.network, batch["lengths"])
         counts = self.network._get_feat_extract_output_lengths(torch.tensor(batch["lengths"]))
-        return self.network(**inputs).logits.float(), counts
+        return self.network(**inputs).logits.float(), counts.tolist()
 
     def forward(self, inputs: Inputs, batch: dict[str, Any]) -> Tensor:
         """Returns each clip's loss, divided by the length of its transcript."""
         logits, counts = self.frames(inputs, batch)
-        sizes = torch.tensor(batch["token_counts"])
         losses = functional.ctc_loss(
             logits.log_softmax(2).transpose(0, 1),
             batch["tokens"],
-            counts,
-            sizes,
+            torch.tensor(counts),
+            torch.tensor(batch["token_counts"]),
             blank=self.network.config.pad_token_id,
             reduction="none",
             zero_infinity=True,  # A transcript with more tokens than frames teaches nothing.
         )
-        return losses / sizes.to(losses.device)
+        return losses / losses.new_tensor(batch["token_counts"])
 
     def transcribe(self, inputs: Inputs, batch: dict[str, Any]) -> list[str]:
         """Takes each frame's likeliest token. The tokenizer merges repeats, and drops blanks."""

@@ -178,7 +178,9 @@ class SpeechRecognition(Task):
 
 def count_errors(reference: str, transcript: str, normalise: bool) -> list[int]:
     """Returns the wrong words, the reference's words, and the same two for characters."""
-    texts = [plain_words(text) if normalise else text for text in (reference, transcript)]
+    texts = (
+        (plain_words(reference), plain_words(transcript)) if normalise else (reference, transcript)
+    )
     counts = []
     for found in (jiwer.process_words(*texts), jiwer.process_characters(*texts)):
         missed = found.substitutions + found.deletions

@@ -183,13 +183,12 @@ class TextEmbedding(Task):
         if batch["keys"].shape[1] == 1:
             raise UserError("Texts with labels cannot be streamed. Drop data.streaming=true.")
         whole = self.over_whole_batch(self.embed, batch)
-        with torch.autocast(self.device.type, enabled=False):
-            return {"loss": contrastive_loss(**whole, scale=self.scale)}
+        return {"loss": contrastive_loss(**whole, scale=self.scale)}
 
     def compare_rows(self, outputs: Outputs) -> Outputs:
-        arguments = (outputs[name] for name in ("embeddings", "keys", "topics"))
+        embeddings, keys, topics = (outputs[name] for name in ("embeddings", "keys", "topics"))
         with torch.autocast("cpu", enabled=False):
-            ranks = text.rank_passages(*arguments, scale=self.scale)
+            ranks = text.rank_passages(embeddings, keys, topics, self.scale)
         return ranks | {"example": outputs["example"], "loss": ranks["losses"].mean().item()}
 
     def score(self, outputs: Outputs) -> dict[str, Tensor]:
@@ -214,6 +213,8 @@ class TextEmbedding(Task):
         return {"last_hidden_state": self.model.network(**inputs).last_hidden_state}
 
 
+@torch.autocast("cpu", enabled=False)  # Half precision would blur close similarities.
+@torch.autocast("cuda", enabled=False)
 def contrastive_loss(embeddings: Tensor, keys: Tensor, topics: Tensor, scale: float) -> Tensor:
     """A text is no negative of a query if it is that query, or any passage of the query's topic."""
     candidates = embeddings[:, 1:].transpose(0, 1).flatten(0, 1)  # The passages come first.

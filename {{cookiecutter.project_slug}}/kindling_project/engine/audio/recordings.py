@@ -1,6 +1,7 @@
 """The base of the audio preprocessors. It decodes each file once, at the model's rate."""
 
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from ..errors import UserError
 from ..preprocessing.hooks import Description
 from ..preprocessing.preprocessor import Preprocessor
 from ..preprocessing.rows import Columns, Rows, Stats, list_column
+from ..sources.base import Layout
 from ..sources.folders import find_class_folders
 from .waveforms import MIN_SECONDS, decode
 
@@ -27,7 +29,7 @@ class Recordings(Preprocessor):
     The cached column `samples` is int16, and `gain` turns each recording back into floats.
     """
 
-    layouts = (find_class_folders,)
+    layouts: ClassVar[tuple[Layout, ...]] = (find_class_folders,)
     encode_batch_size = 16
     file_roles = {"audio": SUFFIXES}  # noqa: RUF012
 

@@ -17,7 +17,7 @@ from ..vision.pixels import DECODE_ERRORS, MAX_PIXELS, File
 #: The class index of a pixel that counts in no loss and no score.
 IGNORED = 255
 #: A mask that was drawn from polygons lists its classes' names under this key of its PNG file.
-NAMES_KEY = "kindling classes"
+NAMES_KEY = "class names"
 #: A colour, as 0xRRGGBB, is grey if it is a multiple of this.
 GREY = 0x010101
 

@@ -2,4 +2,3 @@
 _target_: kindling_project.models.detection.detector
 name: timm/resnet18.a1_in1k
 pretrained: true
-dense: true # the light head scores each box by its IoU. A transformers detector has its own head.

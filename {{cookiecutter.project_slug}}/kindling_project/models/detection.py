@@ -22,12 +22,10 @@ MAX_BOXES = 100
 Detections = dict[str, Tensor]
 
 
-def detector(
-    outputs: int, name: Path, pretrained: bool = True, dense: bool = False, **options: Any
-) -> nn.Module:
+def detector(outputs: int, name: Path, pretrained: bool = True, **options: Any) -> nn.Module:
     """Builds a LightDetector if `name` is a timm backbone, and a TransformersDetector otherwise."""
     if vision.is_timm(name):
-        return LightDetector(outputs, name, pretrained, dense, **options)
+        return LightDetector(outputs, name, pretrained, **options)
     return TransformersDetector(outputs, name, pretrained, **options)
 
 
@@ -48,9 +46,6 @@ class LightDetector(nn.Module):
 
     The backbone's last three stages are merged into that grid. Every cell near an object's centre
     learns the object's box, which is why a few hundred steps are enough (Liu et al., 2020, TTFNet).
-
-    With `dense`, all those cells also learn to score their box by its IoU with the truth (Li et
-    al., 2020). Otherwise only the central cell learns a score, which is slow for large objects.
     """
 
     learning_rate = 2e-4
@@ -60,16 +55,9 @@ class LightDetector(nn.Module):
     SPREAD = 0.09
 
     def __init__(
-        self,
-        outputs: int,
-        name: Path,
-        pretrained: bool,
-        dense: bool,
-        width: int = 64,
-        **options: object,
+        self, outputs: int, name: Path, pretrained: bool, width: int = 64, **options: object
     ) -> None:
         super().__init__()
-        self.dense = dense
         self.backbone = vision.load_timm(
             name, pretrained, features_only=True, out_indices=(-3, -2, -1), **options
         )
@@ -95,8 +83,8 @@ class LightDetector(nn.Module):
         grid = self.head(self._merged_features(images)).float()
         cells = _cell_centres(grid)
         predictions = grid.flatten(2).mT  # [rows, cells, 4 + classes]
-        sides = (64 if self.dense else 32) * predictions[..., 2:4].clamp(max=6).exp()
-        centres = cells + (sides.detach() / 4 if self.dense else 16) * predictions[..., :2]
+        centres = cells + 16 * predictions[..., :2]
+        sides = 32 * predictions[..., 2:4].clamp(max=6).exp()
         predicted_boxes = torch.cat([centres - sides / 2, centres + sides / 2], 2)
         logits = predictions[..., 4:]
 
@@ -130,38 +118,19 @@ class LightDetector(nn.Module):
         distances = offsets.square().sum(3) / 2  # [rows, objects, cells]
         gaussians = (distances.amin(2, keepdim=True) - distances).exp() * is_object[..., None]
 
+        # The class scores get a focal loss, against a heatmap of each class's Gaussians.
+        class_indices = classes.clamp(min=0)[:, None].expand(-1, len(cells), -1)
+        heatmap = torch.zeros_like(logits).scatter_reduce(2, class_indices, gaussians.mT, "amax")
+        probabilities = logits.sigmoid()
+        at_centres = (1 - probabilities) ** 2 * functional.softplus(-logits)
+        elsewhere = (1 - heatmap) ** 4 * probabilities**2 * functional.softplus(logits)
+        class_loss = torch.where(heatmap == 1, at_centres, elsewhere).sum((1, 2))
+
         # Each cell learns the box of the object whose normalised Gaussian is highest there.
         weights, objects = (gaussians / gaussians.sum(2, keepdim=True).clamp(min=1)).max(1)
         true_boxes = _select_boxes(boxes, objects)
-        box_losses = _giou_loss(predicted_boxes, true_boxes)
-        counts = is_object.sum(1).clamp(min=1)
-        if self.dense:
-            is_near = gaussians.gather(1, objects[:, None])[:, 0] > 0.05
-            qualities = (1 - box_losses.detach()).clamp(min=0.1) * is_near
-            class_loss = _quality_loss(logits, classes.gather(1, objects), qualities)
-            return class_loss + 2 * (weights * box_losses).sum(1) / counts
-        return (
-            _centre_loss(logits, classes, gaussians) + 5 * (weights * box_losses).sum(1)
-        ) / counts
-
-
-def _quality_loss(logits: Tensor, classes: Tensor, qualities: Tensor) -> Tensor:
-    """Returns each image's focal loss against the `qualities` [rows, cells] of its cells' boxes."""
-    is_class = classes[..., None] == torch.arange(logits.shape[2], device=logits.device)
-    targets = is_class * qualities[..., None]
-    entropy = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
-    total = ((targets - logits.sigmoid()).square() * entropy).sum((1, 2))
-    return 4 * total / (qualities > 0).sum(1).clamp(min=8)
-
-
-def _centre_loss(logits: Tensor, classes: Tensor, gaussians: Tensor) -> Tensor:
-    """Returns each image's focal loss against a heatmap of each class's Gaussians."""
-    class_indices = classes.clamp(min=0)[:, None].expand(-1, logits.shape[1], -1)
-    heatmap = torch.zeros_like(logits).scatter_reduce(2, class_indices, gaussians.mT, "amax")
-    probabilities = logits.sigmoid()
-    at_centres = (1 - probabilities) ** 2 * functional.softplus(-logits)
-    elsewhere = (1 - heatmap) ** 4 * probabilities**2 * functional.softplus(logits)
-    return torch.where(heatmap == 1, at_centres, elsewhere).sum((1, 2))
+        box_loss = (weights * _giou_loss(predicted_boxes, true_boxes)).sum(1)
+        return (class_loss + 5 * box_loss) / is_object.sum(1).clamp(min=1)
 
 
 def _giou_loss(first: Tensor, second: Tensor) -> Tensor:

@@ -15,7 +15,6 @@ MOVED_TARGETS = {
 ADDED_KEYS = {
     "preprocessor.keep_whole": (),
     "task.calibrated": (),
-    "model.dense": (),
     "preprocessor.all_inputs": ("model._target_", "model.width", "model.dropout"),
     "model.members": (
         *("model._target_", "model.width", "model.embedding", "model.dropout", "optimizer.lr"),

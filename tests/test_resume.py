@@ -180,7 +180,7 @@ def test_changes_are_refused_with_the_difference(tmp_path):
     def again(*changes):
         return start(tmp_path, "tabular", "run", *options, *changes)
 
-    assert "optimizer.lr: 0.004 -> 0.5" in again("optimizer.lr=0.5", "extend=true").is_refused()
+    assert "optimizer.lr: 0.01 -> 0.5" in again("optimizer.lr=0.5", "extend=true").is_refused()
     assert "extend=true" in again("trainer.max_epochs=2").is_refused()
     assert "finished already" in again("data.path=moved.csv").succeeds()
     (tmp_path / "a.csv").write_text("".join(lines).replace("basic", "plus", 1))

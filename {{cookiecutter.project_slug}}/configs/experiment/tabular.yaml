@@ -15,6 +15,7 @@ preprocessor:
   _target_: kindling_project.tasks.tabular.TablePreprocessor
   categorical: [] # columns of numbers that are really names, such as postcodes
   bins: 256 # the most bins for each numeric column
+  rows_per_bin: 48 # a small table gets fewer bins, down to 8. 0 turns this off.
   min_count: 3 # categories with fewer training rows share one embedding
 
 data:
@@ -36,4 +37,4 @@ checkpoint:
   monitor: loss # the loss is less noisy than accuracy
 
 optimizer:
-  lr: 4.0e-3
+  lr: 1.0e-2

@@ -122,10 +122,11 @@ class TabularEnsemble(nn.Module):
         low, high = self.edges[columns, places], self.edges[columns, places + 1]
         fractions = ((values - low) / (high - low)).clamp(0, 1)[..., None]
 
-        # Steps must learn fast, or a spike at a rare value is missed. The square root makes that
-        # equally fast with few bins or many.
+        # With rows enough for many bins, steps must learn fast, or a spike at a rare value is
+        # missed. With few rows, fast steps would fit the noise.
+        speed = max(2, self.steps.shape[1] / 8)
         sizes = bins[:, None, None]
-        steps = self.steps * (64 / sizes.sqrt()) + self.slopes / sizes
+        steps = self.steps * (speed / sizes.sqrt()) + self.slopes / sizes
         # The sums run outwards from the middle edge, whose embedding is 0.
         is_upper = torch.arange(steps.shape[1], device=bins.device)[:, None] >= sizes // 2
         upwards = (steps * is_upper).cumsum(1)
@@ -136,7 +137,7 @@ class TabularEnsemble(nn.Module):
         below, above = (nn.functional.embedding(each, at_edges) for each in (places, places + 1))
         embedded = torch.lerp(below, above, fractions)
         # A missing number starts out as the middle one, and must get away from it quickly.
-        return torch.where(numbers.isnan()[..., None], 64 * self.missing, embedded)
+        return torch.where(numbers.isnan()[..., None], 32 * self.missing, embedded)
 
     def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
         inputs = []

@@ -20,14 +20,18 @@ class TablePreprocessor(tables.TableColumns):
     roles = ("label",)
     has_target = True  # The engine encodes the label, and adds it to each batch as "label".
 
-    def __init__(self, categorical: list[str], bins: int, min_count: int) -> None:
+    def __init__(
+        self, categorical: list[str], bins: int, min_count: int, rows_per_bin: int = 0
+    ) -> None:
         super().__init__(categorical)
         self.bins = bins
+        self.rows_per_bin = rows_per_bin
         self.min_count = min_count
 
     def fit(self, train: Rows) -> Stats:
         centres, edges = [], []
-        levels = np.linspace(0, 1, self.bins // 2 + 1)
+        affordable = max(8, len(train) // self.rows_per_bin) if self.rows_per_bin else self.bins
+        levels = np.linspace(0, 1, min(self.bins, affordable) // 2 + 1)
         for column in self.numbers(self.sample(train)).T:
             known = column[~np.isnan(column)]
             known = known if len(known) else np.zeros(1)

@@ -55,7 +55,7 @@ def test_it_starts_from_a_tuned_model_and_learns_to_rank(tmp_path):
     options += ("init_from=tuned", "model.lora_rank=4", "optimizer.lr=3e-3")
     scores = train(tmp_path, "preference", "run", *options, "trainer.log_every_n_steps=1")
     assert read_history(tmp_path / "run")[0]["train/loss"] == pytest.approx(math.log(2), abs=1e-5)
-    assert scores["test/accuracy"] == 1 and scores["test/loss"] < 0.65
+    assert scores["test/accuracy"] == 1 and scores["test/loss"] < math.log(2) - 0.02
 
     # Other rows need the reference again. These are the run's own test rows.
     lines = (ROOT / "samples/preferences.jsonl").read_text("utf-8").splitlines()

@@ -24,8 +24,8 @@ harness.SERVER.set_forkserver_preload([*harness.PRELOADED, *SLOW_IMPORTS, "bucke
 #: The tests that `make test` leaves to `make test-slow`, so that it stays within a quarter of an
 #: hour. Most are further cases of a test that it does run.
 SLOW = (
-    r"test_a_stored_run_.*format 2-(?!custom|stopped|lora)",
-    r"test_an_export_answers_as_the_moved_run_does\[(?!text_class|tabular|causal)",
+    r"test_a_stored_run_.*format 2-(?!custom|stopped)",
+    r"test_an_export_answers_as_the_moved_run_does\[(?!tabular|causal)",
     r"test_experiments.*(two_parts|predict_gives).*\[(?!custom|tabular|causal)",
     r"test_guides.*(tickets|own_files|own_model)",
     r"test_a_project_holds_only.*\[(masked|seq2seq|token|audio|image_text|forecasting)",
@@ -39,13 +39,16 @@ SLOW = (
     r"test_cruft_updates_a_project_of_the_first_release\[own_model",
     r"test_one_two_and_three_processes_agree\[balanced",
     r"test_(porting|assistant|the_notebook_runs|two_nodes_of_two_ranks|an_encoder_trains_its_head)",
-    r"test_(the_gpu_benchmark_runs|settings_are_ranked|frozen_parameters_stay|an_edit_to_a_helper)",
+    r"test_(four_bits_compute|settings_are_ranked|frozen_parameters_stay|an_edit_to_a_helper)",
     r"test_(sigkill_changes_no_bit|no_process_outlives_a_dead_one\[5:1:raise|fsdp_matches_ddp)",
     r"test_each_row_is_in_one_lane.*-[12]\]",
     r"test_the_answers_are_those_of_predict\[(?!text_class|tabular|custom|segm|forecasting)",
     r"test_an_epoch_compiles_whole.*\[(?!custom|tabular|causal|text_class)",
     r"test_a_project_holds_only.*\[(object|preference|speech|text_emb|image_class)",
-    r"test_a_callback_with_state_resumes",
+    r"test_(a_callback_with_state_resumes|hugging_face|a_sharded_run_equals_one_device)",
+    r"test_(every_command_takes_addresses|the_seed_moves_no_row|an_answer_that_needs_both)",
+    r"test_two_processes_give_the_scores_of_one\[(image_text|audio|masked|token)",
+    r"test_ranks_workers_accumulation_and_a_resume.*\[datasets",
     r"\[(mlflow|wandb)\]",
     r"test_the_gpu_(check_passes_on_a_cpu\[causal_lm|benchmark_runs_on_a_cpu\[bert)",
 )

@@ -4,6 +4,9 @@ BIN := $(abspath $(VENV))/bin
 PROJECT := {{cookiecutter.project_slug}}
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python -c '$(PROJECT)/constraints.txt'
 
+# uv does not compile what it installs, so each test's process would otherwise compile torch anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: bench demo gpu-bench gpu-check test lint test-hosts test-install test-slow test-slurm test-storage
 
 # The template's dependencies are installed without the template itself, whose package would

@@ -75,8 +75,7 @@ def scripts(folder: Path, data: Path) -> None:
         ).seconds
 
     runners = {"predict.py": predict, "pipeline, batched": partial(pipeline, False)}
-    runners["predict.py bfloat16=true"] = partial(predict, "bfloat16=true")
-    runners["pipeline, sorted by length, bfloat16"] = partial(pipeline, True)
+    runners["pipeline, sorted by length, tuned"] = partial(pipeline, True)
     times = np.transpose([[run() for run in runners.values()] for _ in range(ROUNDS)])
     header("10,003 texts, whole command", "Seconds", "Times Kindling's")
     for name, own in zip(runners, times, strict=True):

@@ -12,6 +12,9 @@ from typing import Any
 
 import torch
 
+#: Emulated bfloat16 would slow a peer down.
+HAS_BFLOAT16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+
 
 def rows() -> Any:
     import datasets
@@ -21,7 +24,7 @@ def rows() -> Any:
 
 
 def settings(job: Any) -> dict[str, Any]:
-    tuned = {"bf16": True, "train_sampling_strategy": "group_by_length"}
+    tuned = {"bf16": HAS_BFLOAT16, "train_sampling_strategy": "group_by_length"}
     if job.task == "image_classification":  # its depthwise convolutions are slower in bfloat16
         tuned = {"dataloader_num_workers": 1, "dataloader_persistent_workers": True}
     return {
@@ -192,7 +195,7 @@ def pipeline(job: Any) -> tuple[float, float]:
     texts, start = pd.read_csv(job.input)["text"], time.perf_counter()
     if job.tuned:
         texts = texts.sort_values(key=lambda column: column.str.len())
-    kind = "bfloat16" if job.tuned else "float32"
+    kind = "bfloat16" if job.tuned and HAS_BFLOAT16 else "float32"
     classify = transformers.pipeline("text-classification", job.model, dtype=kind)
     found = pd.DataFrame(classify(texts.tolist(), batch_size=64), texts.index)
     found.sort_index().to_csv("peer.csv")

@@ -3,8 +3,10 @@
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 from test_delivery import assert_alike
 
 from kindling_project.engine.runs.folder import FORMAT
@@ -15,6 +17,7 @@ STORED_TASKS = """
     image_classification text_classification tabular custom causal_lm masked_lm
     token_classification seq2seq object_detection image_text audio_classification forecasting
 """.split()  # noqa: SIM905
+TASKS_SINCE_FORMAT_2 = ["preference", "segmentation", "text_embedding", "speech_recognition"]
 
 
 @pytest.fixture(params=range(1, FORMAT + 1), ids="format {}".format)
@@ -31,9 +34,11 @@ def assert_same_scores(path, expected):
     assert {key: scores[key] for key in expected} == pytest.approx(expected, rel=1e-4, abs=1e-6)
 
 
-@pytest.mark.parametrize("name", [*STORED_TASKS, "lora", "stopped"])
+@pytest.mark.parametrize("name", [*STORED_TASKS, *TASKS_SINCE_FORMAT_2, "lora", "stopped"])
 def test_a_stored_run_evaluates_predicts_exports_and_trains_on(stored, name):
     run, expected = stored / "runs" / name, stored / "expected" / name
+    if name in TASKS_SINCE_FORMAT_2 and read_json(stored / "runs/custom/run.json")["format"] == 1:
+        pytest.skip("The first release did not have this task.")
     case = read_json(expected / "case.json")
 
     Command(stored, "evaluate", f"run_dir={run}").succeeds()
@@ -46,6 +51,11 @@ def test_a_stored_run_evaluates_predicts_exports_and_trains_on(stored, name):
     if name == "object_detection":  # boxes of nearly equal score may change places
         for row in before + now:
             row["prediction"] = [box["score"] for box in row["prediction"][:3]]
+    if name == "segmentation":
+        for folder, rows in ((expected, before), (stored, now)):
+            for row in rows:
+                row["prediction"] = np.asarray(Image.open(folder / row["prediction"])).mean().item()
+                del row["pixels"]  # A pixel on a border may fall either way.
     if name == "forecasting" and "start" in before[0]:  # It then had a forecast in each input row.
         series = [row["series"] for row in read_csv(stored / case["input"])]
         latest = dict(zip(series, before, strict=True))

@@ -47,6 +47,10 @@ RUNS = {
     ],
     "audio_classification": ["audio_classification", "model.name=bases/listener"],
     "forecasting": ["forecasting"],
+    "preference": ["preference", "model.name=bases/decoder", "task.max_new_tokens=4"],
+    "segmentation": ["segmentation", "model.name=bases/image", "model.width=16"],
+    "text_embedding": ["text_embedding", "model.name=bases/encoder"],
+    "speech_recognition": ["speech_recognition", "model.name=bases/recognizer"],
 }
 RUNS["lora"] = [*RUNS["causal_lm"], "model.lora_rank=2"]
 RUNS["stopped"] = RUNS["tabular"]
@@ -68,6 +72,7 @@ def write_base_models(folder):
     t5 = {"d_kv": 4, "d_ff": 16, "num_layers": 2, "dropout_rate": 0.0}
     tiny.encoder(folder / "translator", "t5", "ForSeq2SeqLM", **sizes, **tokens, **t5)
     tiny.listener(folder / "listener")
+    tiny.recognizer(folder / "recognizer")
 
     image = tiny.image_model(folder / "image")
     narrow = {"dims": [8, 8, 8, 8], "depths": [1, 1, 1, 1]}

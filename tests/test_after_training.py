@@ -51,7 +51,7 @@ def table(folder, flipped=(), rows=300):
 def test_grouped_folds_over_two_seeds_are_one_command_and_find_flipped_labels(tmp_path):
     flipped = set(range(5, 300, 20))
     table(tmp_path, flipped)
-    options = ("data.columns.group=customer", "trainer.max_epochs=8", "data.batch_size=16")
+    options = ("data.columns.group=customer", "trainer.max_epochs=16", "data.batch_size=16")
     sweep = ("data.split.folds=5", "seed=0,1", "run_dir=sweep")
     output = Command(tmp_path, "train", "--multirun", *TABLE, *options, *sweep).succeeds()
     assert output.count("25 groups are held out once.") == 2

@@ -20,7 +20,7 @@ $(VENV)/installed: $(PROJECT)/pyproject.toml $(PROJECT)/constraints.txt .python-
 		< '$(PROJECT)/pyproject.toml' > $(VENV)/requirements.txt
 	$(INSTALL) -r $(VENV)/requirements.txt \
 		cookiecutter cruft 'GitPython<3.2' hatchling ipykernel kubernetes-validate mlflow nbclient openpyxl \
-		pycocotools pytest-xdist seqeval trl wandb
+		pycocotools pytest-xdist sentence-transformers seqeval trl wandb
 	touch $@
 
 demo: $(VENV)/installed
@@ -42,7 +42,7 @@ test-slow: $(VENV)/installed
 
 # DATA holds the public sets that docs/results.md names, each in a folder of its name.
 bench: $(VENV)/installed
-	$(INSTALL) catboost lightgbm litdata polars segmentation-models-pytorch sentence-transformers
+	$(INSTALL) catboost lightgbm litdata polars segmentation-models-pytorch
 	$(BIN)/python benchmarks/training.py '$(DATA)'
 	$(BIN)/python benchmarks/feeds.py '$(DATA)'
 	$(BIN)/python benchmarks/commands.py '$(DATA)'

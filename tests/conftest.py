@@ -49,6 +49,7 @@ SLOW = (
     r"test_(every_command_takes_addresses|the_seed_moves_no_row|an_answer_that_needs_both)",
     r"test_two_processes_give_the_scores_of_one\[(image_text|audio|masked|token)",
     r"test_ranks_workers_accumulation_and_a_resume.*\[datasets",
+    r"test_sentence_transformers_loads.*\[(mean|lasttoken)",
     r"\[(mlflow|wandb)\]",
     r"test_the_gpu_(check_passes_on_a_cpu\[causal_lm|benchmark_runs_on_a_cpu\[bert)",
 )

@@ -8,6 +8,7 @@ import sys
 import pytest
 import yaml
 
+from tests import tiny
 from tests.harness import ROOT, Command, read_csv, tiny_overrides, train
 
 SAMPLES = ROOT / "samples"
@@ -151,3 +152,27 @@ def test_an_exported_regression_answers_in_the_labels_units(tmp_path):
     assert "not an empty folder" in refusal
     refusal = Command(tmp_path, "export", "run_dir=moved run", "output=x", "format=native")
     assert "no native form" in refusal.is_refused()
+
+
+@pytest.mark.parametrize("pooling", ["mean", "cls", "lasttoken"])
+def test_sentence_transformers_loads_an_embedder_with_its_pooling_and_prompts(tmp_path, pooling):
+    from sentence_transformers import SentenceTransformer
+
+    from kindling_project.engine import text
+
+    settings = {"pooling": pooling, "query_prompt": "q : ", "passage_prompt": "p : "}
+    base = tiny.encoder(tmp_path / "base", initializer_range=0.3)
+    text.save_sentence_settings(base, settings, 12)
+    SentenceTransformer(str(base)).save(str(tmp_path / "saved"))  # This is its own, newest form.
+    options = ("model.name=saved", "trainer.max_steps=2")
+    train(tmp_path, "text_embedding", "run", *options)
+    shutil.rmtree(tmp_path / "saved")
+    rows = [{role: each} for role in ("query", "passage") for each in TEXTS]
+    (tmp_path / "new.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    Command(tmp_path, "predict", "run_dir=run", "input=new.jsonl", "output=out.jsonl").succeeds()
+    Command(tmp_path, "export", "run_dir=run", "output=exported").succeeds()
+    model = SentenceTransformer(str(tmp_path / "exported"))
+    assert text.sentence_settings(tmp_path / "exported") == settings
+    lines = (tmp_path / "out.jsonl").read_text().splitlines()
+    found = model.encode_query(TEXTS).tolist() + model.encode_document(TEXTS).tolist()
+    assert_alike(found, [json.loads(line)["prediction"] for line in lines])

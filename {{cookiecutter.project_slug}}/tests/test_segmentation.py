@@ -2,9 +2,12 @@ import json
 
 import numpy as np
 import pytest
+import torch
+import transformers
 from PIL import Image
 
 from kindling_project.engine import Rows, UserError, masks
+from kindling_project.models.segmentation import Segmenter
 
 from . import tiny
 from .harness import ROOT, Command, prepare, read_csv, train, write_csv
@@ -155,3 +158,22 @@ def test_the_score_is_that_of_the_written_masks_and_an_edited_one_is_kept(tmp_pa
     Command(tmp_path, *predict).succeeds()
     (tmp_path / rows[0]["prediction"]).write_bytes(b"corrected by hand")
     assert "not an earlier prediction" in Command(tmp_path, *predict).is_refused()
+
+
+ENCODERS = {
+    "resnet": {"embedding_size": 8, "hidden_sizes": [8, 8], "depths": [1, 1]},
+    "segformer": {"hidden_sizes": [8] * 4, "depths": [1] * 4, "num_attention_heads": [1] * 4},
+    "swin": {"embed_dim": 8, "depths": [1, 1], "num_heads": [1, 1], "window_size": 4},
+    "vit": {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2},
+    "dinov2": {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2},
+}
+
+
+@pytest.mark.parametrize("kind", ENCODERS)
+def test_a_transformers_encoder_is_trained_through(tmp_path, kind):
+    transformers.AutoConfig.for_model(kind, **ENCODERS[kind]).save_pretrained(tmp_path)
+    model = Segmenter(3, 64, tmp_path, pretrained=False)
+    logits = model(torch.randn(2, 3, 64, 64))
+    assert logits.shape == (2, 3, 64, 64)
+    logits.square().sum().backward()
+    assert any(own.grad is not None and own.grad.any() for own in model.backbone.parameters())

@@ -22,15 +22,18 @@ MAX_BOXES = 100
 Detections = dict[str, Tensor]
 
 
-def detector(outputs: int, name: Path, pretrained: bool = True, **options: Any) -> nn.Module:
+def detector(
+    outputs: int, name: Path, pretrained: bool = True, any_size: bool = False, **options: Any
+) -> nn.Module:
     """Builds a LightDetector if `name` is a timm backbone, and a TransformersDetector otherwise."""
     if vision.is_timm(name):
-        return LightDetector(outputs, name, pretrained, **options)
+        return LightDetector(outputs, name, pretrained, any_size, **options)
     return TransformersDetector(outputs, name, pretrained, **options)
 
 
-def _convolution(inputs: int, outputs: int, size: int) -> nn.Module:
-    layer = nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False)
+def _convolution(inputs: int, outputs: int, size: int, dilation: int = 1) -> nn.Module:
+    padding = dilation * (size // 2)
+    layer = nn.Conv2d(inputs, outputs, size, padding=padding, dilation=dilation, bias=False)
     return nn.Sequential(layer, nn.GroupNorm(8, outputs), nn.ReLU())
 
 
@@ -46,6 +49,9 @@ class LightDetector(nn.Module):
 
     The backbone's last three stages are merged into that grid. Every cell near an object's centre
     learns the object's box, which is why a few hundred steps are enough (Liu et al., 2020, TTFNet).
+
+    `any_size` suits large objects too. Dilated layers widen the view, a box's offset is relative to
+    its size, all those cells learn the object's class, and their boxes are averaged.
     """
 
     learning_rate = 2e-4
@@ -55,9 +61,16 @@ class LightDetector(nn.Module):
     SPREAD = 0.09
 
     def __init__(
-        self, outputs: int, name: Path, pretrained: bool, width: int = 64, **options: object
+        self,
+        outputs: int,
+        name: Path,
+        pretrained: bool,
+        any_size: bool,
+        width: int = 64,
+        **options: object,
     ) -> None:
         super().__init__()
+        self.any_size = any_size
         self.backbone = vision.load_timm(
             name, pretrained, features_only=True, out_indices=(-3, -2, -1), **options
         )
@@ -68,6 +81,8 @@ class LightDetector(nn.Module):
             )
         channels = self.backbone.feature_info.channels()
         self.inlets = nn.ModuleList(_convolution(count, width, 1) for count in channels)
+        dilations = (2, 4) if any_size else ()
+        self.context = nn.ModuleList(_convolution(width, width, 3, step) for step in dilations)
         self.mergers = nn.ModuleList(_convolution(width, width, 3) for _ in channels)
         hidden_layer = _convolution(width, width, 3)
         output_layer = nn.Conv2d(width, 4 + outputs, 1)
@@ -83,14 +98,16 @@ class LightDetector(nn.Module):
         grid = self.head(self._merged_features(images)).float()
         cells = _cell_centres(grid)
         predictions = grid.flatten(2).mT  # [rows, cells, 4 + classes]
-        centres = cells + 16 * predictions[..., :2]
-        sides = 32 * predictions[..., 2:4].clamp(max=6).exp()
+        sides = (64 if self.any_size else 32) * predictions[..., 2:4].clamp(max=6).exp()
+        centres = cells + (sides.detach() / 4 if self.any_size else 16) * predictions[..., :2]
         predicted_boxes = torch.cat([centres - sides / 2, centres + sides / 2], 2)
         logits = predictions[..., 4:]
 
         result = {}
         if not self.training:
-            result = _likeliest(predicted_boxes, logits.sigmoid(), max_iou=0.5)
+            result = _likeliest(
+                predicted_boxes, logits.sigmoid(), max_iou=0.5, average=self.any_size
+            )
         if boxes is not None and classes is not None:
             result["losses"] = self._losses(cells, predicted_boxes, logits, boxes, classes)
         return result
@@ -101,8 +118,13 @@ class LightDetector(nn.Module):
         merged = None
         stages = zip(self.backbone(images), self.inlets, self.mergers, strict=True)
         for features, inlet, merge in reversed(list(stages)):
-            coarser = 0 if merged is None else functional.interpolate(merged, features.shape[2:])
-            merged = merge(inlet(features) + coarser)
+            own = inlet(features)
+            if merged is None:
+                for layer in self.context:
+                    own = own + layer(own)
+            else:
+                own = own + functional.interpolate(merged, own.shape[2:])
+            merged = merge(own)
         assert merged is not None
         return merged
 
@@ -118,16 +140,22 @@ class LightDetector(nn.Module):
         distances = offsets.square().sum(3) / 2  # [rows, objects, cells]
         gaussians = (distances.amin(2, keepdim=True) - distances).exp() * is_object[..., None]
 
+        # Each cell learns the box of the object whose normalised Gaussian is highest there.
+        weights, objects = (gaussians / gaussians.sum(2, keepdim=True).clamp(min=1)).max(1)
+
         # The class scores get a focal loss, against a heatmap of each class's Gaussians.
         class_indices = classes.clamp(min=0)[:, None].expand(-1, len(cells), -1)
         heatmap = torch.zeros_like(logits).scatter_reduce(2, class_indices, gaussians.mT, "amax")
         probabilities = logits.sigmoid()
-        at_centres = (1 - probabilities) ** 2 * functional.softplus(-logits)
-        elsewhere = (1 - heatmap) ** 4 * probabilities**2 * functional.softplus(logits)
-        class_loss = torch.where(heatmap == 1, at_centres, elsewhere).sum((1, 2))
+        as_object = (1 - probabilities) ** 2 * functional.softplus(-logits)
+        as_background = (1 - heatmap) ** 4 * probabilities**2 * functional.softplus(logits)
+        if self.any_size:
+            own_classes = classes.clamp(min=0).gather(1, objects)[..., None]
+            object_loss = (weights * as_object.gather(2, own_classes)[..., 0]).sum(1)
+        else:
+            object_loss = (as_object * (heatmap == 1)).sum((1, 2))
+        class_loss = object_loss + as_background.sum((1, 2))
 
-        # Each cell learns the box of the object whose normalised Gaussian is highest there.
-        weights, objects = (gaussians / gaussians.sum(2, keepdim=True).clamp(min=1)).max(1)
         true_boxes = _select_boxes(boxes, objects)
         box_loss = (weights * _giou_loss(predicted_boxes, true_boxes)).sum(1)
         return (class_loss + 5 * box_loss) / is_object.sum(1).clamp(min=1)
@@ -160,11 +188,14 @@ def _select_boxes(boxes: Tensor, indices: Tensor) -> Tensor:
     return boxes.gather(1, indices[..., None].expand(-1, -1, 4))
 
 
-def _likeliest(boxes: Tensor, probabilities: Tensor, max_iou: float | None = None) -> Detections:
+def _likeliest(
+    boxes: Tensor, probabilities: Tensor, max_iou: float | None = None, average: bool = False
+) -> Detections:
     """Returns each image's MAX_BOXES likeliest pairs of a box and a class.
 
     With `max_iou`, a box that overlaps a likelier one of its class by that much gets a score of 0.
-    It is not removed, so that the shapes stay fixed for ONNX.
+    It is not removed, so that the shapes stay fixed for ONNX. With `average` too, each box becomes
+    the weighted mean of those that nearly coincide with it.
     """
     num_classes = probabilities.shape[2]
     pairs = probabilities.flatten(1)
@@ -174,6 +205,10 @@ def _likeliest(boxes: Tensor, probabilities: Tensor, max_iou: float | None = Non
     if max_iou:
         overlaps = ops.box_iou(boxes, boxes) * (classes[:, None] == classes[..., None])
         overlap_with_likelier = overlaps.triu(1).amax(1)
+        if average:
+            votes = (overlaps > 0.6) * scores[:, None] ** 2
+            votes = votes / votes.sum(2, keepdim=True).clamp(min=1e-20)
+            boxes = (votes[..., None] * boxes[:, None]).sum(2)
         scores = scores * (overlap_with_likelier < max_iou)
     scores, best = scores.topk(min(MAX_BOXES, scores.shape[1]))
     boxes = _select_boxes(boxes, best)

@@ -69,10 +69,8 @@ def scripts(folder: Path, data: Path) -> None:
         job = {"peer": "pipeline", "model": "model", "input": str(texts), "tuned": tuned}
         return python(folder, HERE / "peers.py", json.dumps(job)).seconds
 
-    def predict(*options: str) -> float:
-        return script(
-            folder, "predict", "run_dir=run", f"input={texts}", "output=out.csv", *options
-        ).seconds
+    def predict() -> float:
+        return script(folder, "predict", "run_dir=run", f"input={texts}", "output=out.csv").seconds
 
     runners = {"predict.py": predict, "pipeline, batched": partial(pipeline, False)}
     runners["pipeline, sorted by length, tuned"] = partial(pipeline, True)

@@ -75,14 +75,13 @@ def kindling(folder: Path, work: Work) -> tuple[float, float]:
 def peer(name: str) -> None:
     import datasets
     import peft
-    import torch
     import transformers
     import trl
+    from peers import HAS_BFLOAT16
 
-    work, capabilities = WORKS[name], torch.cpu.get_capabilities()
-    has_bfloat16 = any(map(capabilities.get, ("avx512_bf16", "amx_bf16")))
+    work = WORKS[name]
     loading: dict[str, Any] = {
-        "dtype": "bfloat16" if has_bfloat16 and work.kind != "full" else "float32"
+        "dtype": "bfloat16" if HAS_BFLOAT16 and work.kind != "full" else "float32"
     }
     if work.kind == "4bit":
         loading["quantization_config"] = transformers.BitsAndBytesConfig(
@@ -100,7 +99,7 @@ def peer(name: str) -> None:
         num_train_epochs=1,
         max_length=work.tokens,
         use_cpu=True,
-        bf16=has_bfloat16,
+        bf16=HAS_BFLOAT16,
         gradient_checkpointing=False,
         save_strategy="no",
         **({} if work.kind == "dpo" else {"train_sampling_strategy": "group_by_length"}),

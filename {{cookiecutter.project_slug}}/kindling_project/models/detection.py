@@ -37,13 +37,6 @@ def _convolution(inputs: int, outputs: int, size: int, dilation: int = 1) -> nn.
     return nn.Sequential(layer, nn.GroupNorm(8, outputs), nn.ReLU())
 
 
-def _freeze_batchnorm(network: nn.Module) -> None:
-    """Keeps BatchNorm's statistics. The few images on one device would only spoil them."""
-    for layer in network.modules():
-        if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
-            layer.training = False
-
-
 class LightDetector(nn.Module):
     """Predicts one box, and a score for each class, at every cell of a grid over the image.
 
@@ -114,7 +107,7 @@ class LightDetector(nn.Module):
 
     def _merged_features(self, images: Tensor) -> Tensor:
         """Merges the backbone's stages from the coarsest to the finest, as a feature pyramid."""
-        _freeze_batchnorm(self.backbone)
+        vision.freeze_batchnorm(self.backbone)
         merged = None
         stages = zip(self.backbone(images), self.inlets, self.mergers, strict=True)
         for features, inlet, merge in reversed(list(stages)):
@@ -235,7 +228,7 @@ class TransformersDetector(nn.Module):
     def forward(
         self, images: Tensor, boxes: Tensor | None = None, classes: Tensor | None = None
     ) -> Detections:
-        _freeze_batchnorm(self.network)
+        vision.freeze_batchnorm(self.network)
         height, width = images.shape[2:]
         size = images.new_tensor([width, height, width, height], dtype=torch.float32)
         labels = []

@@ -53,10 +53,7 @@ class Segmenter(nn.Module):
 
     def stages(self, images: Tensor) -> list[Tensor]:
         """Returns the last features of each resolution, the coarsest first."""
-        # BatchNorm's statistics stay frozen, so that they do not depend on the number of devices.
-        for layer in self.backbone.modules():
-            if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
-                layer.training = False
+        vision.freeze_batchnorm(self.backbone)
         if not self.is_timm:
             features = self.hidden_states(images)
         elif getattr(self.backbone, "output_fmt", "NCHW") == "NHWC":

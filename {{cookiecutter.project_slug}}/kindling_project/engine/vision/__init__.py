@@ -2,7 +2,7 @@
 
 from .backbones import is_timm, load_classifier, load_timm
 from .cached_images import dataset_of_arrays
-from .layers import GridPool, Normalise
+from .layers import GridPool, Normalise, freeze_batchnorm
 from .mixing import mix
 from .pixels import centre_crop
 from .square_images import SharedImages, SquareImages, apply_transforms
@@ -15,6 +15,7 @@ __all__ = [
     "apply_transforms",
     "centre_crop",
     "dataset_of_arrays",
+    "freeze_batchnorm",
     "is_timm",
     "load_classifier",
     "load_timm",

@@ -46,3 +46,13 @@ class GridPool(nn.Module):
         before_end = pixels * self.side < (cells + 1) * length
         inside = after_start & before_end
         return inside / inside.sum(1, keepdim=True)
+
+
+def freeze_batchnorm(network: nn.Module) -> None:
+    """Keeps BatchNorm's statistics, which the few images on one device would only spoil.
+
+    Call it in `forward`, since Lightning puts every layer back into training mode.
+    """
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
+            layer.training = False

@@ -191,6 +191,8 @@ def test_rt_detr_gives_each_image_the_loss_that_it_has_alone(tmp_path):
     sizes |= {"encoder_in_channels": [8, 16, 16], "decoder_in_channels": [16] * 3}
     config = transformers.RTDetrConfig(backbone_config=backbone, num_denoising=0, **sizes)
     config.save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="any_size=false needs a timm backbone"):
+        detection.detector(2, tmp_path, pretrained=False, any_size=False)
     model = detection.detector(2, tmp_path, pretrained=False)
     images, classes = torch.randn(2, 3, 64, 64), torch.tensor([[0, -1], [1, 0]])
     boxes = torch.tensor([[8.0, 8, 30, 30], [20, 30, 60, 50]]).expand(2, 2, 4)

@@ -2,4 +2,4 @@
 _target_: kindling_project.models.detection.detector
 name: timm/resnet18.a1_in1k
 pretrained: true
-any_size: true # lets the light head learn large objects too. A transformers detector has its own.
+any_size: true # learns large objects as well as small ones. Only a timm backbone can do without.

@@ -23,11 +23,15 @@ Detections = dict[str, Tensor]
 
 
 def detector(
-    outputs: int, name: Path, pretrained: bool = True, any_size: bool = False, **options: Any
+    outputs: int, name: Path, pretrained: bool = True, any_size: bool | None = None, **options: Any
 ) -> nn.Module:
     """Builds a LightDetector if `name` is a timm backbone, and a TransformersDetector otherwise."""
     if vision.is_timm(name):
-        return LightDetector(outputs, name, pretrained, any_size, **options)
+        return LightDetector(outputs, name, pretrained, bool(any_size), **options)
+    if any_size is False:
+        raise UserError(
+            "model.any_size=false needs a timm backbone. This detector has its own head."
+        )
     return TransformersDetector(outputs, name, pretrained, **options)
 
 

@@ -45,12 +45,7 @@ class Capture:
     def backward(
         self, output_gradients: Sequence[Tensor], parameters: Sequence[Tensor]
     ) -> list[Tensor | None]:
-        # Autograd adopts these tensors as `.grad` without a copy. One that is still in use, as it
-        # is under accumulation, must move elsewhere before the graph overwrites it.
-        for parameter, own in zip(parameters, self.gradients, strict=True):
-            current = parameter.grad
-            if current is not None and own is not None and current.data_ptr() == own.data_ptr():
-                parameter.grad = current.clone()
+        _move_out_of_the_way(parameters, self.gradients)
         for static, gradient in zip(self.output_gradients, output_gradients, strict=True):
             static.copy_(gradient)
         self.backward_graph.replay()
@@ -76,6 +71,8 @@ class Recorder:
         args, kwargs = tree_unflatten(leaves, layout)
         inputs = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         is_mixed = torch.is_autocast_enabled("cuda")
+        shared = list(map(self.gradients.get, range(len(self.parameters))))
+        _move_out_of_the_way(self.parameters, shared)
 
         def run() -> tuple[list[Tensor], Any]:
             # With its cache, autocast would leave the casts of the weights out of the graph.
@@ -158,6 +155,18 @@ class Recorder:
         finally:
             for table, original in zip(tables, originals, strict=True):
                 table.update(original)
+
+
+def _move_out_of_the_way(parameters: Sequence[Tensor], shared: Sequence[Tensor | None]) -> None:
+    """Call this before a backward graph overwrites the gradients that all captures share.
+
+    Autograd adopts those tensors as `.grad` without a copy. Under accumulation, they still hold the
+    gradient of an earlier micro-batch.
+    """
+    for parameter, own in zip(parameters, shared, strict=True):
+        current = parameter.grad
+        if current is not None and own is not None and current.data_ptr() == own.data_ptr():
+            parameter.grad = current.clone()
 
 
 def _compare(gradients: Sequence[Tensor | None], expected: Sequence[Tensor | None]) -> None:

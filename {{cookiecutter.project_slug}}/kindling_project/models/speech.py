@@ -88,16 +88,18 @@ class Ctc(nn.Module):
     def forward(self, inputs: Inputs, batch: dict[str, Any]) -> Tensor:
         """Returns each clip's loss, divided by the length of its transcript."""
         logits, counts = self.frames(inputs, batch)
+        # On a GPU, this loss has no deterministic gradient.
+        device = "cpu" if torch.are_deterministic_algorithms_enabled() else logits.device
         losses = functional.ctc_loss(
-            logits.log_softmax(2).transpose(0, 1),
-            batch["tokens"],
+            logits.log_softmax(2).transpose(0, 1).to(device),
+            batch["tokens"].to(device),
             torch.tensor(counts),
             torch.tensor(batch["token_counts"]),
             blank=self.network.config.pad_token_id,
             reduction="none",
             zero_infinity=True,  # A transcript with more tokens than frames teaches nothing.
         )
-        return losses / losses.new_tensor(batch["token_counts"])
+        return (losses / losses.new_tensor(batch["token_counts"])).to(logits.device)
 
     def transcribe(self, inputs: Inputs, batch: dict[str, Any]) -> list[str]:
         """Takes each frame's likeliest token. The tokenizer merges repeats, and drops blanks."""

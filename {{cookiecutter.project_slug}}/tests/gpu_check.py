@@ -68,7 +68,9 @@ class Experiment:
         arguments = ("run_dir=run", f"input={ROOT / SAMPLES[self.name]}", "output=out.csv")
         Command(self.folder, "predict", *arguments, self.device).succeeds()
         rows = read_csv(self.folder / "out.csv")
-        assert len(rows) == len(read_csv(self.folder / "run/splits.csv")), "Rows are missing."
+        assert rows, "Nothing was predicted."
+        if self.name != "forecasting":  # Its rows are the future's, not those of the input.
+            assert len(rows) == len(read_csv(self.folder / "run/splits.csv")), "Rows are missing."
         assert not any(row["error"] for row in rows), "Some rows have no prediction."
         return f"{len(rows)} rows"
 

@@ -58,6 +58,8 @@ FORMS = {
     "packed.csv.gz": gzip.compress(CLEAN.encode()),
     "lines.jsonl": "\n\n".join(map(json.dumps, RECORDS)).replace('"7"', "7").encode(),
     "lines.json": "\n".join(map(json.dumps, RECORDS)).encode("utf-8-sig"),
+    "commas.jsonl": ",\n".join(map(json.dumps, RECORDS)).encode(),
+    "array_of_lines.json": ("[\n" + ",\n".join(map(json.dumps, RECORDS)) + "\n]").encode(),
     "array.json": json.dumps(RECORDS, indent=1).encode(),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}).encode(),
     "keys.jsonl": "\n".join(map(json.dumps, RECORDS))

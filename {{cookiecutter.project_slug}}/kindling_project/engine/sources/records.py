@@ -113,8 +113,9 @@ def _parser(request: Request) -> Callable[[str], object]:
 
 
 def _parse_line(parse: Callable[[str], object], line: str) -> object:
+    """A line that was pasted from a JSON array may still end in its comma."""
     try:
-        return parse(line)
+        return parse(line.rstrip().removesuffix(","))
     except (ValueError, RecursionError) as error:
         return {REASON: f"invalid JSON: {error}"}
 
@@ -162,7 +163,8 @@ def read_records(path: Path, request: Request, settings: ReadingSettings) -> Ite
     parse_line = partial(_parse_line, parse)
     head = read_text(path, settings.encoding, 1 << 20).lstrip()
     has_lines_suffix = path.suffix.lower() in (".jsonl", ".ndjson")
-    first = [parse_line(line) for line in head.splitlines()[:20] if line.startswith("{")]
+    lines = [line.rstrip() for line in head.splitlines()[:20]]
+    first = [parse_line(line) for line in lines if line.startswith("{") and line.endswith("}")]
     valid_lines = sum(isinstance(record, dict) and REASON not in record for record in first)
     is_json_lines = (has_lines_suffix and not head.startswith("[")) or valid_lines > 1
     records: Iterable[object]

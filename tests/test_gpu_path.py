@@ -171,6 +171,13 @@ def test_evaluation_batches_stay_whole_on_any_number_of_devices(seed, devices):
     assert [list(shard.index) for shard in dealt] == list(map(list, batches))
 
 
+def test_an_evaluation_batch_counts_the_tokens_of_all_texts_in_a_row():
+    columns = {"input_ids": 8, "token_type_ids": 8, "passage_ids": 248}
+    table = pa.table({name: [[1] * size] * 64 for name, size in columns.items()})
+    batches = evaluation.cut_into_batches(Examples(table), np.arange(64), None, lambda _: {}, 4)
+    assert list(map(len, batches)) == [32, 32]
+
+
 @pytest.mark.parametrize(("most_rows", "parts"), [(32, 1), (9, 4), (0, None)])
 def test_automatic_accumulation_finds_the_fewest_parts(tmp_path, monkeypatch, most_rows, parts):
     def try_steps(task, inputs, shard, dtype):

@@ -26,6 +26,8 @@ MAX_BYTES = 8 << 20
 MAX_TEXTS = 1024
 #: A token that gets logits for a whole vocabulary needs the memory of this many more tokens.
 LOGITS_COST = 3
+#: These columns only describe the tokens of `input_ids`.
+NO_TOKENS = ("token_type_ids", "position_ids", "word_ids")
 
 
 def cut_into_batches(
@@ -74,11 +76,17 @@ def in_order(count: int, batch_size: int) -> list[np.ndarray]:
 
 
 def token_counts(examples: Examples) -> np.ndarray | None:
-    if "input_ids" not in examples:
-        return None
-    column = examples.column("input_ids")
-    is_list = isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-    return pc.list_value_length(column).fill_null(0).to_numpy() if is_list else None
+    """Counts each row's tokens, with those of further texts, such as its `passage_ids`."""
+    lengths = {
+        name: pc.list_value_length(examples.column(name)).fill_null(0).to_numpy()
+        for name in examples.table.column_names
+        if name.endswith("_ids") and name not in NO_TOKENS and _is_list(examples.column(name).type)
+    }
+    return np.sum(list(lengths.values()), 0) if "input_ids" in lengths else None
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def _filled(order: np.ndarray, costs: np.ndarray, most_rows: int) -> Iterator[np.ndarray]:

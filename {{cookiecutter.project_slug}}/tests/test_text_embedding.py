@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from kindling_project import engine
 from kindling_project.engine import text
 from kindling_project.tasks.text_embedding import contrastive_loss
 
@@ -72,3 +73,18 @@ def test_pooling_and_prompts_come_from_the_model_and_go_into_its_export(tmp_path
     source, rows = data.first_rows(1)
     [shown] = data.encoder.preprocessor.show(source, rows)
     assert shown["text"].startswith("q") and shown["passage"].startswith("p")
+
+
+def test_a_repeated_text_is_computed_once_and_keeps_its_embedding(tmp_path):
+    rows = [(f"what is {n}", f"page {n % 3} " * 9) for n in range(12)]
+    write_csv(tmp_path / "d.csv", [("query", "passage"), *rows])
+    options = (f"data.path={tmp_path}/d.csv", f"model.name={tiny.encoder(tmp_path / 'model')}")
+    options += ("data.split.validation=0", "data.split.test=0")
+    data = prepare(tmp_path, "text_embedding", *options)
+    task = engine.build_task(engine.compose("text_embedding", *options), data.stats).eval()
+    whole, *alone = (
+        data.encoder.collate(engine.Rows(data.examples, own))
+        for own in (np.arange(12), *np.arange(12)[:, None])
+    )
+    assert (whole["real"].sum(1) > 1).sum() == 12 + 3
+    torch.testing.assert_close(task(whole), torch.cat([task(batch) for batch in alone]))

@@ -115,7 +115,12 @@ class EmbeddingPreprocessor(text.Tokenizing):
             columns.append(partners.lists("input_ids"))
             keys = np.hstack([keys, partners.array("keys")])
         sequences = [tokens for row in zip(*columns, strict=True) for tokens in row]
+        # A repeated text is embedded once. One token holds its place, so that shapes stay few.
+        _, firsts, kinds = np.unique(keys.ravel(), return_index=True, return_inverse=True)
+        originals = firsts[kinds]
+        sequences = [own if originals[n] == n else own[:1] for n, own in enumerate(sequences)]
         batch = text.pack(input_ids=sequences)
+        batch["originals"] = torch.tensor(originals)
         pooled = {"mean": slice(None), "cls": slice(1), "lasttoken": slice(-1, None)}
         positions = [np.arange(len(own))[pooled[self.stats["pooling"]]] for own in sequences]
         batch["label_positions"] = text.packed_positions(batch, positions)
@@ -172,7 +177,7 @@ class TextEmbedding(Task):
         states = self.model(batch).float()
         owners = batch["segments"].flatten()[batch["label_positions"]]
         sums = states.new_zeros(len(batch["starts"]), states.shape[1]).index_add(0, owners, states)
-        return functional.normalize(sums).unflatten(0, batch["keys"].shape)
+        return functional.normalize(sums)[batch["originals"]].unflatten(0, batch["keys"].shape)
 
     def embed(self, batch: Columns) -> dict[str, Tensor]:
         return {"embeddings": self(batch), "keys": batch["keys"], "topics": batch["topics"]}

@@ -119,3 +119,8 @@ def test_recorded_code_has_its_secrets_masked_and_nothing_else(tmp_path):
     for line in lines:
         (tmp_path / "own.py").write_text(line.format(key))
         assert _without_secrets(tmp_path / "own.py") == line.format("***")
+
+
+def test_compose_deletes_a_key_as_the_command_line_does():
+    assert "compile" in engine.compose("custom").task
+    assert "compile" not in engine.compose("custom", "~task.compile").task

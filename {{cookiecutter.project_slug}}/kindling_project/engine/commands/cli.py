@@ -163,7 +163,8 @@ def _resolved(composed: DictConfig) -> RawConfig:
 def compose(experiment: str, *settings: str) -> Config:
     """Returns train.py's config for a notebook or a test: compose("NAME", "data.batch_size=8")."""
     _register_resolver()
-    typed = [str(overrides.parse(text)) for text in (f"experiment={experiment}", *settings)]
+    arguments = (f"experiment={experiment}", *settings)
+    typed = [str(overrides.parse(text) or text) for text in arguments]
     with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
         composed = hydra.compose("train", typed)
     config = _resolved(composed)

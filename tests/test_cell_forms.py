@@ -9,6 +9,7 @@ from reading import cells, module, prepared, shown, write_lines
 
 from kindling_project.engine import UserError
 from kindling_project.engine.reports.first_rows import first_rows
+from kindling_project.engine.sources import spelling as numbers
 from kindling_project.engine.sources.literals import parse_literal
 from tests.harness import read_json, start, write_csv
 
@@ -210,3 +211,13 @@ def test_the_terminal_and_both_reports_show_the_first_rows(tmp_path):
     assert f"Row {row}: features" in output and "Columns that are not used: 'note'" in output
     page = (tmp_path / "run/data_report.html").read_text("utf-8")
     assert "&lt;b&gt;x" in page and "<b>x" not in page
+
+
+@pytest.mark.parametrize(("style", "expected"), [("comma", "-1234.5"), ("point", "-1.234,5")])
+def test_a_bare_number_is_rewritten_as_one_with_a_currency_is(style, expected):
+    assert numbers._plain_numbers(style, ["-1.234,5"]) == [expected]
+    generator = np.random.default_rng(0)
+    cells = ["".join(generator.choice(list("0123.,-+"), 1 + n % 7)) + "5" for n in range(3000)]
+    bare = numbers._plain_numbers(style, cells)
+    priced = numbers._plain_numbers(style, [f"{cell} €" for cell in cells])
+    assert bare == [cell.removesuffix(" €") for cell in priced]

@@ -161,10 +161,16 @@ def _ambiguous(numbers: list[str]) -> str | None:
 
 def _plain_numbers(style: str, values: list[str]) -> list[str]:
     marks = str.maketrans(",", ".", ".") if style == "comma" else str.maketrans("", "", ",")
-    return [
-        amount[0].translate(marks) if amount and STYLES[style].fullmatch(amount[0]) else value
-        for value, amount in zip(values, map(_amount, values), strict=True)
-    ]
+    is_number = STYLES[style].fullmatch
+
+    def plain(value: str) -> str:
+        # Most cells hold a bare number, and `_amount` takes ten times as long.
+        if value.isascii() and not value.startswith("+") and is_number(value):
+            return value.translate(marks)
+        amount = _amount(value)
+        return amount[0].translate(marks) if amount and is_number(amount[0]) else value
+
+    return list(map(plain, values))
 
 
 def _date_format(

@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -50,14 +51,17 @@ def _size(value: object) -> int:
     if isinstance(value, str | bytes):
         return CELL_BYTES + len(value)
     if isinstance(value, dict | list):
-        return sum(map(_size, value.values() if isinstance(value, dict) else value))
+        items = value.values() if isinstance(value, dict) else value
+        return sum([CELL_BYTES + len(own) if type(own) is str else _size(own) for own in items])
     return CELL_BYTES
 
 
 def to_column(values: Sequence[object]) -> pa.Array:
     """Returns a column of files or of lists if any value is one, and otherwise a column of text."""
-    is_all_text = set(map(type, values)) <= {str, type(None)}
-    if not is_all_text and any(map(_is_file, values)):
+    if set(map(type, values)) <= {str, type(None)}:
+        with suppress(UnicodeError):  # `_text` mends such a text.
+            return pa.array(values, pa.string())
+    if any(map(_is_file, values)):
         return pa.array(map(_file, values), FILE)
     if any(isinstance(value, list | tuple) for value in values):
         return pa.array(map(_text_list, values), pa.list_(pa.string()))

@@ -122,5 +122,12 @@ def test_recorded_code_has_its_secrets_masked_and_nothing_else(tmp_path):
 
 
 def test_compose_deletes_a_key_as_the_command_line_does():
-    assert "compile" in engine.compose("custom").task
-    assert "compile" not in engine.compose("custom", "~task.compile").task
+    assert "compile" in engine.compose("custom").raw["task"]
+    assert "compile" not in engine.compose("custom", "~task.compile").raw["task"]
+
+
+def test_a_list_of_records_is_predicted_in_large_batches(tmp_path):
+    train(tmp_path, "text_classification", "run", *tiny_overrides("text_classification", tmp_path))
+    model, records = engine.TrainedModel(tmp_path / "run"), [{"text": "my card"}] * 100
+    assert [len(table) for table in model.batches(records, None)] == [100]
+    assert model.config.data.batch_size < 100

@@ -24,6 +24,7 @@ from ..preprocessing.rows import Rows
 from ..sources.base import KEPT, Observed
 from ..sources.standard import read_rows
 from . import build, devices, precision, storage
+from .config import Config
 from .folder import RunFolder, open_run
 from .overwriting import check_output
 from .predicting import check_can_predict, pieces, predict_encoded, predict_loaders, with_one_schema
@@ -34,6 +35,7 @@ from .weights import load_weights, set_up_for_predicting
 
 #: One row to predict on, by column name or by role.
 Record = dict[str, Any]
+RECORDS_AT_ONCE = 4096
 
 
 def _scores_of(checkpoint: storage.Checkpoint, run: RunFolder) -> dict[str, float]:
@@ -232,8 +234,16 @@ class TrainedModel:
                 self.task, encoder, encoded, self._batch_size, fits_size, predicting
             )
 
+    @cached_property
+    def _for_records(self) -> Config:
+        """Checking a config takes longer than predicting a few records, so it is done once."""
+        config = with_path(self.config, None)
+        # They come from a generator, which is read a batch at a time in case it is a live feed.
+        config.data.batch_size = RECORDS_AT_ONCE
+        return config
+
     def find_source(self, rows: str | Path | list[Record]) -> Source:
-        config = with_path(self.config, None if isinstance(rows, list) else str(rows))
+        config = self._for_records if isinstance(rows, list) else with_path(self.config, str(rows))
         make_dataset = build.dataset_factory(config)
         if isinstance(rows, list):
             make_dataset = partial(_with_column_names, rows, config.data.columns)

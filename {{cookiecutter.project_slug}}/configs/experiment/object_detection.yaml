@@ -7,7 +7,7 @@ defaults:
 task:
   _target_: kindling_project.tasks.object_detection.ObjectDetection
   min_score: 0.05 # boxes with a lower score are left out of predictions and metrics
-  new_lr_factor: 10 # multiplies the learning rate of the new head
+  new_lr_factor: 50 # multiplies the learning rate of the new head, up to 2e-3
   compile: false
   activation_checkpointing: false
 
@@ -38,7 +38,7 @@ auto_epochs:
   most: 50
 
 optimizer:
-  lr: auto # auto is 2e-4 for a timm backbone, and 2e-5 for a transformers detector
+  lr: auto # auto is 2e-4 for a timm backbone, and 4e-5 for a transformers detector
   weight_decay: 0.05
 
 trainer:

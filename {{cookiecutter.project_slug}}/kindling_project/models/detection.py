@@ -215,7 +215,7 @@ def _likeliest(
 class TransformersDetector(nn.Module):
     """Wraps DETR or one of its descendants, and trains it with its own loss."""
 
-    learning_rate = 2e-5
+    learning_rate = 4e-5
 
     def __init__(self, outputs: int, name: Path, pretrained: bool, **options: object) -> None:
         super().__init__()

@@ -15,7 +15,7 @@ MOVED_TARGETS = {
 ADDED_KEYS = {
     "preprocessor.keep_whole": (),
     "task.calibrated": (),
-    "model.any_size": (),
+    "model.any_size": ("task.new_lr_factor",),
     "preprocessor.rows_per_bin": (),
     "preprocessor.all_inputs": ("model._target_", "model.width", "model.dropout"),
     "model.members": (

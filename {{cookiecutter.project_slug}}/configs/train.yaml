@@ -53,8 +53,8 @@ freeze:
 averaging:
   decay: null # such as 0.99 validates, keeps and tests a moving average of the weights
 
-gpu: # These are off until you have checked them on your GPU: see docs/gpu.md.
-  varlen_attention: false # FlashAttention on texts that lie end to end, with no padding or mask
+gpu: # see docs/gpu.md
+  varlen_attention: auto # FlashAttention on texts that lie end to end, with no padding or mask
   cuda_graphs: false # replays a small step's kernels. true also does so for a model of your own.
 
 fsdp: # for trainer=fsdp: see docs/clusters.md

@@ -102,6 +102,7 @@ def whisper(_: str) -> float:
     import soundfile
     import transformers
 
+    from kindling_project.engine import hub
     from kindling_project.tasks.speech_recognition import plain_words
 
     processor = transformers.AutoProcessor.from_pretrained(
@@ -131,7 +132,7 @@ def whisper(_: str) -> float:
 
     arguments = transformers.Seq2SeqTrainingArguments(
         "peer",
-        learning_rate=pd.read_csv("run/history.csv")["lr"].max(),
+        learning_rate=hub.fine_tuning_rate(model) / 3,
         warmup_steps=0.06,
         eval_strategy="epoch",
         predict_with_generate=True,

@@ -3,19 +3,22 @@
 import subprocess
 import sys
 from collections import Counter
+from contextlib import suppress
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 import pytest
 import torch
 from lightning.pytorch.utilities import move_data_to_device
+from torch.utils._pytree import tree_flatten
 from torchvision.ops import generalized_box_iou_loss
 
 from kindling_project import engine
 from kindling_project.engine import text
 from kindling_project.engine.batches import evaluation
-from kindling_project.engine.gpu import micro_batches
+from kindling_project.engine.gpu import capture, micro_batches
 from kindling_project.engine.preprocessing.rows import Examples
 from kindling_project.engine.text import varlen
 from kindling_project.models.detection import _giou_loss
@@ -130,6 +133,24 @@ def test_the_box_loss_is_that_of_torchvision():
     corners = torch.rand(2, 500, 2, 2, generator=torch.Generator().manual_seed(0))
     first, second = corners.sort(2).values.flatten(2)
     torch.testing.assert_close(_giou_loss(first, second), generalized_box_iou_loss(first, second))
+
+
+def test_recording_a_graph_keeps_an_earlier_micro_batchs_gradient():
+    """A trial replay overwrites the tensors that autograd has adopted as `.grad`."""
+    layer = torch.nn.Linear(2, 1, bias=False)
+
+    def trial(*_):
+        recorder.gradients[0].zero_()
+        raise capture.Unfit
+
+    with mock.patch.object(torch, "cuda"), mock.patch.object(torch, "autocast"):
+        recorder = capture.Recorder(layer, layer.forward, is_size_limited=False)
+        recorder.gradients[0] = layer.weight.grad = torch.ones(1, 2)
+        recorder._rehearse = trial
+        with suppress(capture.Unfit):
+            recorder.record(*tree_flatten(((torch.ones(2),), {})))
+    assert recorder.gradients[0].tolist() == [[0, 0]]
+    assert layer.weight.grad.tolist() == [[1, 1]]
 
 
 def rehearse(folder, *command):

@@ -46,6 +46,7 @@ bench: $(VENV)/installed
 	$(BIN)/python benchmarks/training.py '$(DATA)'
 	$(BIN)/python benchmarks/feeds.py '$(DATA)'
 	$(BIN)/python benchmarks/commands.py '$(DATA)'
+	$(BIN)/python benchmarks/interfaces.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/streams.py '$(DATA)'
 	$(BIN)/python benchmarks/sharding.py

@@ -71,3 +71,9 @@ def test_models_that_read_spectrograms(tmp_path, kind):
     getattr(transformers, f"{kind}FeatureExtractor")().save_pretrained(tmp_path)
     batch = tiny.rows(AudioPreprocessor(tmp_path, 1, 4), audio=[tone(tmp_path / "a.wav", 440)])[1]
     assert AudioClassifier(3, tmp_path, pretrained=False)(model_inputs(batch)).shape == (1, 3)
+
+
+def test_training_hides_no_part_of_a_short_clip(tmp_path):
+    model = AudioClassifier(3, tiny.listener(tmp_path))
+    inputs = {"input_values": torch.randn(2, 6000)}
+    torch.testing.assert_close(model.train()(inputs), model.eval()(inputs))

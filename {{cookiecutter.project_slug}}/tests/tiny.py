@@ -96,7 +96,7 @@ def listener(folder, kind="wav2vec2", **options):
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     sizes |= {"intermediate_size": 32, "classifier_proj_size": 16, "num_conv_pos_embeddings": 16}
     sizes |= {"conv_dim": (16, 16), "conv_kernel": (64, 16), "conv_stride": (32, 8)}
-    sizes |= {"num_conv_pos_embedding_groups": 2, "mask_time_prob": 0.0}
+    sizes |= {"num_conv_pos_embedding_groups": 2}
     sizes |= {f"{part}_dropout": 0.0 for part in ("hidden", "attention", "activation", "final")}
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, **sizes | options)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModelForAudioClassification
+from transformers import AutoModelForAudioClassification
 
 from ..engine import audio, hub
 
@@ -15,9 +15,7 @@ class AudioClassifier(nn.Module):
         self, outputs: int, name: Path, pretrained: bool = True, **options: object
     ) -> None:
         super().__init__()
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-        for key in config.to_dict().keys() & {"layerdrop", "encoder_layerdrop"}:
-            options.setdefault(key, 0.0)  # Under FSDP, ranks that skip different layers would hang.
+        options = audio.steady_settings(name) | options
         auto_class = AutoModelForAudioClassification
         loaded = hub.load_transformer(auto_class, name, pretrained, options, outputs)
         self.network, self.new_parameters, self.pretrained_labels = loaded

@@ -64,11 +64,7 @@ class Whisper(nn.Module):
 class Ctc(nn.Module):
     def __init__(self, name: Path, pretrained: bool, options: dict[str, Any]) -> None:
         super().__init__()
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-        # Layer drop would hang FSDP, and SpecAugment's masks differ with the number of devices.
-        for key, value in {"layerdrop": 0.0, "apply_spec_augment": False}.items():
-            if hasattr(config, key):
-                options.setdefault(key, value)
+        options = audio.steady_settings(name) | options
         loaded = hub.load_transformer(AutoModelForCTC, name, pretrained, options)
         self.network, self.new_parameters, _ = loaded
         self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)

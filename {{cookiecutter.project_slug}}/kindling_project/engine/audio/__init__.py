@@ -3,6 +3,7 @@
 from ..preprocessing.rows import list_column
 from .norms import normalise_without_padding, set_clip_lengths
 from .recordings import Recordings, model_inputs
+from .settings import steady_settings
 from .transcripts import find_transcripts
 from .waveforms import evaluation_windows, pieces_at_pauses
 
@@ -15,4 +16,5 @@ __all__ = [
     "normalise_without_padding",
     "pieces_at_pauses",
     "set_clip_lengths",
+    "steady_settings",
 ]

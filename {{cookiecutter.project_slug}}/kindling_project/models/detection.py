@@ -199,17 +199,18 @@ def _likeliest(
     scores, candidates = pairs.topk(min(5 * MAX_BOXES, pairs.shape[1]))
     classes = candidates % num_classes
     boxes = _select_boxes(boxes, candidates // num_classes)
+    left = scores
     if max_iou:
         overlaps = ops.box_iou(boxes, boxes) * (classes[:, None] == classes[..., None])
-        overlap_with_likelier = overlaps.triu(1).amax(1)
-        if average:
-            votes = (overlaps > 0.6) * scores[:, None] ** 2
-            votes = votes / votes.sum(2, keepdim=True).clamp(min=1e-20)
-            boxes = (votes[..., None] * boxes[:, None]).sum(2)
-        scores = scores * (overlap_with_likelier < max_iou)
-    scores, best = scores.topk(min(MAX_BOXES, scores.shape[1]))
-    boxes = _select_boxes(boxes, best)
-    return {"boxes": boxes, "scores": scores, "classes": classes.gather(1, best)}
+        left = scores * (overlaps.triu(1).amax(1) < max_iou)
+    best_scores, best = left.topk(min(MAX_BOXES, scores.shape[1]))
+    best_boxes, best_classes = _select_boxes(boxes, best), classes.gather(1, best)
+    if average:
+        is_same_class = best_classes[..., None] == classes[:, None]
+        votes = (ops.box_iou(best_boxes, boxes) > 0.6) * is_same_class * scores[:, None] ** 2
+        votes = votes / votes.sum(2, keepdim=True).clamp(min=1e-20)
+        best_boxes = (votes[..., None] * boxes[:, None]).sum(2)
+    return {"boxes": best_boxes, "scores": best_scores, "classes": best_classes}
 
 
 class TransformersDetector(nn.Module):

@@ -5,7 +5,7 @@ from pathlib import Path
 from transformers import AutoConfig
 
 #: Under FSDP, ranks that skip different layers would hang. SpecAugment's masks differ with the
-#: number of devices, and wav2vec2's hide up to 0.4 seconds of any clip, which may be all of it.
+#: number of devices, and wav2vec2 masks at least two spans of 0.2 seconds, or most of a word.
 STEADY = {"layerdrop": 0.0, "encoder_layerdrop": 0.0, "apply_spec_augment": False}
 
 

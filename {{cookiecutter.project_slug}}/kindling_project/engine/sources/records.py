@@ -52,6 +52,7 @@ def _size(value: object) -> int:
         return CELL_BYTES + len(value)
     if isinstance(value, dict | list):
         items = value.values() if isinstance(value, dict) else value
+        # Most items are texts. A call for each would take three times as long.
         return sum([CELL_BYTES + len(own) if type(own) is str else _size(own) for own in items])
     return CELL_BYTES
 

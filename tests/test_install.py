@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 
 import pytest
 from generating import TASKS, generate, shell
@@ -20,10 +21,22 @@ if __name__ == "__main__":
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "VIRTUAL_ENV": ""}
 
 
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """The projects take turns in it, so that torch is compiled to bytecode only once.
+
+    `uv sync` removes whatever the current project does not declare.
+    """
+    folder = tmp_path_factory.mktemp("shared")
+    shell(folder, f"uv venv --python {shlex.quote(sys.executable)} 'my environment'")
+    return folder / "my environment"
+
+
 @pytest.mark.parametrize("task", TASKS)
-def test_a_task_runs_on_what_it_declares_spawned_in_ascii_under_a_space(tmp_path, task):
+def test_a_task_runs_on_what_it_declares_spawned_in_ascii_under_a_space(tmp_path, venv, task):
     (folder := tmp_path / "my work").mkdir()
     project = generate(folder, f"tasks={task}")
+    (project / ".venv").symlink_to(venv)
     (project / "spawned.py").write_text(SPAWN)
     sample = re.search("project:(.*)}", (project / f"configs/experiment/{task}.yaml").read_text())[
         1

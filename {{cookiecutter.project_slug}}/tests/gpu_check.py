@@ -29,6 +29,8 @@ SPEED_UPS = ("gpu.varlen_attention=auto", "gpu.cuda_graphs=auto")
 BY_GRADIENTS = ("optimizer=sgd", "optimizer.lr=1e-5", "trainer.max_steps=7")
 #: How far two runs' gradients may differ, as a fraction of their norm.
 TOLERANCES = {"32-true": 0.002, "bf16-mixed": 0.05, "16-mixed": 0.05, "bf16-true": 0.1}
+#: The forecasting sample has two series, and each is forecast for 24 steps.
+FORECAST_ROWS = 2 * 24
 
 
 class Experiment:
@@ -68,9 +70,10 @@ class Experiment:
         arguments = ("run_dir=run", f"input={ROOT / SAMPLES[self.name]}", "output=out.csv")
         Command(self.folder, "predict", *arguments, self.device).succeeds()
         rows = read_csv(self.folder / "out.csv")
-        assert rows, "Nothing was predicted."
-        if self.name != "forecasting":  # Its rows are the future's, not those of the input.
-            assert len(rows) == len(read_csv(self.folder / "run/splits.csv")), "Rows are missing."
+        expected = len(read_csv(self.folder / "run/splits.csv"))
+        if self.name == "forecasting":
+            expected = FORECAST_ROWS
+        assert len(rows) == expected, f"There are {len(rows)} rows in place of {expected}."
         assert not any(row["error"] for row in rows), "Some rows have no prediction."
         return f"{len(rows)} rows"
 

@@ -18,7 +18,7 @@ SLOW_IMPORTS = [
 ]
 SLOW_IMPORTS += ["torch.onnx._internal.exporter._compat", "torch.utils.tensorboard"]
 SLOW_IMPORTS += ["kindling_project.engine.training.sharding", "torch._dynamo"]
-harness.SERVER.set_forkserver_preload([*harness.PRELOADED, *SLOW_IMPORTS, "buckets"])
+harness.SERVER.set_forkserver_preload([*harness.PRELOADED, *SLOW_IMPORTS, "buckets", "warm_up"])
 
 
 #: The tests that `make test` leaves to `make test-slow`, so that it stays within a quarter of an

@@ -7,17 +7,16 @@ import jinja2
 
 from ..files import write_text
 
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+    autoescape=True,
+    trim_blocks=True,
+)
+
 
 def write_page(path: Path, template: str | None = None, /, **values: object) -> None:
     """Renders a template to `path`. By default, the template has the same name as the page."""
-    loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    environment.filters |= {
-        "number": number,
-        "percent": "{:.0%}".format,
-        "markdown_text": markdown_text,
-    }
-    write_text(path, environment.get_template(template or path.name).render(values))
+    write_text(path, TEMPLATES.get_template(template or path.name).render(values))
 
 
 def markdown_text(value: object) -> str:
@@ -33,3 +32,6 @@ def number(value: float) -> str:
     if value % 1 == 0 or abs(value) > 1e4:
         return f"{value:,.0f}"
     return f"{value:.4g}" if abs(value) >= 0.01 else f"{value:.2g}"
+
+
+TEMPLATES.filters |= {"number": number, "percent": "{:.0%}".format, "markdown_text": markdown_text}

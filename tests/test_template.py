@@ -90,7 +90,7 @@ def test_a_project_holds_only_its_tasks_and_passes_its_own_checks(tmp_path, task
     succeeds(project, "-m", "ruff", "format", "--check")
     # The project's tests run in the template's folder, and `make test-install` runs each project's.
     if task == "custom":
-        succeeds(project, "-m", "pytest", "-q", "-k", "not test_sampling and not test_splits")
+        succeeds(project, "-m", "pytest", "-q", "tests/test_custom.py")
     options = (*tiny_overrides(chosen[0], tmp_path), "debug=one_batch", *QUIET)
     command = Command(project, project / "train", f"+experiment={chosen[0]}", *options)
     assert "Test (" in command.succeeds()
